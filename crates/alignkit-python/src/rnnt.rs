@@ -1,0 +1,115 @@
+use alignkit::workspace_terms::Kept;
+use alignkit::{
+    Arcs, Backend, Batch, DType, LatticeLossOptions, Layout, LogprobsOptions, PosteriorViews, Result,
+    RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan,
+};
+use pyo3::prelude::*;
+
+use crate::errors::to_python;
+use crate::options::Options;
+use crate::plan::{Backward, Forward, Operation};
+use crate::tensor::dtype_named;
+
+/// The next two tensors: label, then blank.
+fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
+    let mut tensors = tensors.into_iter();
+    let mut next = || tensors.next().expect("the front end passes both tensors");
+    Arcs { label: next(), blank: next() }
+}
+
+#[pyfunction]
+pub fn rnnt_bytes_per_node(dtype: &str, lattice: bool, beta: bool, row_sums: bool) -> usize {
+    Kept { lattice, beta, row_sums }.bytes_per_node(dtype_named(dtype).unwrap_or(DType::F32))
+}
+
+pub fn plan_loss(logits: &Layout, batch: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = RnntOptions::new(given.blank()?);
+    options.fused_log_softmax = given.flag("fused_log_softmax")?;
+    options.topology = given.choice("topology")?;
+    options.delay_penalty = given.number("delay_penalty")?;
+    options.gradient = given.gradient()?;
+    options.loss = given.loss()?;
+    let plan = batch.target_shape().and_then(|targets| RnntLossPlan::new(logits, targets, &options));
+    Ok(Box::new(plan.map_err(to_python)?))
+}
+
+impl Operation for RnntLossPlan {
+    fn outputs(&self) -> Vec<&Layout> {
+        vec![self.loss_layout()]
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        self.forward(backend, &call.scores[0], call.batch, &mut call.outputs[0], &mut call.workspace)
+    }
+
+    fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
+        let (upstream, gradient) = (&call.upstreams[0], &mut call.gradients[0]);
+        match call.scores.first() {
+            Some(logits) => self.backward(backend, logits, upstream, gradient, &mut call.workspace),
+            None => self.backward_in_place(backend, gradient, upstream, &mut call.workspace),
+        }
+    }
+}
+
+pub fn plan_logprobs(logits: &Layout, batch: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = LogprobsOptions::new(given.blank()?);
+    options.max_logit_length = given.size("max_logit_length")?;
+    options.max_target_length = given.size("max_target_length")?;
+    options.with_gradient = given.with_gradient;
+    let plan = batch.target_shape().and_then(|targets| RnntLogprobsPlan::new(logits, targets, &options));
+    Ok(Box::new(plan.map_err(to_python)?))
+}
+
+impl Operation for RnntLogprobsPlan {
+    fn outputs(&self) -> Vec<&Layout> {
+        vec![self.scores_layout(); 2]
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        self.forward(backend, &call.scores[0], call.batch, &mut arcs(call.outputs), &mut call.workspace)
+    }
+
+    fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
+        self.backward(backend, &call.scores[0], &arcs(call.upstreams), &mut call.gradients[0], &mut call.workspace)
+    }
+}
+
+pub fn plan_lattice_loss(scores: &Layout, _: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = LatticeLossOptions::default();
+    options.topology = given.choice("topology")?;
+    options.loss = given.loss()?;
+    Ok(Box::new(RnntLatticeLossPlan::new(scores, &options).map_err(to_python)?))
+}
+
+impl Operation for RnntLatticeLossPlan {
+    fn outputs(&self) -> Vec<&Layout> {
+        vec![self.loss_layout()]
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        self.forward(backend, &arcs(call.scores.iter().cloned()), call.batch, &mut call.outputs[0], &mut call.workspace)
+    }
+
+    fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
+        self.backward(backend, &call.upstreams[0], &mut arcs(call.gradients), &mut call.workspace)
+    }
+}
+
+pub fn plan_posteriors(scores: &Layout, _: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+    Ok(Box::new(RnntPosteriorsPlan::new(scores, given.choice("topology")?).map_err(to_python)?))
+}
+
+impl Operation for RnntPosteriorsPlan {
+    fn outputs(&self) -> Vec<&Layout> {
+        let nodes = self.nodes_layout();
+        vec![nodes, nodes, nodes, nodes, self.loss_layout()]
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        let [label, blank, log_alpha, log_beta, loss] = call.outputs.try_into().expect("five outputs");
+        let mut outputs = PosteriorViews::new(loss);
+        outputs.arcs = Some(Arcs { label, blank });
+        outputs.sweeps = Some([log_alpha, log_beta]);
+        self.forward(backend, &arcs(call.scores.iter().cloned()), call.batch, &mut outputs, &mut call.workspace)
+    }
+}

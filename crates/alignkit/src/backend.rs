@@ -1,0 +1,101 @@
+use std::ffi::c_void;
+use std::num::NonZeroUsize;
+
+use crate::cpu::Cpu;
+use crate::cuda::Cuda;
+use crate::ops::Stages;
+use crate::reference::Reference;
+use crate::{Device, Error, Result};
+
+/// What runs a plan: the CPU, a CUDA stream, or the reference.
+#[derive(Clone, Debug)]
+pub struct Backend(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Reference(Reference),
+    Cpu(Cpu),
+    Cuda(Cuda),
+}
+
+impl Backend {
+    /// The CPU, with its best SIMD instructions and all of its cores.
+    pub fn cpu() -> Self {
+        Self::cpu_with_threads(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN))
+    }
+
+    /// The CPU, on at most `threads` threads, the caller's included. Results do not depend on the count.
+    pub fn cpu_with_threads(threads: NonZeroUsize) -> Self {
+        Cpu::new(threads).into()
+    }
+
+    /// The definitions, in scalar f64 on one thread: slow, and meant for checking the others.
+    pub fn reference() -> Self {
+        Self(Kind::Reference(Reference))
+    }
+
+    /// Queues work on `stream` (a `CUstream` or `cudaStream_t`; null is the default stream) and does not wait.
+    ///
+    /// # Safety
+    /// `stream` belongs to the primary context of GPU `ordinal` and outlives the back end. In every call that is
+    /// given this back end:
+    /// - GPU memory stays allocated, and untouched by other streams, until the queued work has finished;
+    /// - a backward call gets a workspace that a forward call of an equal plan filled and nothing has changed since.
+    pub unsafe fn cuda(ordinal: usize, stream: *mut c_void) -> Result<Self> {
+        Ok(Self(Kind::Cuda(Cuda::new(ordinal, stream)?)))
+    }
+
+    /// Makes a GPU wait for its check of labels and lengths, and return a bad one as [`Error::Fault`].
+    /// The other back ends always do.
+    pub fn validating(mut self, validate: bool) -> Self {
+        if let Kind::Cuda(cuda) = &mut self.0 {
+            cuda.validate = validate;
+        }
+        self
+    }
+
+    /// The device whose memory this back end works on.
+    pub fn device(&self) -> Device {
+        match &self.0 {
+            Kind::Cuda(cuda) => Device::Cuda(cuda.ordinal()),
+            Kind::Reference(_) | Kind::Cpu(_) => Device::Cpu,
+        }
+    }
+
+    /// Waits until the work queued so far has finished.
+    pub fn synchronize(&self) -> Result<()> {
+        match &self.0 {
+            Kind::Cuda(cuda) => cuda.synchronize(),
+            Kind::Reference(_) | Kind::Cpu(_) => Ok(()),
+        }
+    }
+
+    /// Runs `work` on a back end for `device` and waits for it, so that borrows cover all that was queued.
+    /// `work` must not pass a backward call any workspace but that of its own forward call.
+    pub(crate) fn blocking<T>(device: Device, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let backend = match device {
+            Device::Cpu => Self::cpu(),
+            // SAFETY: the default stream always exists. We wait below, and freeing a `Tensor` waits as well.
+            Device::Cuda(ordinal) => unsafe { Self::cuda(ordinal, std::ptr::null_mut()) }?.validating(true),
+        };
+        let result = work(&backend);
+        backend.synchronize().and(result)
+    }
+
+    pub(crate) fn stages(&self, expected: Device) -> Result<&dyn Stages> {
+        if self.device() != expected {
+            return Err(Error::Device { argument: "backend", found: self.device(), expected });
+        }
+        Ok(match &self.0 {
+            Kind::Reference(reference) => reference,
+            Kind::Cpu(cpu) => cpu,
+            Kind::Cuda(cuda) => cuda,
+        })
+    }
+}
+
+impl From<Cpu> for Backend {
+    fn from(cpu: Cpu) -> Self {
+        Self(Kind::Cpu(cpu))
+    }
+}

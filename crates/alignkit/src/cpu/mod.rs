@@ -1,0 +1,74 @@
+//! The CPU back end: SIMD chosen at run time, on a pool of threads.
+
+mod pages;
+mod real;
+mod rnnt;
+mod rows;
+mod scaled;
+mod shared;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+use std::num::NonZeroUsize;
+
+use fearless_simd::Level;
+
+use crate::host::Host;
+use threads::Threads;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cpu {
+    level: Level,
+    threads: Threads,
+}
+
+impl Cpu {
+    pub fn new(threads: NonZeroUsize) -> Self {
+        Self { level: Level::new(), threads: Threads(threads) }
+    }
+}
+
+impl Host for Cpu {}
+
+/// The instruction set that the CPU back end uses on this machine, such as `"avx2"`.
+pub fn simd_level() -> &'static str {
+    match Level::new() {
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        Level::Avx512(_) => "avx512",
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        Level::Avx2(_) => "avx2",
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        Level::Sse4_2(_) => "sse4.2",
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        Level::Sse2(_) => "sse2",
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(_) => "neon",
+        _ => "scalar",
+    }
+}
+
+/// Evaluates `$body` with `$T` naming the storage type of a floating-point `$dtype`.
+macro_rules! with_storage {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F16 => {
+                type $T = half::f16;
+                $body
+            }
+            $crate::DType::BF16 => {
+                type $T = half::bf16;
+                $body
+            }
+            $crate::DType::F32 => {
+                type $T = f32;
+                $body
+            }
+            _ => {
+                type $T = f64;
+                $body
+            }
+        }
+    };
+}
+use with_storage;

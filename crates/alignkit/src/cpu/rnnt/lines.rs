@@ -1,0 +1,55 @@
+//! Walks a range of a source's rows one frame at a time, whether they are padded or packed.
+
+use std::ops::Range;
+
+use crate::ops::batch::{BatchPlan, Packing};
+use crate::ops::item::Item;
+
+/// Consecutive columns of frame `t` of item `b`.
+pub(super) struct Line<'a> {
+    pub b: usize,
+    pub item: &'a Item,
+    pub t: usize,
+    /// The columns that are nodes.
+    pub nodes: Range<usize>,
+    /// The columns after them, which are padding.
+    pub padding: Range<usize>,
+}
+
+impl<'a> Line<'a> {
+    fn new(b: usize, item: &'a Item, t: usize, columns: Range<usize>) -> Self {
+        let end = if t < item.frames() { item.width() } else { 0 }.clamp(columns.start, columns.end);
+        Self { b, item, t, nodes: columns.start..end, padding: end..columns.end }
+    }
+}
+
+/// The lines that make up `rows` of a `[B, frames, width]` grid.
+pub(super) fn padded(items: &[Item], [frames, width]: [usize; 2], rows: Range<usize>) -> impl Iterator<Item = Line<'_>> {
+    split(items, rows, move |row| (row / (frames * width), row % (frames * width), width))
+}
+
+/// The lines that make up `rows` of the batch's own source.
+pub(super) fn of_source<'a>(batch: &BatchPlan, items: &'a [Item], rows: Range<usize>) -> impl Iterator<Item = Line<'a>> + use<'a> {
+    let packing = batch.packing;
+    split(items, rows, move |row| {
+        // Empty items share their first node with the next one, so the last match is the right one.
+        let b = items.partition_point(|item| item.first_node as usize <= row) - 1;
+        let width = if let Packing::Padded { width } = packing { width } else { items[b].width() };
+        (b, row - items[b].first_node as usize, width)
+    })
+}
+
+/// `locate` gives a row's item, its position in that item, and the rows per frame.
+fn split(
+    items: &[Item],
+    mut rows: Range<usize>,
+    locate: impl Fn(usize) -> (usize, usize, usize),
+) -> impl Iterator<Item = Line<'_>> {
+    std::iter::from_fn(move || {
+        let (b, position, width) = (!rows.is_empty()).then(|| locate(rows.start))?;
+        let first = position % width;
+        let columns = first..width.min(first + rows.len());
+        rows.start += columns.len();
+        Some(Line::new(b, &items[b], position / width, columns))
+    })
+}

@@ -1,0 +1,72 @@
+mod gradient;
+mod lattice;
+mod lines;
+mod score;
+mod sweep;
+
+use super::pages::prefer_huge_pages;
+use super::real::Storage;
+use super::{Cpu, with_storage};
+use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
+use crate::ops::workspace::Workspace;
+use crate::{Arcs, DType, Result, View, ViewMut};
+use lattice::Nodes;
+
+/// Runs `$stage` on the workspace's nodes, in the lattice's arithmetic type.
+macro_rules! with_nodes {
+    ($lattice:expr, $workspace:expr, $nodes:ident => $stage:expr) => {
+        if $lattice.dtype == DType::F64 {
+            Nodes::<f64>::of($lattice, $workspace).map(|$nodes| $stage)
+        } else {
+            Nodes::<f32>::of($lattice, $workspace).map(|$nodes| $stage)
+        }
+    };
+}
+
+impl RnntStages for Cpu {
+    fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
+        prefer_huge_pages(&mut workspace.memory);
+        with_storage!(lattice.dtype, T => {
+            let nodes = Nodes::<<T as Storage>::Real>::of(lattice, workspace)?;
+            score::logits::<T>(self, nodes, logits, sink);
+        });
+        Ok(())
+    }
+
+    fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()> {
+        prefer_huge_pages(&mut workspace.memory);
+        with_nodes!(lattice, workspace, nodes => score::arcs(self, nodes, scores))
+    }
+
+    fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
+        with_nodes!(lattice, workspace, nodes => sweep::sweep(self, nodes))
+    }
+
+    fn logit_gradient(
+        &self,
+        lattice: &Lattice,
+        logits: Option<&View>,
+        weights: RowWeights,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        if logits.is_some() {
+            prefer_huge_pages(gradient);
+        }
+        with_storage!(lattice.dtype, T => {
+            let nodes = Nodes::<<T as Storage>::Real>::of(lattice, workspace)?;
+            gradient::logits::<T>(self, &nodes, logits, weights, gradient);
+        });
+        Ok(())
+    }
+
+    fn node_values<'v>(
+        &self,
+        lattice: &Lattice,
+        values: NodeValues,
+        outputs: [&mut ViewMut<'v>; 2],
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        with_nodes!(lattice, workspace, nodes => gradient::node_values(self, &nodes, values, outputs))
+    }
+}

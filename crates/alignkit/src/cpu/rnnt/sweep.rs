@@ -1,0 +1,117 @@
+//! Alpha and beta, one step at a time. A step's nodes do not depend on each other, so its loop vectorises.
+
+use std::ops::Range;
+
+use fearless_simd::dispatch;
+
+use super::lattice::{Nodes, skew};
+use crate::cpu::Cpu;
+use crate::cpu::real::Real;
+use crate::cpu::scaled::{Planes, Run, RunMut, Scaled};
+use crate::cpu::shared::Shared;
+use crate::ops::item::Item;
+use crate::{Arcs, Topology};
+
+/// The work of one node in one sweep, in elements.
+const NODE_COST: usize = 4;
+
+pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
+    let Nodes { lattice, items, arcs, mut alpha, mut beta, .. } = nodes;
+    let (alpha, beta) = (alpha.shared(), beta.shared());
+    let directions = 1 + usize::from(lattice.kept.beta);
+    let mut totals: Vec<_> = items.iter().map(Scaled::<R>::total_of).collect();
+    let shared_totals = Shared::new(&mut totals);
+    cpu.threads.each(items.len() * directions, lattice.batch().nodes() * directions * NODE_COST, |task| {
+        let (b, is_forward) = (task / directions, task % directions == 0);
+        let item = &items[b];
+        if item.frames == 0 || item.flags != 0 {
+            return;
+        }
+        let nodes = item.nodes();
+        let [label, blank] = [&arcs.label, &arcs.blank].map(|arcs| arcs.run().part(nodes.start, nodes.len()));
+        let sweep = Sweep { item, topology: lattice.topology, arcs: Arcs { label, blank } };
+        // SAFETY: items have disjoint nodes, and only this task has this item and direction.
+        unsafe {
+            if is_forward {
+                let alpha = lattice.kept.beta.then(|| alpha.part(nodes));
+                shared_totals.set(b, dispatch!(cpu.level, _ => sweep.forward(alpha)));
+            } else {
+                dispatch!(cpu.level, _ => sweep.backward(beta.part(nodes)));
+            }
+        }
+    });
+    for (item, total) in items.iter_mut().zip(totals) {
+        (item.total_mantissa, item.total_exponent) = (total.mantissa.wide(), total.exponent);
+    }
+}
+
+struct Sweep<'a, R> {
+    item: &'a Item,
+    topology: Topology,
+    arcs: Arcs<Run<'a, R>>,
+}
+
+impl<R: Real> Sweep<'_, R> {
+    /// Each step's columns, and the slot of the first among the item's nodes.
+    #[inline(always)]
+    fn steps(&self) -> impl DoubleEndedIterator<Item = (Range<usize>, usize)> + use<R> {
+        let (frames, width, skew) = (self.item.frames(), self.item.width(), skew(self.topology));
+        (0..frames + skew * (width - 1)).map(move |step| {
+            let columns = if skew == 1 { (step + 1).saturating_sub(frames)..width.min(step + 1) } else { 0..width };
+            (columns.clone(), step % frames * width + columns.start)
+        })
+    }
+
+    /// Returns the total, and stores alpha if there is room for it.
+    #[inline(always)]
+    fn forward(&self, mut stored: Option<RunMut<R>>) -> Scaled<R> {
+        let width = self.item.width();
+        let (mut current, mut next) = (Planes::zeros(width + 1), Planes::zeros(width + 1));
+        current.run_mut().set(0, Scaled::ONE);
+        for (columns, slot) in self.steps() {
+            let (first, inner) = (columns.start, columns.len() - 1);
+            let (alpha, mut out) = (current.run().part(first, inner + 1), next.run_mut());
+            if let Some(stored) = &mut stored {
+                stored.copy_from(slot, alpha);
+            }
+            let (left, labels) = (alpha.part(0, inner), self.arcs.label.part(slot, inner));
+            let (same, blanks) = (alpha.part(1, inner), self.arcs.blank.part(slot + 1, inner));
+            if self.topology == Topology::Constrained {
+                out.fill_with(first + 1, inner, #[inline(always)] |i| ((same.get(i) + left.get(i) * labels.get(i)) * blanks.get(i)).normalised());
+            } else {
+                out.fill_with(first + 1, inner, #[inline(always)] |i| (same.get(i) * blanks.get(i) + left.get(i) * labels.get(i)).normalised());
+            }
+            out.set(first, (alpha.get(0) * self.arcs.blank.get(slot)).normalised());
+            out.set(columns.end, (alpha.get(inner) * self.arcs.label.get(slot + inner)).normalised());
+            std::mem::swap(&mut current, &mut next);
+        }
+        current.run().get(width - 1)
+    }
+
+    #[inline(always)]
+    fn backward(&self, mut stored: RunMut<R>) {
+        let width = self.item.width();
+        // The columns that a step reads and the one before it did not write are past the last frame: zero.
+        let (mut current, mut next) = (Planes::zeros(width), Planes::zeros(width));
+        current.run_mut().set(width - 1, Scaled::ONE);
+        for (columns, slot) in self.steps().rev() {
+            let (first, labelled) = (columns.start, columns.end.min(width - 1) - columns.start);
+            let (beta, mut out) = (current.run(), next.run_mut());
+            let (same, blanks) = (beta.part(first, labelled), self.arcs.blank.part(slot, labelled));
+            let (right, labels) = (beta.part(first + 1, labelled), self.arcs.label.part(slot, labelled));
+            if self.topology == Topology::Constrained {
+                let paid = self.arcs.blank.part(slot + 1, labelled);
+                out.fill_with(first, labelled, #[inline(always)] |i| {
+                    (same.get(i) * blanks.get(i) + right.get(i) * paid.get(i) * labels.get(i)).normalised()
+                });
+            } else {
+                out.fill_with(first, labelled, #[inline(always)] |i| (same.get(i) * blanks.get(i) + right.get(i) * labels.get(i)).normalised());
+            }
+            if columns.end == width {
+                out.set(width - 1, (beta.get(width - 1) * self.arcs.blank.get(slot + labelled)).normalised());
+            }
+            stored.copy_from(slot, next.run().part(first, columns.len()));
+            std::mem::swap(&mut current, &mut next);
+        }
+    }
+}

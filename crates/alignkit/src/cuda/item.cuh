@@ -1,0 +1,53 @@
+// The records that kernels share with the Rust side: `ops/item.rs` and `cuda/arguments.rs`.
+#pragma once
+#include "scaled.cuh"
+
+enum FaultKind { NO_FAULT, BAD_LABEL, BLANK_LABEL, BAD_LOGIT_LENGTH, BAD_TARGET_LENGTH, BAD_ROW_TOTAL, BAD_LABEL_TOTAL };
+
+struct FaultRecord {
+    int kind, item;
+    i64 position, value, limit;
+};
+
+enum ItemFlag : unsigned { BAD = 1, DIVERGED = 2, OUT_OF_RANGE = 4 };
+enum GradientKind { ZERO_GRADIENT, NAN_GRADIENT, POSTERIOR_GRADIENT };
+
+struct alignas(16) Item {
+    i64 first_node, first_label;
+    int frames, labels;
+    unsigned flags;
+    int total_exponent;
+    f64 total_mantissa, weight;
+    FaultRecord fault;
+
+    DEVICE int width() const { return labels + 1; }
+    DEVICE i64 node(int t, int u) const { return first_node + i64(t) * width() + u; }
+    template <class Real> DEVICE Scaled<Real> total() const { return Scaled<Real>::of(total_mantissa, total_exponent); }
+
+    DEVICE GradientKind gradient_kind(bool skip_nan) const {
+        if (flags & DIVERGED && !skip_nan) return NAN_GRADIENT;
+        return flags || total_exponent < MIN_EXPONENT ? ZERO_GRADIENT : POSTERIOR_GRADIENT;
+    }
+
+    DEVICE f64 loss(bool zero_infinity) const {
+        if (flags & (BAD | DIVERGED)) return not_a_number<f64>();
+        if (gradient_kind(false) == ZERO_GRADIENT) return zero_infinity ? 0 : infinity<f64>();
+        return 0 - total<f64>().ln();
+    }
+};
+static_assert(sizeof(Item) == ITEM_BYTES);
+
+// A tensor's address and its first three strides, in elements. Absent axes have stride 0, an absent tensor no data.
+struct Strided {
+    void* data;
+    i64 strides[3];
+
+    template <class T> DEVICE T* at(i64 i, i64 j = 0, i64 k = 0) const {
+        return static_cast<T*>(data) + i * strides[0] + j * strides[1] + k * strides[2];
+    }
+};
+
+// What the gradient of item b's own loss is multiplied by. `upstream` is [B] or a scalar.
+template <class Real> DEVICE Real upstream_scale(const Strided& upstream, int b, const Item& item) {
+    return *upstream.at<const Real>(b) * Real(item.weight);
+}

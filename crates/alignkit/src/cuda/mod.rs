@@ -1,0 +1,67 @@
+//! The CUDA back end, and what there is to know about the machine's GPUs.
+//!
+//! Building needs no CUDA toolkit. The driver and NVRTC (CUDA 12 or 13) are loaded on first use, and each kernel is
+//! compiled when first launched and kept in [`cache_folder`].
+
+mod arguments;
+mod batch;
+mod rnnt;
+mod rows;
+mod runtime;
+mod sources;
+
+use std::ffi::c_void;
+
+pub use runtime::cache::cache_folder;
+pub use runtime::mailbox::take_fault;
+pub(crate) use runtime::memory::Buffer;
+pub use runtime::search::add_library_folder;
+
+use crate::Result;
+use runtime::driver::Driver;
+use runtime::gpu::{Gpu, Shared};
+use runtime::kernel::Kernel;
+
+const WARP: usize = 32;
+
+/// The number of NVIDIA GPUs, or an error that says what to install.
+pub fn device_count() -> Result<usize> {
+    Driver::get()?.device_count()
+}
+
+/// Compiles every kernel for compute capability `architecture` (90 for sm_90) into the cache, and returns their
+/// number. This needs NVRTC but no GPU, so it can fill the cache of an image ahead of time.
+pub fn compile_all(architecture: u32) -> Result<usize> {
+    let variants: Vec<_> = batch::variants().into_iter().chain(rnnt::variants()).collect();
+    variants.iter().try_for_each(|variant| variant.image(architecture).map(drop))?;
+    Ok(variants.len())
+}
+
+/// A stream on a GPU. Only [`Backend::cuda`](crate::Backend::cuda) makes one, under its contract.
+#[derive(Clone, Debug)]
+pub(crate) struct Cuda {
+    gpu: &'static Gpu,
+    stream: Shared,
+    pub validate: bool,
+}
+
+impl Cuda {
+    pub fn new(ordinal: usize, stream: *mut c_void) -> Result<Self> {
+        Ok(Self { gpu: Gpu::get(ordinal)?, stream: Shared(stream), validate: false })
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.gpu.ordinal
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is this GPU's, and nothing is copied.
+        unsafe { self.gpu.download(self.stream, 0, &mut []) }
+    }
+
+    /// For the stages, whose arguments come from tensors that a plan has checked.
+    fn launch<A>(&self, kernel: &Kernel<A>, blocks: usize, threads: u32, arguments: &A) -> Result<()> {
+        // SAFETY: the kernels stay inside checked tensors, and `Backend::cuda` promises that those stay valid.
+        unsafe { self.gpu.launch(self.stream, kernel, blocks, threads, arguments) }
+    }
+}

@@ -1,0 +1,123 @@
+//! The launchers of `gradient.cuh`.
+
+use super::lattice::DeviceLattice;
+use crate::cuda::Cuda;
+use crate::cuda::arguments::Strided;
+use crate::cuda::rows::{Mapping, THREADS};
+use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::ops::rnnt::{Lattice, NodeValues, RowWeights};
+use crate::ops::workspace::Workspace;
+use crate::{DType, Result, View};
+
+const HEADER: &str = "rnnt/gradient.cuh";
+
+#[repr(C)]
+struct LogitGradientArguments {
+    lattice: DeviceLattice,
+    logits: Strided,
+    gradient: Strided,
+    upstream: Strided,
+    score_upstreams: [Strided; 2],
+    bound: f64,
+    label_boost: f64,
+    skip_below: f64,
+    classes: i32,
+    blank: i32,
+    passes: i32,
+    is_fused: i32,
+    is_contiguous: i32,
+    skip_nan: i32,
+}
+
+#[repr(C)]
+struct NodeValuesArguments {
+    lattice: DeviceLattice,
+    outputs: [Strided; 2],
+    upstream: Strided,
+    count: i64,
+    frames: i32,
+    width: i32,
+    values: i32,
+    skip_nan: i32,
+}
+
+fn logits_kernel(dtype: DType, mapping: Mapping) -> Kernel<LogitGradientArguments> {
+    mapping.kernel(HEADER, "logit_gradient", dtype)
+}
+
+fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
+    Kernel::new(HEADER, "node_values", &[Parameter::Type(dtype)], THREADS)
+}
+
+pub(super) fn variants() -> impl Iterator<Item = Variant> {
+    DType::FLOATS.into_iter().flat_map(|dtype| {
+        Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([nodes_kernel(dtype).variant])
+    })
+}
+
+pub(super) fn logits(
+    cuda: &Cuda,
+    lattice: &Lattice,
+    logits: &View,
+    weights: RowWeights,
+    gradient: &View,
+    workspace: &Workspace,
+) -> Result<()> {
+    let vocabulary = lattice.vocabulary();
+    let mapping = Mapping::choose(logits, lattice.fused_log_softmax.then_some(gradient), vocabulary.classes);
+    let (passes, blocks) = mapping.grid(lattice.batch().nodes(), vocabulary.classes * lattice.dtype.size(), cuda.gpu.multiprocessors);
+    let mut arguments = LogitGradientArguments {
+        lattice: DeviceLattice::new(lattice, workspace),
+        logits: logits.into(),
+        gradient: gradient.into(),
+        upstream: Strided::default(),
+        score_upstreams: Default::default(),
+        bound: f64::INFINITY,
+        label_boost: 1.0,
+        skip_below: 0.0,
+        classes: vocabulary.classes as i32,
+        blank: vocabulary.blank as i32,
+        passes,
+        is_fused: lattice.fused_log_softmax.into(),
+        is_contiguous: gradient.layout().is_contiguous().into(),
+        skip_nan: 0,
+    };
+    match weights {
+        RowWeights::Given(upstream) => arguments.score_upstreams = [&upstream.label, &upstream.blank].map(Strided::from),
+        RowWeights::Posteriors { upstream, options, skip_nan } => {
+            arguments.upstream = upstream.into();
+            arguments.bound = options.clamp.unwrap_or(f64::INFINITY);
+            arguments.label_boost += options.fastemit_lambda;
+            arguments.skip_below = options.skip_below;
+            arguments.skip_nan = skip_nan.into();
+        }
+    }
+    cuda.launch(&logits_kernel(lattice.dtype, mapping), blocks, THREADS, &arguments)
+}
+
+pub(super) fn node_values(
+    cuda: &Cuda,
+    lattice: &Lattice,
+    values: NodeValues,
+    outputs: [&View; 2],
+    workspace: &Workspace,
+) -> Result<()> {
+    let layout = outputs[0].layout();
+    let (values, upstream, skip_nan) = match values {
+        NodeValues::Background => (0, Strided::default(), false),
+        NodeValues::Gradient { upstream, skip_nan } => (1, upstream.into(), skip_nan),
+        NodeValues::Posteriors => (2, Strided::default(), false),
+        NodeValues::Sweeps => (3, Strided::default(), false),
+    };
+    let arguments = NodeValuesArguments {
+        lattice: DeviceLattice::new(lattice, workspace),
+        outputs: outputs.map(Strided::from),
+        upstream,
+        count: layout.count() as i64,
+        frames: layout.shape()[1] as i32,
+        width: layout.shape()[2] as i32,
+        values,
+        skip_nan: skip_nan.into(),
+    };
+    cuda.launch(&nodes_kernel(layout.dtype()), layout.count().div_ceil(THREADS as usize), THREADS, &arguments)
+}

@@ -1,0 +1,122 @@
+// How the GPU stores an RNN-T lattice, and the posteriors that follow from it.
+#pragma once
+#include "item.cuh"
+
+enum Topology { REGULAR, MODIFIED, CONSTRAINED };
+
+template <class Real> struct alignas(16) Arcs {
+    Scaled<Real> label, blank;
+};
+
+// Node (t, u) of item b. It is padding unless `is_node`.
+struct Place {
+    int b, t, u;
+    bool is_node;
+};
+
+// The posteriors of the arcs that read one node's scores. Under the constrained topology, `paying` is the label arc
+// of (t, u - 1), which pays this node's blank score.
+template <class Real> struct Flow {
+    Real label, blank, paying;
+};
+
+struct Lattice {
+    Item* items;
+    const int* labels;
+    // Row sums are row-major and the rest is stored by `slot`. What is not kept is null.
+    void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
+    i64 rows;
+    int item_count, max_frames;
+    int padded_width;  // 0 for packed rows
+    int topology;
+    f64 delay_penalty;
+
+    template <class Real> DEVICE Arcs<Real>* arcs() const { return static_cast<Arcs<Real>*>(arcs_data); }
+    template <class Real> DEVICE Scaled<Real>* alpha() const { return static_cast<Scaled<Real>*>(alpha_data); }
+    template <class Real> DEVICE Scaled<Real>* beta() const { return static_cast<Scaled<Real>*>(beta_data); }
+
+    // The sweep step that visits (t, u) is t + skew * u: every arc leads from one step to the next.
+    DEVICE int skew() const { return topology == REGULAR; }
+
+    // Where node (t, u) is stored. A step's nodes are adjacent, and wrapping steps around T wastes no room.
+    DEVICE i64 slot(const Item& item, int t, int u) const { return item.node(unsigned(t + skew() * u) % unsigned(item.frames), u); }
+
+    // Row `row` of a [B, frames, width] grid.
+    DEVICE Place locate_padded(i64 row, int frames, int width) const {
+        const unsigned long long line = (unsigned long long)row / unsigned(width);
+        const int b = line / unsigned(frames), t = line - i64(b) * frames, u = row - line * width;
+        return {b, t, u, t < items[b].frames && u <= items[b].labels};
+    }
+
+    // Row `row` of the source.
+    DEVICE Place locate(i64 row) const {
+        if (padded_width) return locate_padded(row, max_frames, padded_width);
+        // Empty items share their first node with the next one, so the last match is the right one.
+        int b = 0;
+        for (int count = item_count; count > 1; count -= count / 2) {
+            if (items[b + count / 2].first_node <= row) b += count / 2;
+        }
+        if (item_count == 0 || items[b].frames == 0) return {};
+        const unsigned long long position = row - items[b].first_node;
+        const int t = position / unsigned(items[b].width());
+        return {b, t, int(position - i64(t) * items[b].width()), true};
+    }
+
+    template <class T> DEVICE T* row_of(const Strided& logits, i64 row, Place place) const {
+        return padded_width ? logits.at<T>(place.b, place.t, place.u) : logits.at<T>(row);
+    }
+
+    // The label that leaves a node, or -1.
+    DEVICE int label_of(const Item& item, int u) const { return u < item.labels ? labels[item.first_label + u] : -1; }
+
+    // Stores a node's arcs, each exp(score - top) * factor, and flags its item for scores that no lattice can hold.
+    // The last column's label score is -inf.
+    template <class Real> DEVICE void store_arcs(Place place, Real label, Real blank, Real top, Real factor) const {
+        Item& item = items[place.b];
+        const Real log_factor = sizeof(Real) == 4 ? __logf(factor) : log(factor);
+        const Real max_score = Real(MAX_PATH_GAIN) / (item.frames + item.labels);
+        unsigned flags = 0;
+        auto admit = [&](Real raw, Real bonus) {
+            const Real score = (raw - top) + log_factor;
+            if (!(score < infinity<Real>())) flags |= DIVERGED;
+            else if (score < Real(ABSENT_BELOW)) return false;
+            else if (score + bonus > max_score) flags |= OUT_OF_RANGE;
+            return !flags;
+        };
+        Arcs<Real> arcs = {Scaled<Real>::zero(), Scaled<Real>::zero()};
+        if (admit(blank, 0)) arcs.blank = Scaled<Real>::from_difference(blank, top, factor);
+        if (__double_as_longlong(delay_penalty) == 0) {
+            if (admit(label, 0)) arcs.label = Scaled<Real>::from_difference(label, top, factor);
+        } else {
+            const f64 bonus = delay_penalty * (0.5 * (item.frames - 1) - place.t);
+            const f64 score = (f64(label) - top) + bonus;
+            if (admit(label, bonus)) arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
+        }
+        this->arcs<Real>()[slot(item, place.t, place.u)] = arcs;
+        if (flags) atomicOr(&item.flags, flags);
+    }
+
+    // All loads come first and depend on nothing but the item, so they cost one latency together.
+    template <class Real> DEVICE Flow<Real> flow(const Item& item, int t, int u) const {
+        typedef Scaled<Real> Number;
+        const int step = unsigned(t + skew() * u) % unsigned(item.frames);
+        const i64 here = item.node(step, u), next = item.node(step + 1 == item.frames ? 0 : step + 1, u);
+        const bool has_label = u < item.labels, is_last_frame = t + 1 == item.frames;
+        const Arcs<Real> own = arcs<Real>()[here];
+        const Number before = alpha<Real>()[here];
+        Number below = has_label ? Number::zero() : Number::one();
+        Number across = u + 1 == item.labels ? Number::one() : Number::zero();
+        if (!is_last_frame) below = beta<Real>()[next];
+        if (has_label && (skew() || !is_last_frame)) across = beta<Real>()[next + 1];
+
+        const Number inverse_total = item.total<Real>().inverse();
+        const Number after_blank = (own.blank * below).normalised();
+        Real paying = 0;
+        if (topology == CONSTRAINED) {
+            if (has_label) across = (arcs<Real>()[here + 1].blank * across).normalised();
+            if (u > 0) paying = (alpha<Real>()[here - 1] * arcs<Real>()[here - 1].label * after_blank * inverse_total).value();
+        }
+        const Number share = before * inverse_total;
+        return {has_label ? (share * own.label * across).value() : 0, (share * after_blank).value(), paying};
+    }
+};

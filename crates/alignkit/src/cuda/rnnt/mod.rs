@@ -1,0 +1,52 @@
+mod gradient;
+mod lattice;
+mod score;
+mod sweep;
+
+pub(super) use sweep::SWEEP_THREADS;
+
+use super::Cuda;
+use super::runtime::kernel::Variant;
+use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
+use crate::ops::workspace::Workspace;
+use crate::{Arcs, Result, View, ViewMut};
+
+pub(super) fn variants() -> impl Iterator<Item = Variant> {
+    score::variants().chain(sweep::variants()).chain(gradient::variants())
+}
+
+impl RnntStages for Cuda {
+    fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
+        score::logits(self, lattice, logits, sink, workspace)
+    }
+
+    fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()> {
+        score::arcs(self, lattice, scores, workspace)
+    }
+
+    fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
+        sweep::sweep(self, lattice, workspace)
+    }
+
+    fn logit_gradient(
+        &self,
+        lattice: &Lattice,
+        logits: Option<&View>,
+        weights: RowWeights,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let gradient = gradient.as_view();
+        gradient::logits(self, lattice, logits.unwrap_or(gradient), weights, gradient, workspace)
+    }
+
+    fn node_values<'v>(
+        &self,
+        lattice: &Lattice,
+        values: NodeValues,
+        outputs: [&mut ViewMut<'v>; 2],
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        gradient::node_values(self, lattice, values, outputs.map(|output| output.as_view()), workspace)
+    }
+}

@@ -1,0 +1,64 @@
+// From a source to arcs.
+#pragma once
+#include "rnnt/lattice.cuh"
+#include "rows.cuh"
+
+struct ScoreLogitsArguments {
+    Lattice lattice;
+    Strided logits;
+    Strided label_scores, blank_scores;  // Written instead of the arcs where the lattice keeps none.
+    int classes, blank, passes, is_fused;
+};
+
+// One read of the valid rows; of raw scores, only two elements a row. See rows.cuh for the thread mapping.
+template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logits(const ScoreLogitsArguments& a) {
+    typedef RealOf<T> Real;
+    const Lattice& lattice = a.lattice;
+    const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {a.passes, a.classes};
+    const i64 row = tile.own_row(lattice.rows);
+    const Place place = row >= 0 ? lattice.locate(row) : Place{};
+    if (!__any_sync(ALL_LANES, place.is_node)) return;
+    const T* logits = place.is_node ? lattice.row_of<T>(a.logits, row, place) : nullptr;
+    const int label = place.is_node ? lattice.label_of(lattice.items[place.b], place.u) : -1;
+
+    T label_logit = narrow<T>(-infinity<Real>()), blank_logit = label_logit;
+    auto read_arcs = [&] {
+        if (logits) blank_logit = logits[a.blank];
+        if (label >= 0) label_logit = logits[label];
+    };
+    RowSum<Real> sum = {0, 1};
+    if (!IS_VECTOR || !a.is_fused) read_arcs();
+    if (a.is_fused) {
+#pragma unroll 1
+        for (int pass = 0; pass < a.passes; ++pass) {
+            // A long row is only in the cache during its own pass.
+            if (IS_VECTOR && tile.owns(pass)) read_arcs();
+            const RowSum<Real> of_group = tile.sum(tile.share(logits, pass));
+            if (tile.owns(pass)) sum = of_group;
+        }
+        sum = tile.inverted(sum);
+    }
+    if (!place.is_node) return;
+
+    if (lattice.row_sums_data) static_cast<RowSum<Real>*>(lattice.row_sums_data)[lattice.items[place.b].node(place.t, place.u)] = sum;
+    if (lattice.arcs_data) return lattice.store_arcs(place, widen(label_logit), widen(blank_logit), sum.top, sum.inverse_sum);
+    const Real log_factor = log(sum.inverse_sum);
+    if (label >= 0) *a.label_scores.at<Real>(place.b, place.t, place.u) = (widen(label_logit) - sum.top) + log_factor;
+    *a.blank_scores.at<Real>(place.b, place.t, place.u) = (widen(blank_logit) - sum.top) + log_factor;
+}
+
+struct ScoreArcsArguments {
+    Lattice lattice;
+    Strided label_scores, blank_scores;
+};
+
+// A thread per element.
+template <class T> DEVICE void score_arcs(const ScoreArcsArguments& a) {
+    typedef RealOf<T> Real;
+    if (global_thread() >= a.lattice.rows) return;
+    const Place place = a.lattice.locate(global_thread());
+    if (!place.is_node) return;
+    auto read = [&](const Strided& scores) { return widen(*scores.at<T>(place.b, place.t, place.u)); };
+    const Real label = place.u < a.lattice.items[place.b].labels ? read(a.label_scores) : -infinity<Real>();
+    a.lattice.store_arcs<Real>(place, label, read(a.blank_scores), 0, 1);
+}

@@ -1,0 +1,33 @@
+//! The launcher of `sweep.cuh`.
+
+use super::lattice::DeviceLattice;
+use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::cuda::{Cuda, WARP};
+use crate::ops::rnnt::Lattice;
+use crate::ops::workspace::Workspace;
+use crate::{DType, Result, Topology};
+
+/// The widest strip. It leaves each thread the registers for two chunks of arcs.
+pub(crate) const SWEEP_THREADS: u32 = 512;
+
+fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
+    let topology = Parameter::Name(match topology {
+        Topology::Regular => "REGULAR",
+        Topology::Modified => "MODIFIED",
+        Topology::Constrained => "CONSTRAINED",
+    });
+    Kernel::new("rnnt/sweep.cuh", "sweep", &[Parameter::Type(accumulator), topology], SWEEP_THREADS)
+}
+
+pub(super) fn variants() -> impl Iterator<Item = Variant> {
+    let topologies = [Topology::Regular, Topology::Modified, Topology::Constrained];
+    topologies.into_iter().flat_map(|topology| [DType::F32, DType::F64].map(|real| kernel(real, topology).variant))
+}
+
+pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
+    let batch = lattice.batch();
+    let blocks = if batch.nodes() == 0 { 0 } else { batch.items * (1 + usize::from(lattice.kept.beta)) };
+    let threads = ((batch.max_labels + 1).next_multiple_of(WARP) as u32).min(SWEEP_THREADS);
+    let kernel = kernel(lattice.dtype.accumulator(), lattice.topology);
+    cuda.launch(&kernel, blocks, threads, &DeviceLattice::new(lattice, workspace))
+}

@@ -1,0 +1,99 @@
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+use super::function_table;
+use crate::{Error, Result};
+
+/// A context, module, function or stream.
+pub(crate) type Handle = *mut c_void;
+
+/// The driver of CUDA 12.0.
+const OLDEST_VERSION: c_int = 12_000;
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const ADVICE: &str = "install the NVIDIA driver, release 525 or newer (in a container, pass the GPU through)";
+
+function_table!(Driver {
+    fn cuInit(c_uint);
+    fn cuDriverGetVersion(*mut c_int);
+    fn cuGetErrorString(c_int, *mut *const c_char);
+    fn cuDeviceGetCount(*mut c_int);
+    fn cuDeviceGet(*mut c_int, c_int);
+    fn cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
+    fn cuCtxGetCurrent(*mut Handle);
+    fn cuCtxPushCurrent_v2(Handle);
+    fn cuCtxPopCurrent_v2(*mut Handle);
+    fn cuCtxSynchronize();
+    fn cuThreadExchangeStreamCaptureMode(*mut c_int);
+    fn cuModuleLoadData(*mut Handle, *const c_void);
+    fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    fn cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuStreamSynchronize(Handle);
+    fn cuMemAlloc_v2(*mut u64, usize);
+    fn cuMemFree_v2(u64);
+    fn cuMemsetD8_v2(u64, u8, usize);
+    fn cuMemcpyHtoD_v2(u64, *const c_void, usize);
+    fn cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
+    fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    fn cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
+});
+
+/// Calls a driver function and turns its status into a `Result`. The caller supplies the `unsafe` block.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {
+        $driver.check(stringify!($name), ($driver.$name)($($argument),*))
+    };
+}
+pub(crate) use call;
+
+impl Driver {
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
+        DRIVER
+            .get_or_init(Self::open)
+            .as_ref()
+            .map_err(|cause| Error::CudaUnavailable(format!("no usable NVIDIA GPU: {cause}; {ADVICE}, or use the CPU")))
+    }
+
+    fn open() -> Result<Self, String> {
+        // SAFETY: this is the CUDA driver, whose initialisers are harmless and whose signatures are those above.
+        let driver = unsafe {
+            let library = libloading::Library::new(LIBRARY).map_err(|_| format!("{LIBRARY} was not found"))?;
+            Self::load(library).map_err(|cause| format!("{LIBRARY} is too old: {cause}"))?
+        };
+        // SAFETY: the flags must be 0, and are.
+        unsafe { call!(driver, cuInit(0)) }.map_err(|error| error.to_string())?;
+        match driver.version() {
+            version if version < OLDEST_VERSION => Err(format!("the driver is for CUDA {}", version / 1000)),
+            _ => Ok(driver),
+        }
+    }
+
+    /// 1000 times the newest CUDA major version that the driver runs, plus 10 times the minor one.
+    pub fn version(&self) -> c_int {
+        let mut version = 0;
+        // SAFETY: the pointer is valid, which is the only way for this call to fail.
+        unsafe { (self.cuDriverGetVersion)(&mut version) };
+        version
+    }
+
+    pub fn device_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
+        Ok(count as usize)
+    }
+
+    pub fn check(&self, call: &'static str, status: c_int) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let mut text = std::ptr::null();
+        // SAFETY: the driver leaves `text` null or points it at a static C string.
+        let text = unsafe {
+            (self.cuGetErrorString)(status, &mut text);
+            if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+        };
+        Err(Error::Cuda { call, message: format!("{} (CUDA error {status})", text.to_string_lossy()) })
+    }
+}

@@ -1,0 +1,90 @@
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::cache;
+use super::nvrtc::Nvrtc;
+use crate::cuda::sources::{HEADERS, constants};
+use crate::{DType, Result};
+
+/// One template argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Parameter {
+    Type(DType),
+    Number(u32),
+    Name(&'static str),
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Type(DType::F16) => f.write_str("f16"),
+            Self::Type(DType::BF16) => f.write_str("bf16"),
+            Self::Type(DType::F32) => f.write_str("f32"),
+            Self::Type(_) => f.write_str("f64"),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Name(name) => f.write_str(name),
+        }
+    }
+}
+
+/// A device function with its template arguments. None of them is a size of the batch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    header: &'static str,
+    pub function: &'static str,
+    parameters: Vec<Parameter>,
+    argument_bytes: usize,
+    max_threads: u32,
+    experiment: u32,
+}
+
+/// A variant whose only argument is an `A`, which mirrors the device function's own struct.
+pub(crate) struct Kernel<A> {
+    pub variant: Variant,
+    arguments: PhantomData<A>,
+}
+
+pub(crate) fn tune(name: &str) -> Option<Vec<u32>> {
+    std::env::var(name).ok().filter(|v| !v.is_empty()).map(|v| v.split(',').map(|x| x.parse().unwrap()).collect())
+}
+
+impl<A> Kernel<A> {
+    pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
+        let (parameters, argument_bytes) = (parameters.to_vec(), size_of::<A>());
+        let experiment = tune("AK_EXPERIMENT").map_or(0, |v| v[0]);
+        Self { variant: Variant { header, function, parameters, argument_bytes, max_threads, experiment }, arguments: PhantomData }
+    }
+}
+
+impl Variant {
+    /// The name of the `__global__` function, which is what profilers show.
+    pub fn entry(&self) -> String {
+        self.parameters.iter().fold(format!("alignkit_{}", self.function), |name, parameter| format!("{name}_{parameter}"))
+    }
+
+    /// Generated source only instantiates a template from a real header.
+    fn source(&self) -> String {
+        let Self { header, function, argument_bytes, max_threads, experiment, .. } = self;
+        let parameters: Vec<_> = self.parameters.iter().map(Parameter::to_string).collect();
+        let function = if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
+        format!(
+            "#define EXPERIMENT {experiment}\n{constants}#include \"{header}\"\n\
+             template <class A> A argument_of(void (*)(const A&));\n\
+             typedef decltype(argument_of({function})) Arguments;\n\
+             static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
+             extern \"C\" __global__ void __launch_bounds__({max_threads})\n\
+             {entry}(const __grid_constant__ Arguments arguments) {{ {function}(arguments); }}\n",
+            constants = constants(),
+            entry = self.entry(),
+        )
+    }
+
+    /// The loadable image for a GPU of compute capability `architecture`, from the cache or the compiler.
+    pub fn image(&self, architecture: u32) -> Result<Vec<u8>> {
+        let nvrtc = Nvrtc::get()?;
+        let (source, options, version) = (self.source(), nvrtc.options(architecture)?, format!("{:?}", nvrtc.version));
+        let inputs = [&source, &version].into_iter().chain(&options).map(String::as_str);
+        let key = cache::key(inputs.chain(HEADERS.iter().map(|&(_, contents)| contents)));
+        cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, HEADERS, &options))
+    }
+}

@@ -1,0 +1,45 @@
+//! The device code that is built into the library.
+
+use super::batch::{FINISH_THREADS, UPLOAD_VALUES};
+use super::rnnt::SWEEP_THREADS;
+use crate::ops::item::Item;
+use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
+
+macro_rules! headers {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!($name))),*] };
+}
+
+/// Each header's name and contents.
+pub(super) const HEADERS: &[(&str, &str)] = headers![
+    "numeric.cuh",
+    "pack.cuh",
+    "predicated.cuh",
+    "scaled.cuh",
+    "item.cuh",
+    "batch.cuh",
+    "rows.cuh",
+    "rnnt/lattice.cuh",
+    "rnnt/score.cuh",
+    "rnnt/sweep.cuh",
+    "rnnt/gradient.cuh",
+];
+
+/// The constants that the host and the device must agree on, as the start of every kernel's source.
+pub(super) fn constants() -> String {
+    macro_rules! declare {
+        ($($type:literal $name:ident),* $(,)?) => {
+            [$(format!("constexpr {} {} = {:?};\n", $type, stringify!($name), $name)),*].concat()
+        };
+    }
+    const ITEM_BYTES: usize = size_of::<Item>();
+    declare![
+        "double" ABSENT_BELOW,
+        "double" MAX_PATH_GAIN,
+        "int" MIN_EXPONENT,
+        "int" ZERO_EXPONENT,
+        "int" ITEM_BYTES,
+        "int" UPLOAD_VALUES,
+        "int" FINISH_THREADS,
+        "int" SWEEP_THREADS,
+    ]
+}

@@ -1,0 +1,61 @@
+use bytemuck::Pod;
+
+use crate::ops::batch::{BatchPlan, Packing};
+use crate::ops::item::Item;
+use crate::ops::workspace::{REGIONS, Workspace};
+use crate::{Error, Result};
+
+/// A host workspace, divided.
+pub(crate) struct Parts<'a> {
+    pub items: &'a mut [Item],
+    pub regions: [&'a mut [u8]; REGIONS],
+    pub labels: &'a mut [i32],
+}
+
+/// A region as its elements. An empty one need not be aligned.
+pub(crate) fn typed<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}
+
+impl<'a> Parts<'a> {
+    pub(super) fn unfilled(workspace: &'a mut Workspace) -> Self {
+        let plan = workspace.plan;
+        let mut rest = workspace.memory.as_mut_slice::<u8>();
+        let mut take = |length: usize| rest.split_off_mut(..length).expect("the parts add up to the workspace");
+        let items = typed(take(plan.items.len()));
+        let regions = plan.regions.each_ref().map(|region| take(region.len()));
+        take(plan.staged_lengths.len());
+        Self { items, regions, labels: typed(take(plan.labels.len())) }
+    }
+
+    /// The parts of a prepared workspace. Safe code can hand a backward call any bytes, and threads rely on the
+    /// items to keep their writes apart, so the items are checked.
+    pub fn of(workspace: &'a mut Workspace) -> Result<Self> {
+        let plan = workspace.plan;
+        let parts = Self::unfilled(workspace);
+        if !parts.fit(&plan.batch) {
+            return Err(Error::shape("workspace", "was not filled by a forward call of this plan"));
+        }
+        Ok(parts)
+    }
+
+    fn fit(&self, plan: &BatchPlan) -> bool {
+        let mut next_node = 0usize;
+        let item_fits = |item: &Item| {
+            if item.frames() > plan.max_frames || item.labels() > plan.max_labels {
+                return false;
+            }
+            let first_node = next_node;
+            next_node = first_node.saturating_add(match plan.packing {
+                Packing::Padded { width } => plan.max_frames * width,
+                Packing::Packed { .. } => item.frames() * item.width(),
+            });
+            let labels = self.labels.get(item.first_label as usize..).and_then(|rest| rest.get(..item.labels()));
+            let labels_fit = plan.vocabulary.is_none_or(|vocabulary| {
+                labels.is_some_and(|labels| labels.iter().all(|&label| (label as usize) < vocabulary.classes))
+            });
+            item.first_node as usize == first_node && (1.0..=2.0).contains(&item.total_mantissa) && labels_fit
+        };
+        self.items.iter().all(item_fits) && next_node == plan.nodes()
+    }
+}

@@ -1,0 +1,75 @@
+//! Fast, exact losses for the alignment lattices of speech and handwriting models, on NVIDIA GPUs and CPUs.
+//!
+//! Each operation comes in two forms. A function such as [`rnnt_loss`] allocates its results, runs on the device
+//! that holds its input, and waits:
+//!
+//! ```
+//! use alignkit::{Batch, RnntOptions, View, rnnt_loss};
+//!
+//! // One item of two frames and one label, over three equally likely classes.
+//! let logits = [0f32; 2 * 2 * 3];
+//! let batch = Batch::new(View::new(&[1i32], &[1, 1])?);
+//! let output = rnnt_loss(&View::new(&logits, &[1, 2, 2, 3])?, &batch, &RnntOptions::new(0))?;
+//!
+//! // Two paths of three arcs each.
+//! let loss = output.loss.to_vec::<f32>()?[0];
+//! assert!((loss + (2f32 / 27.0).ln()).abs() < 1e-6);
+//! assert_eq!(output.gradient.unwrap().layout().shape(), [1, 2, 2, 3]);
+//! # Ok::<(), alignkit::Error>(())
+//! ```
+//!
+//! A [`Plan`] such as [`RnntLossPlan`] validates a problem and states its workspace. The caller owns all memory and
+//! chooses the [`Backend`]; on a GPU, a call only queues kernels on the caller's stream:
+//!
+//! ```
+//! use alignkit::{Backend, Batch, Plan, RnntLossPlan, RnntOptions, Tensor, View, ViewMut};
+//!
+//! let logits = View::new(&[0f32; 12], &[1, 2, 2, 3])?;
+//! let batch = Batch::new(View::new(&[1i32], &[1, 1])?);
+//! let plan = RnntLossPlan::new(logits.layout(), batch.target_shape()?, &RnntOptions::new(0))?;
+//!
+//! let (backend, mut workspace) = (Backend::cpu(), Tensor::zeros(plan.workspace_layout())?);
+//! let (mut loss, mut gradient) = ([0f32], [0f32; 12]);
+//! plan.forward(&backend, &logits, &batch, &mut ViewMut::new(&mut loss, &[])?, &mut workspace.view_mut())?;
+//!
+//! let upstream = View::new(&[1f32], &[])?;
+//! let mut output = ViewMut::new(&mut gradient, &[1, 2, 2, 3])?;
+//! plan.backward(&backend, &logits, &upstream, &mut output, &mut workspace.view_mut())?;
+//!
+//! // Every path ends with the last node's blank.
+//! assert!((gradient[9] + 2.0 / 3.0).abs() < 1e-6);
+//! # Ok::<(), alignkit::Error>(())
+//! ```
+//!
+//! For another framework's GPU memory and stream, see [`View::from_raw`] and [`Backend::cuda`].
+
+mod backend;
+mod cpu;
+pub mod cuda;
+mod error;
+mod host;
+mod ops;
+mod reference;
+mod tensor;
+
+pub use backend::Backend;
+pub use cpu::simd_level;
+pub use error::{Error, Fault, Result};
+pub use half::{bf16, f16};
+pub use ops::Plan;
+pub use ops::allocating::LossOutput;
+pub use ops::batch::{Batch, TargetShape};
+pub use ops::options::{GradientOptions, LossOptions, Reduction};
+pub use ops::rnnt::{
+    Arcs, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntLatticeLossPlan, RnntLogprobsPlan,
+    RnntLossPlan, RnntOptions, RnntPosteriorsPlan, Topology, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss,
+    rnnt_posteriors,
+};
+pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
+
+/// The terms of a workspace's size, for the Python package's tracing compilers. Not part of the stable interface.
+#[doc(hidden)]
+pub mod workspace_terms {
+    pub use crate::ops::rnnt::Kept;
+    pub use crate::ops::workspace::{BYTES_PER_ITEM, BYTES_PER_LABEL};
+}

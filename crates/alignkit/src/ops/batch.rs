@@ -1,0 +1,169 @@
+use super::check;
+use crate::{Device, Error, Layout, Result, View};
+
+/// The labels and lengths of a batch: int32 or int64, on the host or on the scores' device.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Batch<'a> {
+    /// `[B, U]` with any padding, or every item's labels one after another. Operations on arc scores take none.
+    pub targets: Option<View<'a>>,
+    /// `[B]`: each item's frames. `None` means the whole axis.
+    pub logit_lengths: Option<View<'a>>,
+    /// `[B]`: each item's labels. `None` means the whole axis.
+    pub target_lengths: Option<View<'a>>,
+}
+
+impl<'a> Batch<'a> {
+    /// A batch of full-length items.
+    pub fn new(targets: View<'a>) -> Self {
+        Self { targets: Some(targets), ..Self::default() }
+    }
+
+    /// Sets both lengths.
+    pub fn with_lengths(self, logit_lengths: View<'a>, target_lengths: View<'a>) -> Self {
+        Self { logit_lengths: Some(logit_lengths), target_lengths: Some(target_lengths), ..self }
+    }
+
+    /// The shape of the targets, as a plan takes it.
+    pub fn target_shape(&self) -> Result<TargetShape> {
+        let targets = self.targets.as_ref().ok_or_else(|| Error::shape("targets", "is required"))?.layout();
+        match (targets.shape(), self.target_lengths.as_ref().map(View::layout)) {
+            (&[items, labels], _) => Ok(TargetShape::Padded { items, labels }),
+            (&[total], Some(lengths)) => match *lengths.shape() {
+                [items] => Ok(TargetShape::Concatenated { items, total }),
+                _ => Err(check::wrong_shape("target_lengths", lengths, "[B]")),
+            },
+            _ => Err(check::wrong_shape("targets", targets, "[B, U], or concatenated and given target_lengths")),
+        }
+    }
+}
+
+/// How a batch's targets are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TargetShape {
+    /// `[items, labels]`.
+    Padded {
+        /// B.
+        items: usize,
+        /// The longest target, with any padding.
+        labels: usize,
+    },
+    /// `[total]`.
+    Concatenated {
+        /// B.
+        items: usize,
+        /// The sum of the target lengths.
+        total: usize,
+    },
+}
+
+impl TargetShape {
+    pub(crate) fn items(self) -> usize {
+        let (Self::Padded { items, .. } | Self::Concatenated { items, .. }) = self;
+        items
+    }
+
+    /// The most labels that one item can have.
+    pub(crate) fn longest(self) -> usize {
+        let (Self::Padded { labels: longest, .. } | Self::Concatenated { total: longest, .. }) = self;
+        longest
+    }
+
+    /// The number of elements.
+    pub(crate) fn count(self) -> usize {
+        match self {
+            Self::Padded { items, labels } => items.saturating_mul(labels),
+            Self::Concatenated { total, .. } => total,
+        }
+    }
+}
+
+/// The targets that a plan expects, and the classes that they may name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vocabulary {
+    pub targets: TargetShape,
+    pub classes: usize,
+    pub blank: usize,
+}
+
+impl Vocabulary {
+    pub fn new(targets: TargetShape, classes: usize, blank: i64) -> Result<Self> {
+        let limit = check::axis("logits", classes)? as i64;
+        if !(-limit..limit).contains(&blank) {
+            let problem = format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
+            return Err(Error::option("blank", problem));
+        }
+        check::axis("targets", targets.items().max(targets.longest()))?;
+        Ok(Self { targets, classes, blank: blank.rem_euclid(limit) as usize })
+    }
+}
+
+/// Where each item's nodes start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    /// Each item has room for `max_frames * width` nodes.
+    Padded { width: usize },
+    /// Each item's T * (U + 1) nodes follow the last one's, `rows` in all.
+    Packed { rows: usize },
+}
+
+/// The validated sizes of a batch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BatchPlan {
+    pub device: Device,
+    pub items: usize,
+    pub max_frames: usize,
+    pub max_labels: usize,
+    pub packing: Packing,
+    pub vocabulary: Option<Vocabulary>,
+}
+
+impl BatchPlan {
+    /// The nodes of the whole batch, padding included.
+    pub fn nodes(&self) -> usize {
+        match self.packing {
+            Packing::Padded { width } => self.items.saturating_mul(self.max_frames).saturating_mul(width),
+            Packing::Packed { rows } => rows,
+        }
+    }
+
+    pub fn label_count(&self) -> usize {
+        self.vocabulary.map_or(0, |vocabulary| vocabulary.targets.count())
+    }
+
+    /// Checks all that can be known about `batch` without reading it.
+    pub fn check(&self, batch: &Batch) -> Result<()> {
+        for (argument, lengths) in [("logit_lengths", &batch.logit_lengths), ("target_lengths", &batch.target_lengths)] {
+            match lengths.as_ref().map(View::layout) {
+                Some(layout) => self.check_lengths(argument, layout)?,
+                None if matches!(self.packing, Packing::Packed { .. }) => {
+                    return Err(Error::shape(argument, "is required with packed logits"));
+                }
+                None => {}
+            }
+        }
+        let Some(vocabulary) = self.vocabulary else { return Ok(()) };
+        let found = batch.target_shape()?;
+        if found != vocabulary.targets {
+            return Err(Error::shape("targets", format!("is {found:?}, but the plan is for {:?}", vocabulary.targets)));
+        }
+        let targets = batch.targets.as_ref().expect("targets have a shape").layout();
+        check::indices("targets", targets, self.device)?;
+        match self.packing {
+            Packing::Padded { width } if batch.target_lengths.is_none() && found.longest() + 1 != width => {
+                let expected = format!("[{}, {}] to match the logits, or come with target_lengths", self.items, width - 1);
+                Err(check::wrong_shape("targets", targets, expected))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_lengths(&self, argument: &'static str, layout: &Layout) -> Result<()> {
+        check::indices(argument, layout, self.device)?;
+        if layout.shape() != [self.items] {
+            return Err(check::wrong_shape(argument, layout, format_args!("[{}]: one length per item", self.items)));
+        }
+        Ok(())
+    }
+}

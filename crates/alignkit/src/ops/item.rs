@@ -1,0 +1,108 @@
+use super::MIN_EXPONENT;
+
+/// What the stages know about one item of a batch. `cuda/item.cuh` declares the same record.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Item {
+    /// Where the item's nodes start in the workspace, which is also its first row in packed logits.
+    pub first_node: i64,
+    /// Where its labels start in the workspace.
+    pub first_label: i64,
+    /// T. A bad item has none, so that all of its rows are padding.
+    pub frames: i32,
+    /// U.
+    pub labels: i32,
+    pub flags: u32,
+    /// The summed probability of all paths is `total_mantissa * 2^total_exponent`.
+    pub total_exponent: i32,
+    pub total_mantissa: f64,
+    /// The item's factor in the reduction.
+    pub weight: f64,
+    /// What a GPU found wrong with the item's labels or lengths.
+    pub fault: FaultRecord,
+}
+
+/// A [`Fault`](crate::Fault) as a kernel writes it.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct FaultRecord {
+    pub kind: i32,
+    pub item: i32,
+    pub position: i64,
+    pub value: i64,
+    pub limit: i64,
+}
+
+/// What an item's gradient is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GradientKind {
+    Zero,
+    Nan,
+    Posteriors,
+}
+
+impl Item {
+    /// A score is NaN or +inf.
+    pub const DIVERGED: u32 = 2;
+    /// A score is too large for the exponents, which makes the item impossible.
+    pub const OUT_OF_RANGE: u32 = 4;
+
+    #[inline(always)]
+    pub fn frames(&self) -> usize {
+        self.frames as usize
+    }
+
+    #[inline(always)]
+    pub fn labels(&self) -> usize {
+        self.labels as usize
+    }
+
+    /// Nodes per frame: U + 1.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.labels() + 1
+    }
+
+    /// The item's nodes in the workspace.
+    pub fn nodes(&self) -> std::ops::Range<usize> {
+        let first = self.first_node as usize;
+        first..first + self.frames() * self.width()
+    }
+
+    /// The row-major position of node (t, u) in the workspace.
+    #[inline(always)]
+    pub fn node(&self, t: usize, u: usize) -> usize {
+        self.first_node as usize + t * self.width() + u
+    }
+
+    /// The label that leaves column `u`, if any.
+    #[inline(always)]
+    pub fn label(&self, labels: &[i32], u: usize) -> Option<usize> {
+        (u < self.labels()).then(|| labels[self.first_label as usize + u] as usize)
+    }
+
+    pub fn log_total(&self) -> f64 {
+        self.total_mantissa.ln() + f64::from(self.total_exponent) * std::f64::consts::LN_2
+    }
+
+    #[inline(always)]
+    pub fn gradient_kind(&self, skip_nan: bool) -> GradientKind {
+        if self.flags & Self::DIVERGED != 0 && !skip_nan {
+            GradientKind::Nan
+        } else if self.flags != 0 || self.total_exponent < MIN_EXPONENT {
+            GradientKind::Zero
+        } else {
+            GradientKind::Posteriors
+        }
+    }
+
+    /// The loss before any reduction.
+    pub fn loss(&self, zero_infinity: bool) -> f64 {
+        match self.gradient_kind(false) {
+            GradientKind::Nan => f64::NAN,
+            GradientKind::Zero if zero_infinity => 0.0,
+            GradientKind::Zero => f64::INFINITY,
+            GradientKind::Posteriors => 0.0 - self.log_total(),
+        }
+    }
+}

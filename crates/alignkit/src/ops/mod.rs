@@ -1,0 +1,55 @@
+//! Options, validation and plans. Nothing here computes: a plan checks its arguments and calls [`Stages`] in order.
+
+pub(crate) mod allocating;
+pub(crate) mod batch;
+pub(crate) mod check;
+pub(crate) mod item;
+pub(crate) mod options;
+pub(crate) mod rnnt;
+pub(crate) mod workspace;
+
+use crate::{Batch, LossOptions, Result, ViewMut};
+use workspace::Workspace;
+
+/// A score below this, after any softmax, is an absent arc.
+pub(crate) const ABSENT_BELOW: f64 = -1e4;
+/// The exponent that stands for probability zero. No sum of three exponents wraps.
+pub(crate) const ZERO_EXPONENT: i32 = -(1 << 29);
+/// A total below 2 to this power counts as zero.
+pub(crate) const MIN_EXPONENT: i32 = ZERO_EXPONENT / 2;
+/// The most that positive scores may add along a path, in nats: too little to lift a zero to [`MIN_EXPONENT`].
+pub(crate) const MAX_PATH_GAIN: f64 = (1 << 27) as f64 * std::f64::consts::LN_2;
+
+/// The stages that every operation begins and ends with.
+pub(crate) trait BatchStages {
+    /// Checks lengths and labels, and writes the items and a copy of the labels to the workspace.
+    fn prepare(&self, batch: &Batch, workspace: &mut Workspace) -> Result<()>;
+
+    /// Turns the items' totals into the loss, if there is one, and reports a bad item.
+    fn finish(&self, loss: Option<(&LossOptions, &mut ViewMut)>, workspace: &mut Workspace) -> Result<()>;
+}
+
+/// All that a back end does.
+pub(crate) trait Stages: BatchStages + rnnt::RnntStages {}
+
+impl<T: BatchStages + rnnt::RnntStages> Stages for T {}
+
+/// What every plan reports.
+pub trait Plan {
+    /// The workspace that a forward call fills and a backward call reads: bytes on the scores' device.
+    /// Its address must be a multiple of 16, and its contents before the forward call do not matter.
+    fn workspace_layout(&self) -> &crate::Layout;
+
+    /// The size of the workspace.
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_layout().count()
+    }
+
+    /// The type of the arithmetic, and of losses, upstream gradients and other results that are not gradients.
+    fn accumulator(&self) -> crate::DType;
+
+    /// Whether the same inputs give the same bits on the same device, at any thread count.
+    fn is_deterministic(&self) -> bool {
+        true
+    }
+}

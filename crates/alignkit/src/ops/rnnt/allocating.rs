@@ -1,0 +1,106 @@
+//! One call per operation: plan, allocate, run on the input's device, and wait.
+
+use crate::ops::allocating::{LossOutput, ones, with_contiguous_rows};
+use crate::{
+    Arcs, Backend, Batch, LatticeLossOptions, Layout, LogprobsOptions, Plan, PosteriorViews, Result,
+    RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan, Tensor, Topology, View,
+    ViewMut,
+};
+
+/// The result of [`rnnt_posteriors`]. All but the loss are `[B, T, U + 1]`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Posteriors {
+    /// Each item's loss.
+    pub loss: Tensor,
+    /// The share of the total probability that takes each node's label arc; 0 in padding.
+    pub label: Tensor,
+    /// Likewise for the blank arc.
+    pub blank: Tensor,
+    /// The log of the summed probability of all paths from the start to each node; -inf in padding.
+    pub log_alpha: Tensor,
+    /// Likewise from each node to the end.
+    pub log_beta: Tensor,
+}
+
+impl Arcs<Tensor> {
+    fn zeros(like: &Layout) -> Result<Self> {
+        Ok(Self { label: Tensor::zeros(like)?, blank: Tensor::zeros(like)? })
+    }
+
+    /// Borrows both tensors for reading.
+    pub fn view(&self) -> Arcs<View<'_>> {
+        Arcs { label: self.label.view(), blank: self.blank.view() }
+    }
+
+    /// Borrows both tensors for writing.
+    pub fn view_mut(&mut self) -> Arcs<ViewMut<'_>> {
+        Arcs { label: self.label.view_mut(), blank: self.blank.view_mut() }
+    }
+}
+
+/// The RNN-T loss and its gradient. See [`RnntLossPlan`].
+pub fn rnnt_loss(logits: &View, batch: &Batch, options: &RnntOptions) -> Result<LossOutput> {
+    let plan = RnntLossPlan::new(logits.layout(), batch.target_shape()?, options)?;
+    let mut workspace = Tensor::zeros(plan.workspace_layout())?;
+    let mut loss = Tensor::zeros(plan.loss_layout())?;
+    let mut gradient = options.loss.with_gradient.then(|| Tensor::zeros(logits.layout())).transpose()?;
+    let (upstream, workspace) = (ones(plan.loss_layout())?, &mut workspace.view_mut());
+    with_contiguous_rows(logits, |logits| {
+        Backend::blocking(logits.layout().device(), |backend| {
+            plan.forward(backend, logits, batch, &mut loss.view_mut(), workspace)?;
+            let Some(gradient) = &mut gradient else { return Ok(()) };
+            plan.backward(backend, logits, &upstream.view(), &mut gradient.view_mut(), workspace)
+        })
+    })?;
+    Ok(LossOutput { loss, gradient })
+}
+
+/// Each node's label and blank log-probabilities. See [`RnntLogprobsPlan`], which also has the gradient.
+pub fn rnnt_logprobs(logits: &View, batch: &Batch, options: &LogprobsOptions) -> Result<Arcs<Tensor>> {
+    let options = LogprobsOptions { with_gradient: false, ..*options };
+    let plan = RnntLogprobsPlan::new(logits.layout(), batch.target_shape()?, &options)?;
+    let mut workspace = Tensor::zeros(plan.workspace_layout())?;
+    let mut scores = Arcs::zeros(plan.scores_layout())?;
+    with_contiguous_rows(logits, |logits| {
+        Backend::blocking(logits.layout().device(), |backend| {
+            plan.forward(backend, logits, batch, &mut scores.view_mut(), &mut workspace.view_mut())
+        })
+    })?;
+    Ok(scores)
+}
+
+/// The RNN-T loss of given arc scores, and their gradients. See [`RnntLatticeLossPlan`].
+pub fn rnnt_lattice_loss(
+    scores: &Arcs<View>,
+    batch: &Batch,
+    options: &LatticeLossOptions,
+) -> Result<LossOutput<Arcs<Tensor>>> {
+    let layout = scores.label.layout();
+    let plan = RnntLatticeLossPlan::new(layout, options)?;
+    let mut workspace = Tensor::zeros(plan.workspace_layout())?;
+    let mut loss = Tensor::zeros(plan.loss_layout())?;
+    let mut gradient = options.loss.with_gradient.then(|| Arcs::zeros(layout)).transpose()?;
+    let (upstream, workspace) = (ones(plan.loss_layout())?, &mut workspace.view_mut());
+    Backend::blocking(layout.device(), |backend| {
+        plan.forward(backend, scores, batch, &mut loss.view_mut(), workspace)?;
+        let Some(gradient) = &mut gradient else { return Ok(()) };
+        plan.backward(backend, &upstream.view(), &mut gradient.view_mut(), workspace)
+    })?;
+    Ok(LossOutput { loss, gradient })
+}
+
+/// The posterior of every arc, and both sweeps. See [`RnntPosteriorsPlan`].
+pub fn rnnt_posteriors(scores: &Arcs<View>, batch: &Batch, topology: Topology) -> Result<Posteriors> {
+    let plan = RnntPosteriorsPlan::new(scores.label.layout(), topology)?;
+    let mut workspace = Tensor::zeros(plan.workspace_layout())?;
+    let mut loss = Tensor::zeros(plan.loss_layout())?;
+    let mut arcs = Arcs::zeros(plan.nodes_layout())?;
+    let (mut log_alpha, mut log_beta) = (Tensor::zeros(plan.nodes_layout())?, Tensor::zeros(plan.nodes_layout())?);
+    let sweeps = Some([log_alpha.view_mut(), log_beta.view_mut()]);
+    let mut outputs = PosteriorViews { loss: loss.view_mut(), arcs: Some(arcs.view_mut()), sweeps };
+    Backend::blocking(plan.nodes_layout().device(), |backend| {
+        plan.forward(backend, scores, batch, &mut outputs, &mut workspace.view_mut())
+    })?;
+    Ok(Posteriors { loss, label: arcs.label, blank: arcs.blank, log_alpha, log_beta })
+}

@@ -1,0 +1,127 @@
+use super::{Arcs, Kept, Lattice, NodeValues, RowWeights, ScoreSink, Topology, logits};
+use crate::ops::batch::Packing;
+use crate::ops::check;
+use crate::{Backend, Batch, DType, Error, Layout, Plan, Result, TargetShape, View, ViewMut};
+
+/// The options of [`RnntLogprobsPlan`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogprobsOptions {
+    /// The blank class. A negative value counts from the end.
+    pub blank: i64,
+    /// T of the result, which packed logits need. Padded logits have their own.
+    pub max_logit_length: Option<usize>,
+    /// U of the result for packed logits. Default: that of padded targets.
+    pub max_target_length: Option<usize>,
+    /// Whether a backward call may follow. Default: true.
+    pub with_gradient: bool,
+}
+
+impl LogprobsOptions {
+    /// The defaults.
+    pub fn new(blank: i64) -> Self {
+        Self { blank, max_logit_length: None, max_target_length: None, with_gradient: true }
+    }
+
+    /// T and U of the result.
+    fn extent(&self, logits: &Layout, targets: TargetShape) -> Result<[usize; 2]> {
+        let resolve = |argument, given: Option<usize>, own: Option<usize>, default: Option<usize>| match (given, own) {
+            (Some(given), Some(own)) if given != own => {
+                Err(Error::option(argument, format!("is {given}, but must be {own} for these padded logits")))
+            }
+            _ => check::axis(
+                argument,
+                own.or(given).or(default).ok_or_else(|| Error::option(argument, "is required with packed logits"))?,
+            ),
+        };
+        let (frames, labels) = match *logits.shape() {
+            [_, frames, width, _] => (Some(frames), Some(width - 1)),
+            _ => (None, None),
+        };
+        let padded_labels = matches!(targets, TargetShape::Padded { .. }).then(|| targets.longest());
+        Ok([
+            resolve("max_logit_length", self.max_logit_length, frames, None)?,
+            resolve("max_target_length", self.max_target_length, labels, padded_labels)?,
+        ])
+    }
+}
+
+/// Each node's label and blank log-probabilities, from padded or packed logits, without a log-softmax copy.
+#[derive(Clone, Debug)]
+pub struct RnntLogprobsPlan {
+    lattice: Lattice,
+    logits: Layout,
+    scores: Layout,
+}
+
+impl RnntLogprobsPlan {
+    /// Validates the problem.
+    pub fn new(logits: &Layout, targets: TargetShape, options: &LogprobsOptions) -> Result<Self> {
+        let mut batch = logits::plan_batch(logits, targets, options.blank)?;
+        let [frames, labels] = options.extent(logits, targets)?;
+        if matches!(batch.packing, Packing::Packed { .. }) {
+            batch.max_frames = frames;
+            batch.max_labels = batch.max_labels.min(labels);
+        }
+        let kept = Kept { lattice: false, beta: false, row_sums: options.with_gradient };
+        let lattice = Lattice::new(batch, logits.dtype(), Topology::default(), kept)?;
+        Ok(Self {
+            lattice: Lattice { fused_log_softmax: true, ..lattice },
+            logits: logits.clone(),
+            scores: Layout::contiguous(logits.dtype().accumulator(), batch.device, &[batch.items, frames, labels + 1])?,
+        })
+    }
+
+    /// Each of the two results, and their upstream gradients: `[B, T, U + 1]`.
+    pub fn scores_layout(&self) -> &Layout {
+        &self.scores
+    }
+
+    /// Writes the scores, with zeros where no such arc exists.
+    pub fn forward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        batch: &Batch,
+        scores: &mut Arcs<ViewMut>,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
+        let stages = backend.stages(self.logits.device())?;
+        check::rows_like("logits", logits.layout(), &self.logits)?;
+        let [label, blank] = scores.checked(Lattice::SCORES, &self.scores)?;
+        self.lattice.batch().check(batch)?;
+        let workspace = &mut self.lattice.workspace.bind(workspace)?;
+        stages.prepare(batch, workspace)?;
+        stages.node_values(&self.lattice, NodeValues::Background, [label, blank], workspace)?;
+        stages.score_logits(&self.lattice, logits, ScoreSink::Tensors([label, blank]), workspace)?;
+        stages.finish(None, workspace)
+    }
+
+    /// Writes every element of `gradient`, from the logits and the workspace of a forward call.
+    pub fn backward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        upstream: &Arcs<View>,
+        gradient: &mut ViewMut,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
+        let stages = backend.stages(self.logits.device())?;
+        check::gradient_was_planned(self.lattice.kept.row_sums)?;
+        check::rows_like("logits", logits.layout(), &self.logits)?;
+        check::rows_like("gradient", gradient.layout(), &self.logits)?;
+        upstream.check(["upstream.label", "upstream.blank"], &self.scores)?;
+        let workspace = &mut self.lattice.workspace.bind(workspace)?;
+        stages.logit_gradient(&self.lattice, Some(logits), RowWeights::Given(upstream), gradient, workspace)
+    }
+}
+
+impl Plan for RnntLogprobsPlan {
+    fn workspace_layout(&self) -> &Layout {
+        &self.lattice.workspace.layout
+    }
+
+    fn accumulator(&self) -> DType {
+        self.scores.dtype()
+    }
+}

@@ -1,0 +1,33 @@
+//! The definitions: scalar f64 in the log domain, one node at a time.
+
+mod rnnt;
+
+use crate::host::Host;
+use crate::ops::item::Item;
+use crate::ops::ZERO_EXPONENT;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reference;
+
+impl Host for Reference {}
+
+fn log_add(a: f64, b: f64) -> f64 {
+    let top = a.max(b);
+    if top == f64::NEG_INFINITY { top } else { top + (-(a - b).abs()).exp().ln_1p() }
+}
+
+/// All NaN if the row holds NaN or +inf, and all -inf if the row is.
+fn log_softmax(row: &[f64]) -> Vec<f64> {
+    if row.iter().all(|&logit| logit == f64::NEG_INFINITY) {
+        return row.to_vec();
+    }
+    let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let log_sum = row.iter().map(|logit| (logit - top).exp()).sum::<f64>().ln();
+    row.iter().map(|logit| (logit - top) - log_sum).collect()
+}
+
+fn set_log_total(item: &mut Item, log_total: f64) {
+    let exponent = (log_total / std::f64::consts::LN_2).floor().max(ZERO_EXPONENT.into());
+    item.total_exponent = exponent as i32;
+    item.total_mantissa = (log_total - exponent * std::f64::consts::LN_2).exp().clamp(1.0, 2.0);
+}

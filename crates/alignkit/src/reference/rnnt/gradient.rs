@@ -1,0 +1,96 @@
+use super::lattice::{Nodes, nodes_of};
+use super::score::row_scores;
+use crate::host::upstream_scale;
+use crate::ops::item::GradientKind;
+use crate::ops::rnnt::{NodeValues, RowWeights};
+use crate::{Arcs, View, ViewMut};
+
+/// The gradient of a row's logits, from that of its two scores.
+fn through_scores(nodes: &Nodes, scores: &[f64], label: Option<usize>, upstream: Arcs<f64>) -> Vec<f64> {
+    let mut gradient = vec![0.0; scores.len()];
+    if nodes.lattice.fused_log_softmax {
+        if scores.iter().all(|&score| score == f64::NEG_INFINITY) {
+            return gradient;
+        }
+        gradient = scores.iter().map(|score| -(upstream.label + upstream.blank) * score.exp()).collect();
+    }
+    gradient[nodes.lattice.vocabulary().blank] += upstream.blank;
+    if let Some(label) = label {
+        gradient[label] += upstream.label;
+    }
+    gradient
+}
+
+/// The gradient of one row, or `None` where it is zero whatever the upstream gradient.
+fn row(nodes: &Nodes, weights: RowWeights, [b, t, u]: [usize; 3], scores: &[f64]) -> Option<Vec<f64>> {
+    let item = &nodes.items[b];
+    let label = item.label(nodes.labels, u);
+    match weights {
+        RowWeights::Given(upstream) => {
+            let read = |view: &View| view.float(view.layout().offset(&[b, t, u]));
+            let upstream = Arcs { label: label.map_or(0.0, |_| read(&upstream.label)), blank: read(&upstream.blank) };
+            (upstream.label != 0.0 || upstream.blank != 0.0).then(|| through_scores(nodes, scores, label, upstream))
+        }
+        RowWeights::Posteriors { upstream, options, skip_nan } => match item.gradient_kind(skip_nan) {
+            GradientKind::Zero => None,
+            GradientKind::Nan => Some(vec![f64::NAN; scores.len()]),
+            GradientKind::Posteriors => {
+                let (own, paying) = (nodes.posteriors(item, t, u), nodes.paying_label(item, t, u));
+                let occupancy = own.label + own.blank + paying;
+                let boost = 1.0 + options.fastemit_lambda;
+                let of_scores = Arcs { label: -boost * own.label, blank: -own.blank - boost * paying };
+                let (bound, scale) = (options.clamp.unwrap_or(f64::INFINITY), upstream_scale(upstream, b, item));
+                let is_read = |class| {
+                    nodes.lattice.fused_log_softmax || Some(class) == label || class == nodes.lattice.vocabulary().blank
+                };
+                (occupancy > 0.0 && occupancy >= options.skip_below).then(|| {
+                    let gradient = through_scores(nodes, scores, label, of_scores).into_iter().enumerate();
+                    gradient.map(|(class, g)| if is_read(class) { g.clamp(-bound, bound) * scale } else { 0.0 }).collect()
+                })
+            }
+        },
+    }
+}
+
+pub(super) fn logits(nodes: &Nodes, logits: Option<&View>, weights: RowWeights, gradient: &mut ViewMut) {
+    let layout = gradient.layout().clone();
+    let mut rows = Vec::new();
+    let logits = logits.unwrap_or(gradient.as_view());
+    for (b, item) in nodes.items.iter().enumerate() {
+        for (t, u) in nodes_of(item) {
+            let scores = row_scores(nodes.lattice, logits, item.row_offset(logits.layout(), b, t, u));
+            rows.extend(row(nodes, weights, [b, t, u], &scores).map(|row| (item.row_offset(&layout, b, t, u), row)));
+        }
+    }
+    layout.offsets().for_each(|offset| gradient.set_float(offset, 0.0));
+    for (first, row) in rows {
+        (first..).zip(row).for_each(|(offset, value)| gradient.set_float(offset, value));
+    }
+}
+
+fn node(nodes: &Nodes, values: NodeValues, b: usize, t: usize, u: usize) -> [f64; 2] {
+    let item = &nodes.items[b];
+    values.of_node(item, u, |values| {
+        let own = nodes.posteriors(item, t, u);
+        match values {
+            NodeValues::Sweeps => [nodes.alpha[item.node(t, u)], nodes.beta[item.node(t, u)]],
+            NodeValues::Gradient { upstream, .. } => {
+                let scale = -upstream_scale(upstream, b, item);
+                [scale * own.label, scale * (own.blank + nodes.paying_label(item, t, u))]
+            }
+            _ => [own.label, own.blank],
+        }
+    })
+}
+
+pub(super) fn node_values(nodes: &Nodes, values: NodeValues, outputs: [&mut ViewMut; 2]) {
+    for (which, output) in outputs.into_iter().enumerate() {
+        let layout = output.layout().clone();
+        layout.offsets().for_each(|offset| output.set_float(offset, values.padding()));
+        for (b, item) in nodes.items.iter().enumerate() {
+            for (t, u) in nodes_of(item) {
+                output.set_float(layout.offset(&[b, t, u]), node(nodes, values, b, t, u)[which]);
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+mod gradient;
+mod lattice;
+mod score;
+mod sweep;
+
+use super::Reference;
+use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
+use crate::ops::workspace::Workspace;
+use crate::{Arcs, Result, View, ViewMut};
+use lattice::Nodes;
+
+impl RnntStages for Reference {
+    fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|mut nodes| score::logits(&mut nodes, logits, sink))
+    }
+
+    fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|mut nodes| score::arcs(&mut nodes, scores))
+    }
+
+    fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|mut nodes| sweep::sweep(&mut nodes))
+    }
+
+    fn logit_gradient(
+        &self,
+        lattice: &Lattice,
+        logits: Option<&View>,
+        weights: RowWeights,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|nodes| gradient::logits(&nodes, logits, weights, gradient))
+    }
+
+    fn node_values<'v>(
+        &self,
+        lattice: &Lattice,
+        values: NodeValues,
+        outputs: [&mut ViewMut<'v>; 2],
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|nodes| gradient::node_values(&nodes, values, outputs))
+    }
+}

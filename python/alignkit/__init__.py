@@ -1,0 +1,8 @@
+"""Fast, exact losses for speech and handwriting models. The functions are in `alignkit.torch`."""
+
+from alignkit import _core, _libraries
+
+__all__ = ["__version__"]
+__version__: str = _core.VERSION
+
+_libraries.register_pip_folders()

@@ -1,0 +1,54 @@
+"""What the core's plans would report, on symbolic sizes. Bad input is left for the real call to refuse."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from alignkit import _core
+from alignkit.torch._operation import Batch, Options, Shapes
+from alignkit.torch._tensors import DTYPE_NAMES
+
+
+def _accumulator(scores: Tensor) -> torch.dtype:
+    return torch.float64 if scores.dtype == torch.float64 else torch.float32
+
+
+def _items(scores: Tensor, batch: Batch) -> int:
+    return next((each for each in batch[1:] if each is not None), scores).shape[0]
+
+
+def _loss(scores: Tensor, batch: Batch, options: Options) -> tuple[torch.dtype, list[int]]:
+    return _accumulator(scores), [_items(scores, batch)] if options["reduction"] == "none" else []
+
+
+def _rnnt_workspace(scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, row_sums: bool) -> int:
+    targets = batch[0]
+    nodes, labels = (scores.numel(), 0) if targets is None else (math.prod(scores.shape[:-1]), targets.numel())
+    per_node = _core.rnnt_bytes_per_node(DTYPE_NAMES[scores.dtype], lattice, beta, row_sums)
+    return _items(scores, batch) * _core.BYTES_PER_ITEM + labels * _core.BYTES_PER_LABEL + nodes * per_node
+
+
+def rnnt_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    row_sums = with_gradient and options["fused_log_softmax"]
+    workspace = _rnnt_workspace(logits, batch, lattice=True, beta=with_gradient, row_sums=row_sums)
+    return [_loss(logits, batch, options)], workspace
+
+
+def rnnt_logprobs(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    shape = list(logits.shape[:-1])
+    if logits.dim() == 2 and (targets := batch[0]) is not None:
+        frames, labels = options["max_logit_length"], options["max_target_length"]
+        shape = [_items(logits, batch), 0 if frames is None else frames, (targets.shape[-1] if labels is None else labels) + 1]
+    workspace = _rnnt_workspace(logits, batch, lattice=False, beta=False, row_sums=with_gradient)
+    return [(_accumulator(logits), shape)] * 2, workspace
+
+
+def rnnt_lattice_loss(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    workspace = _rnnt_workspace(scores, batch, lattice=True, beta=with_gradient, row_sums=False)
+    return [_loss(scores, batch, options)], workspace
+
+
+def rnnt_posteriors(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    (loss,), workspace = rnnt_lattice_loss(scores, batch, {"reduction": "none"}, True)
+    return [*[(_accumulator(scores), scores.shape)] * 4, loss], workspace

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from alignkit.torch._tensors import reference_backend
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if torch.cuda.is_available():
+        return
+    if config.getoption("--require-gpu"):
+        raise pytest.UsageError("--require-gpu was given, but PyTorch sees no GPU")
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def poisoned_allocations():
+    """In deterministic mode `torch.empty` fills with NaN or all ones, so whatever is left unwritten shows."""
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch.manual_seed(0)
+    yield
+    torch._C._set_deterministic_algorithms(False)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    """Each tuned back end."""
+    return request.param
+
+
+@pytest.fixture(params=["reference", "cpu", CUDA])
+def backend(request):
+    """Every back end, as the device to put tensors on."""
+    if request.param == "reference":
+        with reference_backend():
+            yield "cpu"
+    else:
+        yield request.param

@@ -1,0 +1,123 @@
+"""Problems, and comparison with the reference back end."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from alignkit.torch._tensors import reference_backend
+
+ROOT = Path(__file__).parents[1]
+INF, NAN = float("inf"), float("nan")
+DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+TOPOLOGIES = ["regular", "modified", "constrained"]
+REDUCTIONS = ["none", "sum", "mean_batch", "mean_volume", "mean_per_label"]
+# Relative to the element, and to the largest element. Half precision is allowed one rounding of the result.
+TOLERANCES = {
+    torch.float16: (1e-3, 1e-5),
+    torch.bfloat16: (8e-3, 1e-5),
+    torch.float32: (1e-5, 3e-6),
+    torch.float64: (1e-9, 1e-11),
+}
+
+
+@dataclass
+class Problem:
+    logits: torch.Tensor
+    targets: torch.Tensor
+    frames: torch.Tensor
+    labels: torch.Tensor
+
+    @property
+    def batch(self):
+        return self.targets, self.frames, self.labels
+
+    @property
+    def nodes(self):
+        """Which of [B, T, U + 1] are inside the lengths."""
+        t, u = (torch.arange(size, device=self.frames.device) for size in self.logits.shape[1:3])
+        return (t[:, None] < self.frames[:, None, None]) & (u <= self.labels[:, None, None])
+
+    def to(self, device):
+        return Problem(*(each.to(device) for each in (self.logits, *self.batch)))
+
+    def packed(self):
+        return replace(self, logits=self.logits[self.nodes])
+
+    def concatenated(self):
+        inside = torch.arange(self.targets.shape[1], device=self.labels.device) < self.labels[:, None]
+        return replace(self, targets=self.targets[inside])
+
+    def arc_scores(self):
+        return self.logits[..., 1], self.logits[..., 0]
+
+
+def transducer(frames, labels, classes, dtype=torch.float32, blank=0, spare=(0, 0), scale=1.0):
+    """Random logits, with NaN and -100 in all padding."""
+    shape = (len(frames), max(frames) + spare[0], max(labels) + spare[1] + 1, classes)
+    targets = torch.randint(classes - 1, (shape[0], shape[2] - 1))
+    targets += targets >= blank % classes
+    problem = Problem((scale * torch.randn(shape)).to(dtype), targets, torch.tensor(frames), torch.tensor(labels))
+    problem.logits[~problem.nodes] = NAN
+    targets[torch.arange(shape[2] - 1) >= problem.labels[:, None]] = -100
+    return problem
+
+
+def differentiate(function, scores, batch, upstream=None, **options):
+    """The outputs, and then the gradient of each of `scores`."""
+    scores = [each.detach().requires_grad_() for each in scores]
+    outputs = function(*scores, *batch, **options)
+    outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
+    upstreams = upstream if isinstance(upstream, list) else [1.0 if upstream is None else upstream] * len(outputs)
+    upstreams = [torch.as_tensor(each, dtype=out.dtype).to(out.device).expand_as(out) for each, out in zip(upstreams, outputs, strict=True)]
+    return [*(output.detach() for output in outputs), *torch.autograd.grad(outputs, scores, upstreams)]
+
+
+def on_reference(function, scores, batch, upstream=None, **options):
+    """`differentiate` on the reference back end in float64."""
+    scores = [each.detach().to("cpu", torch.float64, copy=True) for each in scores]
+    batch = [each.cpu() if isinstance(each, torch.Tensor) else each for each in batch]
+    with reference_backend():
+        return differentiate(function, scores, batch, upstream, **options)
+
+
+def assert_close(actual, expected, dtype=None, at_least=0.0):
+    """NaN and infinities must match exactly. `at_least` is a floor for the scale of the absolute tolerance."""
+    relative, of_largest = TOLERANCES[dtype or actual.dtype]
+    expected = torch.as_tensor(expected, dtype=torch.float64).cpu()
+    finite = expected[expected.isfinite()].abs()
+    absolute = of_largest * max(float(finite.max()) if finite.numel() else 0.0, at_least)
+    # Below its normal range float16 has a fixed step.
+    absolute += 2.0**-24 if actual.dtype == torch.float16 else 0.0
+    torch.testing.assert_close(actual.detach().cpu().double(), expected, rtol=relative, atol=absolute, equal_nan=True)
+
+
+def check(function, scores, batch, upstream=None, **options):
+    """Asserts that the outputs and gradients are the reference's, and returns them."""
+    expected = on_reference(function, scores, batch, upstream, **options)
+    actual = differentiate(function, scores, batch, upstream, **options)
+    dtype = scores[0].dtype
+    accumulator = torch.float64 if dtype == torch.float64 else torch.float32
+    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        is_gradient = index >= len(actual) - len(scores)
+        assert got.dtype == (dtype if is_gradient else accumulator)
+        assert got.device == scores[0].device
+        assert_close(got, wanted, at_least=0.05 if is_gradient else 1.0)
+    return actual
+
+
+def relative_error(actual, expected):
+    return float((actual.cpu().double() - expected.cpu()).norm() / expected.norm().cpu())
+
+
+def same_bits(first, second):
+    pairs = zip(first, second, strict=True)
+    return all(a.shape == b.shape and torch.equal(*(x.contiguous().view(-1).view(torch.uint8) for x in (a, b))) for a, b in pairs)
+
+
+def python(*arguments, env=None, check=True):
+    """Runs a fresh interpreter in the project's root."""
+    result = subprocess.run([sys.executable, *map(str, arguments)], env=env, cwd=ROOT, capture_output=True, text=True)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result

@@ -1,0 +1,159 @@
+"""Every RNN-T operation x source x dtype x back end against the reference."""
+
+import random
+
+import pytest
+import torch
+from alignkit.torch import rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
+from alignkit.torch._tensors import reference_backend
+from support import DTYPES, INF, REDUCTIONS, TOPOLOGIES, assert_close, check, differentiate, on_reference, transducer
+
+# Ordinary items, and every kind of degenerate one.
+FRAMES = [9, 0, 4, 1, 7, 0, 2, 12]
+LABELS = [5, 0, 0, 3, 7, 2, 6, 1]
+WEIGHTS = torch.tensor([1.0, 2.0, -0.5, 3.0, 0.25, 1.0, -2.0, 0.0])
+SOURCES = {
+    "padded": lambda problem: problem,
+    "packed": lambda problem: problem.packed(),
+    "packed-concatenated": lambda problem: problem.packed().concatenated(),
+}
+
+each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+each_topology = pytest.mark.parametrize("topology", TOPOLOGIES)
+each_source = pytest.mark.parametrize("source", SOURCES)
+
+
+def check_loss(problem, upstream=None, **options):
+    return check(rnnt_loss, [problem.logits], problem.batch, upstream, **{"blank": 0, "reduction": "none", **options})
+
+
+@each_dtype
+@each_topology
+@each_source
+@pytest.mark.parametrize("fused", [True, False])
+def test_loss(device, dtype, topology, source, fused):
+    problem = SOURCES[source](transducer(FRAMES, LABELS, 11, dtype, blank=3, spare=(2, 1))).to(device)
+    check_loss(problem, WEIGHTS, blank=3, topology=topology, fused_log_softmax=fused)
+
+
+@each_dtype
+@each_topology
+@pytest.mark.parametrize("classes", [13, 301])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"clamp": 0.05},
+        {"fastemit_lambda": 0.3},
+        {"delay_penalty": 0.2},
+        {"inplace": True},
+        {"clamp": 0.1, "fastemit_lambda": 0.5, "delay_penalty": -0.1, "inplace": True, "fused_log_softmax": False},
+    ],
+    ids="+".join,
+)
+def test_loss_options(device, dtype, topology, classes, options):
+    problem = transducer(FRAMES, LABELS, classes, dtype, blank=-1, scale=2).to(device)
+    check_loss(problem, WEIGHTS, blank=-1, topology=topology, **options)
+
+
+@each_dtype
+@each_source
+@pytest.mark.parametrize("classes", [7, 150])
+def test_logprobs(device, dtype, source, classes):
+    problem = SOURCES[source](transducer(FRAMES, LABELS, classes, dtype, blank=2, spare=(2, 1))).to(device)
+    upstreams = [torch.randn(8, 14, 9) * (torch.rand(8, 14, 9) < 0.6) for _ in range(2)]
+    check(rnnt_logprobs, [problem.logits], problem.batch, upstreams, blank=2, max_logit_length=14, max_target_length=8)
+
+
+@each_dtype
+@each_topology
+def test_lattice_loss(device, dtype, topology):
+    problem = transducer(FRAMES, LABELS, 2, dtype, spare=(1, 2), scale=3).to(device)
+    check(rnnt_lattice_loss, problem.arc_scores(), problem.batch[1:], WEIGHTS, topology=topology, reduction="none")
+
+
+@each_dtype
+@each_topology
+def test_posteriors(device, dtype, topology):
+    problem = transducer(FRAMES, LABELS, 2, dtype, spare=(1, 2), scale=3)
+    with reference_backend():
+        expected = rnnt_posteriors(*(each.double() for each in problem.arc_scores()), *problem.batch[1:], topology=topology)
+    problem = problem.to(device)
+    actual = rnnt_posteriors(*problem.arc_scores(), *problem.batch[1:], topology=topology)
+    for field in ("label", "blank", "log_alpha", "log_beta", "loss"):
+        assert getattr(actual, field).dtype == (dtype if dtype == torch.float64 else torch.float32)
+        assert_close(getattr(actual, field), getattr(expected, field))
+
+
+@each_dtype
+@pytest.mark.parametrize("classes", [2, 3, 31, 32, 33, 64, 65, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 8193])
+def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
+    check_loss(transducer([5, 3, 4], [2, 3, 0], classes, dtype, blank=-1, scale=2).to(device), blank=-1)
+
+
+@each_dtype
+def test_a_quarter_million_classes(device, dtype):
+    check_loss(transducer([3, 2], [1, 2], 250_000, dtype).to(device))
+
+
+@each_topology
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("labels", [31, 32, 33, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025])
+def test_labels_on_both_sides_of_block_boundaries(device, topology, dtype, labels):
+    frames = [19, 1, 40] if topology == "regular" else [labels + 9, labels, 5]
+    problem = transducer(frames, [labels, labels - 1, 3], 3, dtype).packed().to(device)
+    loss, _ = check_loss(problem, topology=topology)
+    assert loss.isfinite().all()
+    assert torch.equal(rnnt_loss(problem.logits, *problem.batch, blank=0, reduction="none", topology=topology), loss)
+
+
+def test_five_thousand_labels(device):
+    check_loss(transducer([23, 6], [5000, 2700], 4).to(device))
+
+
+@each_dtype
+@pytest.mark.parametrize(("classes", "copies"), [(29, 400), (130, 400), (500, 100)])
+def test_a_large_batch_of_one_item(device, dtype, classes, copies):
+    """Threads and warps take several rows at a time only when there are many."""
+    problem = transducer([40], [17], classes, dtype, spare=(1, 2), scale=3).to(device)
+    expected = on_reference(rnnt_loss, [problem.logits], problem.batch, blank=0, reduction="none")
+    logits, *batch = (each.repeat_interleave(copies, 0) for each in (problem.logits, *problem.batch))
+    for got, wanted in zip(differentiate(rnnt_loss, [logits], batch, blank=0, reduction="none"), expected, strict=True):
+        assert_close(got.amin(0, keepdim=True), wanted)
+        assert_close(got.amax(0, keepdim=True), wanted)
+
+
+def test_many_items(device):
+    frames, labels = ([random.Random(b + seed).randrange(4) for b in range(2500)] for seed in (0, 9999))
+    problem = transducer(frames, labels, 3)
+    for source in SOURCES.values():
+        check_loss(source(problem).to(device), reduction="mean_volume", zero_infinity=True, upstream=1000.0)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_problems(device, seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    items, classes = pick.randint(1, 5), pick.choice([2, 5, 17, 64, 70, 131, 600])
+    blank = pick.randrange(-classes, classes)
+    frames, labels = ([pick.randint(0, most) for _ in range(items)] for most in (pick.choice([3, 40]), pick.choice([2, 36])))
+    spare, scale = (pick.randint(0, 2), pick.randint(0, 2)), pick.choice([0.1, 1, 4])
+    problem = transducer(frames, labels, classes, pick.choice(DTYPES), blank, spare, scale)
+    problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.03])] = -INF
+    problem = SOURCES[pick.choice(list(SOURCES))](problem).to(device)
+    # A slice of a wider tensor, so that rows start at every alignment.
+    before, after = pick.randint(0, 3), pick.randint(0, 3)
+    problem.logits = torch.nn.functional.pad(problem.logits, (before, after))[..., before : before + classes]
+    reduction = pick.choice(REDUCTIONS)
+    check_loss(
+        problem,
+        upstream=torch.randn(items) if reduction == "none" else pick.uniform(-9, 9),
+        blank=blank,
+        reduction=reduction,
+        topology=pick.choice(TOPOLOGIES),
+        fused_log_softmax=pick.random() < 0.8,
+        inplace=pick.random() < 0.3,
+        zero_infinity=pick.random() < 0.5,
+        clamp=pick.choice([None, 0.3]),
+        fastemit_lambda=pick.choice([0, 0.1]),
+        delay_penalty=pick.choice([0, 0.05]),
+    )
