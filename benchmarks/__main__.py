@@ -1,0 +1,40 @@
+"""Times alignkit beside the peers that are found, and writes the figures as Markdown."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from benchmarks import rnnt
+from benchmarks.report import Report
+
+SUITES = {"rnnt": rnnt.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--apex", type=Path, help="a Python file whose rnnt_loss wraps Apex's transducer loss")
+    parser.add_argument("--shapes", type=Path, help="a CSV file of real T,U pairs, to time changing batches")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the workloads' T and U by this, for a dry run")
+    parser.add_argument("--output", type=Path, help="the results folder (default: benchmarks/results; none if shrunk)")
+    settings = parser.parse_args()
+    if unknown := set(settings.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda was given, but PyTorch sees no GPU")
+    for path in (settings.apex, settings.shapes):
+        if path and not path.is_file():
+            parser.error(f"{path} is not a file")
+    folder = settings.output or (Path(__file__).with_name("results") if settings.shrink == 1 else None)
+    for name in settings.suites or SUITES:
+        torch.manual_seed(0)
+        report = Report(name, settings.device)
+        SUITES[name](settings, report)
+        if folder:
+            report.write(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Time and memory, as a user of PyTorch sees them."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+MIB = 1 << 20
+_BUDGET_SECONDS = 0.4
+
+
+def milliseconds(step: Callable[[], object], device: str, at_least: int = 3) -> float:
+    """The median wall-clock time after warm-up, with a device synchronisation after each step."""
+
+    def once() -> float:
+        start = time.perf_counter()
+        step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    warm_up = once()
+    while warm_up < _BUDGET_SECONDS / 4:
+        warm_up += once()
+    times: list[float] = []
+    while len(times) < at_least or sum(times) < _BUDGET_SECONDS * (1 if device == "cuda" else 4):
+        times.append(once())
+    return 1000 * statistics.median(times)
+
+
+def peak_bytes(step: Callable[[], object]) -> int:
+    """The most GPU memory that `step` asks for above what is already allocated."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    step()
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def training_step(loss: Callable[[Tensor], Tensor], logits: Tensor) -> Callable[[], tuple[Tensor, Tensor]]:
+    """Forward and backward of a scalar `loss`. The gradient is returned and not kept, as inside a model."""
+    logits = logits.detach().requires_grad_()
+
+    def step() -> tuple[Tensor, Tensor]:
+        value = loss(logits)
+        return value, torch.autograd.grad(value, logits)[0]
+
+    return step
+
+
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    """In the L2 norm, a slice at a time so that huge tensors need no float64 copy."""
+    pairs = list(zip(torch.atleast_1d(actual.detach()), torch.atleast_1d(expected.detach()), strict=True))
+    error = sum(float((a.double() - b.double()).square().sum()) for a, b in pairs)
+    return float((error / sum(float(b.double().square().sum()) for _, b in pairs)) ** 0.5)
+
+
+def require_close(what: str, actual: Tensor, expected: Tensor, tolerance: float) -> None:
+    if not (error := relative_error(actual, expected)) <= tolerance:
+        raise SystemExit(f"{what} is off by {error:.1e}, more than {tolerance:.0e}, so it is not timed")
+
+
+def falling_lengths(longest: int, items: int) -> Tensor:
+    """From the longest to 60% of it in equal steps."""
+    return torch.linspace(longest, 0.6 * longest, items).round().int()

@@ -1,0 +1,53 @@
+"""A results page, printed as it grows."""
+
+import platform
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import alignkit
+import torch
+from alignkit import _core
+
+
+def _hardware(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.machine()} ({_core.simd_level()}), {torch.get_num_threads()} threads"
+
+
+class Report:
+    def __init__(self, suite: str, device: str) -> None:
+        self._name = f"{suite}-{device}"
+        self._lines: list[str] = []
+        self._add(f"# `{suite}` on {_hardware(device)}", "")
+        self._add(f"alignkit {alignkit.__version__}, PyTorch {torch.__version__}. Written by `python -m benchmarks`;")
+        self._add("[docs/benchmarks.md](../../docs/benchmarks.md) gives the workloads and the method.")
+
+    def _add(self, *lines: str) -> None:
+        print(*lines, sep="\n", flush=True)
+        self._lines += lines
+
+    def table(self, title: str, rows: Iterable[dict[str, str]]) -> None:
+        """Rows share their keys, which become the header."""
+        self._add("", f"## {title}", "")
+        for index, row in enumerate(rows):
+            if index == 0:
+                self._add(f"| {' | '.join(row)} |", "|" + "---|" * len(row))
+            self._add(f"| {' | '.join(row.values())} |")
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{self._name}.md").write_text("\n".join(self._lines) + "\n")
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or a whole number."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def against(peer: float | None, ours: float) -> str:
+    """A peer's figure, and how many times ours it is."""
+    return "not run" if peer is None else f"{figure(peer)} ({peer / ours:.1f}x)"

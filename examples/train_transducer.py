@@ -1,0 +1,95 @@
+"""Trains a small transducer with alignkit's RNN-T loss, then prints its greedy transcripts.
+
+FOLDER holds audio files, each beside a text file of the same name with its transcript.
+Without one, a few seconds of synthesised speech are used.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from alignkit.torch import RNNTLoss
+from corpus import Clip, CorpusError, load_corpus
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+from transducer import BLANK, Transducer
+
+
+def batches(clips: list[Clip], size: int) -> Iterator[list[Clip]]:
+    while True:
+        shuffled = random.sample(clips, len(clips))
+        for start in range(0, len(clips), size):
+            yield shuffled[start : start + size]
+
+
+def padded(sequences: list[Tensor], device: str) -> tuple[Tensor, Tensor]:
+    return pad_sequence(sequences, batch_first=True).to(device), torch.tensor([len(each) for each in sequences])
+
+
+def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argparse.Namespace) -> list[float]:
+    # FastEmit makes the model commit to a frame for each label, which greedy decoding needs.
+    criterion = RNNTLoss(blank=BLANK, reduction="mean_volume", fastemit_lambda=0.05, inplace=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1, 3 - 3 * step / settings.steps))
+    losses = []
+    progress = tqdm(range(settings.steps), desc="training", unit="step")
+    for _, batch in zip(progress, batches(clips, settings.batch_size), strict=False):
+        features, feature_lengths = padded([clip.features for clip in batch], settings.device)
+        labels = [torch.tensor([1 + alphabet.index(letter) for letter in clip.text], dtype=torch.long) for clip in batch]
+        targets, target_lengths = padded(labels, settings.device)
+
+        logits, logit_lengths = model(features, feature_lengths, targets)
+        loss = criterion(logits, targets, logit_lengths, target_lengths)
+
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        losses.append(loss.item())
+        progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
+    return losses
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is below 1")
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).with_name("speech"), metavar="FOLDER")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--steps", type=positive, help="default: 200, or 30 for each clip if that is more")
+    parser.add_argument("--batch-size", type=positive, default=8)
+    parser.add_argument("--learning-rate", type=float, default=3e-3)
+    parser.add_argument("--seed", type=int, default=0)
+    settings = parser.parse_args()
+    random.seed(settings.seed)
+    torch.manual_seed(settings.seed)
+    try:
+        clips = load_corpus(settings.folder)
+    except CorpusError as error:
+        raise SystemExit(f"error: {error}") from None
+    settings.steps = settings.steps or max(200, 30 * len(clips))
+
+    alphabet = "".join(sorted({letter for clip in clips for letter in clip.text}))
+    model = Transducer(1 + len(alphabet)).to(settings.device)
+    print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
+    losses = train(model, clips, alphabet, settings)
+
+    exact = 0
+    for clip in clips:
+        heard = "".join(alphabet[label - 1] for label in model.transcribe(clip.features.to(settings.device)))
+        exact += heard == clip.text
+        print(f"{clip.name}\n  said:  {clip.text}\n  heard: {heard}")
+    print(f"loss per label: {losses[0]:.3f} at first, {losses[-1]:.3f} at last")
+    print(f"{exact} of {len(clips)} transcripts are exact")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Threads, the GIL and forks."""
+
+import os
+import sys
+import threading
+
+import pytest
+import torch
+from alignkit.torch import rnnt_loss
+from support import differentiate, python, same_bits, transducer
+
+SET_UP = """
+import os, torch
+from pathlib import Path
+from alignkit.torch import rnnt_loss
+
+logits, targets = torch.zeros(1, 200, 50, 300), torch.ones(1, 49, dtype=torch.long)
+
+def workers():
+    return sum("alignkit" in (task / "comm").read_text() for task in Path("/proc/self/task").iterdir())
+"""
+
+
+@pytest.fixture
+def restored_thread_count():
+    count = torch.get_num_threads()
+    yield
+    torch.set_num_threads(count)
+
+
+@pytest.mark.parametrize("frames", [[150], [150, 0, 31, 99]], ids=str)
+def test_the_same_bits_at_any_thread_count(restored_thread_count, frames):
+    problem = transducer(frames, [45] * len(frames), 77).packed()
+    results = []
+    for threads in (1, 2, 3, 7):
+        torch.set_num_threads(threads)
+        results.append(differentiate(rnnt_loss, [problem.logits], problem.batch, blank=0, zero_infinity=True))
+    assert all(same_bits(each, results[0]) for each in results[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_one_item_uses_as_many_threads_as_torch_allows():
+    script = """
+torch.set_num_threads(1)
+rnnt_loss(logits, targets, blank=0)
+assert workers() == 0
+torch.set_num_threads(4)
+rnnt_loss(logits, targets, blank=0)
+assert workers() == 3, workers()
+"""
+    python("-c", SET_UP + script)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_its_own_threads():
+    script = """
+import signal
+torch.set_num_threads(3)
+expected = rnnt_loss(logits, targets, blank=0).item()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(rnnt_loss(logits, targets, blank=0).item() != expected)
+assert os.wait()[1] == 0
+"""
+    python("-c", SET_UP + script)
+
+
+def test_the_gil_is_released():
+    """The watcher can only find the caller inside the core's `forward` if that has let go of the GIL."""
+    logits, targets = torch.zeros(300).expand(4, 400, 100, 300), torch.ones(4, 99, dtype=torch.long)
+    inside, seen, done = [False], threading.Event(), threading.Event()
+
+    def profile(frame, event, function):
+        inside[0] = event == "c_call" and getattr(function, "__qualname__", "") == "Plan.forward"
+
+    def watch():
+        while not done.wait(0.001):
+            if inside[0]:
+                seen.set()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    sys.setprofile(profile)
+    try:
+        for _ in range(20):
+            if not seen.is_set():
+                rnnt_loss(logits, targets, blank=0)
+    finally:
+        sys.setprofile(None)
+        sys.setswitchinterval(interval)
+        done.set()
+        watcher.join()
+    assert seen.is_set()

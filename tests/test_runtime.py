@@ -1,0 +1,42 @@
+"""The CUDA runtime layer, as far as it goes without a GPU."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from alignkit import _core
+from support import python
+
+pytestmark = pytest.mark.slow
+COMPILE = "from alignkit import _core; print(_core.compile_kernels({}))"
+
+
+def test_importing_needs_no_framework():
+    python("-c", "import sys, alignkit; assert alignkit.__version__ and not {'torch', 'numpy'} & set(sys.modules)")
+
+
+def test_every_kernel_compiles_for_every_architecture(tmp_path):
+    def compile_for(architecture):
+        folder = tmp_path / str(architecture)
+        count = int(python("-c", COMPILE.format(architecture), env={**os.environ, "ALIGNKIT_CACHE_DIR": str(folder)}).stdout)
+        images = [path.read_bytes() for path in folder.iterdir()]
+        return count > 50 and len(images) == count and all(b"\x7fELF" in image[:40] for image in images)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert list(pool.map(compile_for, [75, 80, 90, 120])) == [True] * 4
+
+
+def test_a_missing_nvrtc_says_what_to_install(tmp_path):
+    result = python("-c", COMPILE.format(90), env={**os.environ, "ALIGNKIT_NVRTC": str(tmp_path / "no.so")}, check=False)
+    assert "RuntimeError: NVRTC" in result.stderr
+    assert "no.so" in result.stderr
+    assert 'pip install "nvidia-cuda-nvrtc' in result.stderr
+
+
+def test_the_driver_is_found_or_the_error_says_what_to_install():
+    if torch.cuda.is_available():
+        assert _core.cuda_device_count() == torch.cuda.device_count()
+    else:
+        with pytest.raises(RuntimeError, match="install the NVIDIA driver"):
+            _core.cuda_device_count()

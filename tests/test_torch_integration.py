@@ -1,0 +1,141 @@
+"""Autograd, operators, compilation and mixed precision."""
+
+import pytest
+import torch
+from alignkit.torch import RNNTLoss, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
+from support import TOPOLOGIES, assert_close, differentiate, same_bits, transducer
+from torch.utils.checkpoint import checkpoint
+
+LOSS = ("mean_batch", False, False)
+RNNT = (0, True, "regular", 0.0, None, 0.0, 1e-8)
+
+
+def small(device, dtype=torch.float32, frames=(5, 3), labels=(2, 3), classes=4):
+    problem = transducer(list(frames), list(labels), classes, dtype).to(device)
+    problem.logits.nan_to_num_().requires_grad_()
+    return problem
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+@pytest.mark.parametrize("fused", [True, False])
+def test_gradcheck(backend, topology, fused):
+    problem = small(backend, torch.float64)
+    options = {"blank": 0, "topology": topology, "fused_log_softmax": fused, "delay_penalty": 0.1, "reduction": "none"}
+    assert torch.autograd.gradcheck(lambda logits: rnnt_loss(logits, *problem.batch, **options), problem.logits)
+
+
+def operator_calls(device):
+    padded, ops = small(device), torch.ops.alignkit
+    packed = padded.packed().concatenated()
+    packed.logits = packed.logits.detach().requires_grad_()
+    strided = padded.logits.detach().half().transpose(2, 3).contiguous().transpose(2, 3).requires_grad_()
+    scores = [each.detach().double().requires_grad_() for each in padded.arc_scores()]
+    lengths = (None, *padded.batch[1:])
+    return {
+        "loss": (ops.rnnt_loss, padded.logits, *padded.batch, *RNNT, *LOSS, True),
+        "loss-alone": (ops.rnnt_loss, padded.logits.detach(), *padded.batch, *RNNT, *LOSS, False),
+        "packed-raw-loss": (ops.rnnt_loss, packed.logits, *packed.batch, 0, False, *RNNT[2:], "none", True, True, True),
+        "strided-half-loss": (ops.rnnt_loss, strided, *padded.batch, *RNNT, *LOSS, True),
+        "logprobs": (ops.rnnt_logprobs, padded.logits, *padded.batch, 0, None, None, True),
+        "packed-logprobs": (ops.rnnt_logprobs, packed.logits, *packed.batch, 0, 6, 4, True),
+        "lattice-loss": (ops.rnnt_lattice_loss, *scores, *lengths, "modified", *LOSS, True),
+        "posteriors": (ops.rnnt_posteriors, *(each.detach() for each in scores), *lengths, "regular", False),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", list(operator_calls("cpu")))
+def test_opcheck(device, call):
+    operator, *arguments = operator_calls(device)[call]
+    assert set(torch.library.opcheck(operator.default, (*arguments, False)).values()) == {"SUCCESS"}
+
+
+def everything(logits, targets, frames, labels):
+    scores = rnnt_logprobs(logits * 2, targets, frames, labels, blank=0)
+    posteriors = rnnt_posteriors(*scores, frames, labels, topology="modified")
+    direct = rnnt_loss(logits + 1, targets, frames, labels, blank=0, reduction="none", clamp=0.4, inplace=True)
+    return direct + rnnt_lattice_loss(*scores, frames, labels) + posteriors.label[:, 0, 0]
+
+
+@pytest.mark.slow
+def test_compile_without_graph_breaks_or_recompiles(device):
+    torch.compiler.reset()
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for frames, labels in [((7, 6), (3, 5)), ((11, 8, 9), (6, 2, 7))]:
+            problem = small(device, frames=frames, labels=labels, classes=13)
+            expected = differentiate(everything, [problem.logits], problem.batch)
+            for got, wanted in zip(differentiate(compiled, [problem.logits], problem.batch), expected, strict=True):
+                assert_close(got, wanted)
+
+
+@pytest.mark.slow
+def test_compile_a_module_with_lists(device):
+    torch.compiler.reset()
+    problem, module = small(device), RNNTLoss(blank=0)
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    batch = [each.tolist() for each in problem.batch]
+    assert same_bits(differentiate(compiled, [problem.logits], batch), differentiate(module, [problem.logits], batch))
+
+
+def test_meta_tensors_give_shapes():
+    logits = torch.empty(3, 5, 4, 7, dtype=torch.bfloat16, device="meta")
+    loss = rnnt_loss(logits, torch.empty(3, 3, dtype=torch.long, device="meta"), blank=0, reduction="none")
+    assert (loss.shape, loss.dtype, loss.is_meta) == ((3,), torch.float32, True)
+
+
+class Subclass(torch.Tensor):
+    """Goes through the operators instead of the eager path."""
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Subclass])
+@pytest.mark.parametrize("inplace", [False, True])
+def test_second_derivatives_are_refused(device, kind, inplace):
+    problem = small(device)
+    loss = rnnt_loss((problem.logits + 0).as_subclass(kind), *problem.batch, blank=0, inplace=inplace)
+    (gradient,) = torch.autograd.grad(loss, problem.logits, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        (gradient.square().sum() + problem.logits.sum()).backward()
+
+
+def test_autocast_keeps_the_logits_in_half_precision(device):
+    problem, layer = small(device), torch.nn.Linear(4, 4, device=device)
+    saved = []
+    with torch.autocast(device, torch.bfloat16):
+        logits = layer(problem.logits)
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda x: x):
+            loss = rnnt_loss(logits, *problem.batch, blank=0)
+    assert [each.data_ptr() for each in saved if each.is_floating_point()] == [logits.data_ptr()]
+    assert loss.dtype == torch.float32
+    assert torch.autograd.grad(loss, logits)[0].dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("inplace", [False, True])
+def test_activation_checkpointing(device, reentrant, inplace):
+    problem = small(device)
+
+    def step(logits):
+        return rnnt_loss(logits * 2, *problem.batch, blank=0, inplace=inplace)
+
+    checkpoint(step, problem.logits, use_reentrant=reentrant).backward()
+    assert same_bits([problem.logits.grad], differentiate(step, [problem.logits], [])[1:])
+
+
+def test_inference_mode(device):
+    problem = small(device)
+    expected = rnnt_loss(problem.logits, *problem.batch, blank=0)
+    with torch.inference_mode():
+        assert torch.equal(rnnt_loss(problem.logits + 0, *problem.batch, blank=0, inplace=True), expected)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("blank", [0, -1])
+def test_torchaudio_agrees(device, fused, blank):
+    torchaudio = pytest.importorskip("torchaudio")
+    problem = transducer([20, 14, 17], [6, 9, 3], 12, blank=blank)
+    logits, batch = problem.logits.nan_to_num().log_softmax(-1), [each.clamp(min=0).int() for each in problem.batch]
+    options = {"blank": blank, "reduction": "none", "fused_log_softmax": fused}
+    expected = differentiate(torchaudio.functional.rnnt_loss, [logits], batch, **options)
+    for got, wanted in zip(differentiate(rnnt_loss, [logits.to(device)], batch, **options), expected, strict=True):
+        torch.testing.assert_close(got.cpu(), wanted, rtol=1e-4, atol=3e-5)
