@@ -6,18 +6,20 @@ import threading
 
 import pytest
 import torch
+from alignkit import _core
 from alignkit.torch import rnnt_loss
 from support import differentiate, python, same_bits, transducer
 
 SET_UP = """
 import os, torch
-from pathlib import Path
 from alignkit.torch import rnnt_loss
 
 logits, targets = torch.zeros(1, 200, 50, 300), torch.ones(1, 49, dtype=torch.long)
 
-def workers():
-    return sum("alignkit" in (task / "comm").read_text() for task in Path("/proc/self/task").iterdir())
+def threads_started_by_a_call():
+    before = len(os.listdir("/proc/self/task"))
+    rnnt_loss(logits, targets, blank=0)
+    return len(os.listdir("/proc/self/task")) - before
 """
 
 
@@ -43,11 +45,9 @@ def test_the_same_bits_at_any_thread_count(restored_thread_count, frames):
 def test_one_item_uses_as_many_threads_as_torch_allows():
     script = """
 torch.set_num_threads(1)
-rnnt_loss(logits, targets, blank=0)
-assert workers() == 0
+assert threads_started_by_a_call() == 0
 torch.set_num_threads(4)
-rnnt_loss(logits, targets, blank=0)
-assert workers() == 3, workers()
+assert [threads_started_by_a_call() for _ in range(2)] == [3, 0]
 """
     python("-c", SET_UP + script)
 
@@ -73,7 +73,7 @@ def test_the_gil_is_released():
     inside, seen, done = [False], threading.Event(), threading.Event()
 
     def profile(frame, event, function):
-        inside[0] = event == "c_call" and getattr(function, "__qualname__", "") == "Plan.forward"
+        inside[0] = event == "c_call" and function is _core.forward
 
     def watch():
         while not done.wait(0.001):

@@ -21,7 +21,7 @@ def test_every_kernel_compiles_for_every_architecture(tmp_path):
         folder = tmp_path / str(architecture)
         count = int(python("-c", COMPILE.format(architecture), env={**os.environ, "ALIGNKIT_CACHE_DIR": str(folder)}).stdout)
         images = [path.read_bytes() for path in folder.iterdir()]
-        return count > 50 and len(images) == count and all(b"\x7fELF" in image[:40] for image in images)
+        return count > 30 and len(images) == count and all(b"\x7fELF" in image[:40] for image in images)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert list(pool.map(compile_for, [75, 80, 90, 120])) == [True] * 4

@@ -1,10 +1,11 @@
 //! `alignkit._core`: hands the front ends' tensors to the library. It trusts their addresses, so it is private.
 
 mod errors;
+mod operation;
 mod options;
-mod plan;
 mod rnnt;
-mod tensor;
+mod torch_calls;
+mod torch_tensor;
 
 use std::path::PathBuf;
 
@@ -36,9 +37,11 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("BYTES_PER_ITEM", BYTES_PER_ITEM)?;
     module.add("BYTES_PER_LABEL", BYTES_PER_LABEL)?;
-    module.add_class::<plan::Plan>()?;
+    module.add_class::<torch_calls::Plan>()?;
     module.add_function(wrap_pyfunction!(rnnt::rnnt_bytes_per_node, module)?)?;
-    module.add_function(wrap_pyfunction!(tensor::check_inplace, module)?)?;
+    module.add_function(wrap_pyfunction!(torch_calls::forward, module)?)?;
+    module.add_function(wrap_pyfunction!(torch_calls::check_inplace, module)?)?;
+    module.add_function(wrap_pyfunction!(torch_calls::use_reference, module)?)?;
     module.add_function(wrap_pyfunction!(simd_level, module)?)?;
     module.add_function(wrap_pyfunction!(cuda_device_count, module)?)?;
     module.add_function(wrap_pyfunction!(add_library_folder, module)?)?;

@@ -1,21 +1,28 @@
 use std::str::FromStr;
 
 use alignkit::{GradientOptions, LossOptions};
-use pyo3::exceptions::{PyKeyError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict};
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyBool, PyTuple};
 
 use crate::errors::to_python;
 
-/// A call's keyword options.
+/// A call's options, read in the order in which the Python side lists them.
 pub struct Options<'a, 'py> {
-    pub values: &'a Bound<'py, PyDict>,
+    values: &'a Bound<'py, PyTuple>,
+    next: usize,
     pub with_gradient: bool,
 }
 
-impl<'py> Options<'_, 'py> {
-    fn get<T: FromPyObjectOwned<'py>>(&self, name: &str, expected: &str) -> PyResult<T> {
-        let value = self.values.get_item(name)?.ok_or_else(|| PyKeyError::new_err(name.to_owned()))?;
+impl<'a, 'py> Options<'a, 'py> {
+    pub fn new(values: &'a Bound<'py, PyTuple>, with_gradient: bool) -> Self {
+        Self { values, next: 0, with_gradient }
+    }
+
+    fn get<T: FromPyObjectOwned<'py>>(&mut self, name: &str, expected: &str) -> PyResult<T> {
+        let value = self.values.get_item(self.next)?;
+        self.next += 1;
         let message = || format!("{name} is {value:?}, but must be {expected}");
         // Python counts a bool as a number, but one given for a number is a slip.
         if value.is_instance_of::<PyBool>() && expected != BOOL {
@@ -27,27 +34,27 @@ impl<'py> Options<'_, 'py> {
         })
     }
 
-    pub fn flag(&self, name: &str) -> PyResult<bool> {
+    pub fn flag(&mut self, name: &str) -> PyResult<bool> {
         self.get(name, BOOL)
     }
 
-    pub fn number(&self, name: &str) -> PyResult<f64> {
+    pub fn number(&mut self, name: &str) -> PyResult<f64> {
         self.get(name, "a number")
     }
 
-    pub fn size(&self, name: &str) -> PyResult<Option<usize>> {
+    pub fn size(&mut self, name: &str) -> PyResult<Option<usize>> {
         self.get(name, "an integer of at least 0, or None")
     }
 
-    pub fn blank(&self) -> PyResult<i64> {
+    pub fn blank(&mut self) -> PyResult<i64> {
         self.get("blank", "the index of a class")
     }
 
-    pub fn choice<T: FromStr<Err = alignkit::Error>>(&self, name: &str) -> PyResult<T> {
-        self.get::<String>(name, "a string")?.parse().map_err(to_python)
+    pub fn choice<T: FromStr<Err = alignkit::Error>>(&mut self, name: &str) -> PyResult<T> {
+        self.get::<PyBackedStr>(name, "a string")?.parse().map_err(to_python)
     }
 
-    pub fn loss(&self) -> PyResult<LossOptions> {
+    pub fn loss(&mut self) -> PyResult<LossOptions> {
         let mut options = LossOptions::default();
         options.reduction = self.choice("reduction")?;
         options.zero_infinity = self.flag("zero_infinity")?;
@@ -56,7 +63,7 @@ impl<'py> Options<'_, 'py> {
         Ok(options)
     }
 
-    pub fn gradient(&self) -> PyResult<GradientOptions> {
+    pub fn gradient(&mut self) -> PyResult<GradientOptions> {
         let mut options = GradientOptions::default();
         options.clamp = self.get("clamp", "a number or None")?;
         options.fastemit_lambda = self.number("fastemit_lambda")?;

@@ -7,8 +7,8 @@ use pyo3::prelude::*;
 
 use crate::errors::to_python;
 use crate::options::Options;
-use crate::plan::{Backward, Forward, Operation};
-use crate::tensor::dtype_named;
+use crate::operation::{Backward, Forward, Operation};
+use crate::torch_tensor::Torch;
 
 /// The next two tensors: label, then blank.
 fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
@@ -18,11 +18,12 @@ fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
 }
 
 #[pyfunction]
-pub fn rnnt_bytes_per_node(dtype: &str, lattice: bool, beta: bool, row_sums: bool) -> usize {
-    Kept { lattice, beta, row_sums }.bytes_per_node(dtype_named(dtype).unwrap_or(DType::F32))
+pub fn rnnt_bytes_per_node(dtype: &Bound<PyAny>, lattice: bool, beta: bool, row_sums: bool) -> PyResult<usize> {
+    let dtype = Torch::get(dtype.py())?.dtype(dtype).unwrap_or(DType::F32);
+    Ok(Kept { lattice, beta, row_sums }.bytes_per_node(dtype))
 }
 
-pub fn plan_loss(logits: &Layout, batch: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = RnntOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.topology = given.choice("topology")?;
@@ -39,7 +40,7 @@ impl Operation for RnntLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &call.scores[0], call.batch, &mut call.outputs[0], &mut call.workspace)
+        self.forward(backend, &call.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
@@ -51,7 +52,7 @@ impl Operation for RnntLossPlan {
     }
 }
 
-pub fn plan_logprobs(logits: &Layout, batch: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_logprobs(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = LogprobsOptions::new(given.blank()?);
     options.max_logit_length = given.size("max_logit_length")?;
     options.max_target_length = given.size("max_target_length")?;
@@ -66,7 +67,7 @@ impl Operation for RnntLogprobsPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &call.scores[0], call.batch, &mut arcs(call.outputs), &mut call.workspace)
+        self.forward(backend, &call.scores[0], &call.batch, &mut arcs(call.outputs), &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
@@ -74,7 +75,7 @@ impl Operation for RnntLogprobsPlan {
     }
 }
 
-pub fn plan_lattice_loss(scores: &Layout, _: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_lattice_loss(scores: &Layout, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = LatticeLossOptions::default();
     options.topology = given.choice("topology")?;
     options.loss = given.loss()?;
@@ -87,7 +88,7 @@ impl Operation for RnntLatticeLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &arcs(call.scores.iter().cloned()), call.batch, &mut call.outputs[0], &mut call.workspace)
+        self.forward(backend, &arcs(call.scores), &call.batch, &mut call.outputs[0], &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
@@ -95,7 +96,7 @@ impl Operation for RnntLatticeLossPlan {
     }
 }
 
-pub fn plan_posteriors(scores: &Layout, _: &Batch, given: &Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_posteriors(scores: &Layout, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     Ok(Box::new(RnntPosteriorsPlan::new(scores, given.choice("topology")?).map_err(to_python)?))
 }
 
@@ -110,6 +111,6 @@ impl Operation for RnntPosteriorsPlan {
         let mut outputs = PosteriorViews::new(loss);
         outputs.arcs = Some(Arcs { label, blank });
         outputs.sweeps = Some([log_alpha, log_beta]);
-        self.forward(backend, &arcs(call.scores.iter().cloned()), call.batch, &mut outputs, &mut call.workspace)
+        self.forward(backend, &arcs(call.scores), &call.batch, &mut outputs, &mut call.workspace)
     }
 }

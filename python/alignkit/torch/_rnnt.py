@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from alignkit.torch import _shapes
-from alignkit.torch._library import Operator
-from alignkit.torch._operation import LOSS_OPTIONS, Operation
+from alignkit.torch._operator import LOSS_OPTIONS, Operator
 from alignkit.torch._tensors import Integers, as_integers, as_scores
 
 _SCORES = ("label_scores", "blank_scores")
@@ -22,14 +21,10 @@ _LOSS_OPTIONS = {
 }
 _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_length": "SymInt?"}
 
-_LOSS = Operator(Operation("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss))
-_LOGPROBS = Operator(Operation("rnnt_logprobs", ("logits",), _LOGPROBS_OPTIONS, 2, _shapes.rnnt_logprobs))
-_LATTICE_LOSS = Operator(
-    Operation("rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss)
-)
-_POSTERIORS = Operator(
-    Operation("rnnt_posteriors", _SCORES, {"topology": "str"}, 5, _shapes.rnnt_posteriors, is_differentiable=False)
-)
+_LOSS = Operator("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss)
+_LOGPROBS = Operator("rnnt_logprobs", ("logits",), _LOGPROBS_OPTIONS, 2, _shapes.rnnt_logprobs)
+_LATTICE_LOSS = Operator("rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss)
+_POSTERIORS = Operator("rnnt_posteriors", _SCORES, {"topology": "str"}, 5, _shapes.rnnt_posteriors, is_differentiable=False)
 
 
 def rnnt_loss(
@@ -76,19 +71,8 @@ def rnnt_loss(
     Returns:
         `[B]` for "none" and otherwise a scalar; float32, or float64 for float64 logits.
     """
-    options = {
-        "blank": blank,
-        "fused_log_softmax": fused_log_softmax,
-        "topology": topology,
-        "delay_penalty": delay_penalty,
-        "clamp": clamp,
-        "fastemit_lambda": fastemit_lambda,
-        "skip_below": skip_below,
-        "reduction": reduction,
-        "zero_infinity": zero_infinity,
-        "skip_nan": skip_nan,
-    }
-    return _LOSS((logits,), (targets, logit_lengths, target_lengths), options, validate, inplace)[0]
+    options = (blank, fused_log_softmax, topology, delay_penalty, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
+    return _LOSS.run((logits,), (targets, logit_lengths, target_lengths), options, validate, inplace)[0]
 
 
 def _longest(lengths: Tensor | None) -> int | None:
@@ -123,12 +107,12 @@ def rnnt_logprobs(
     """
     if as_scores("logits", logits).dim() == 2:
         if max_logit_length is None:
-            max_logit_length = _longest(as_integers("logit_lengths", logit_lengths, logits))
-        targets = as_integers("targets", targets, logits)
+            max_logit_length = _longest(as_integers("logit_lengths", logit_lengths))
+        targets = as_integers("targets", targets)
         if max_target_length is None and targets is not None and targets.dim() == 1:
-            max_target_length = _longest(as_integers("target_lengths", target_lengths, logits))
-    options = {"blank": blank, "max_logit_length": max_logit_length, "max_target_length": max_target_length}
-    label_scores, blank_scores = _LOGPROBS((logits,), (targets, logit_lengths, target_lengths), options, validate)
+            max_target_length = _longest(as_integers("target_lengths", target_lengths))
+    options = (blank, max_logit_length, max_target_length)
+    label_scores, blank_scores = _LOGPROBS.run((logits,), (targets, logit_lengths, target_lengths), options, validate)
     return label_scores, blank_scores
 
 
@@ -148,8 +132,8 @@ def rnnt_lattice_loss(
 
     The other arguments and the result are those of `rnnt_loss`.
     """
-    options = {"topology": topology, "reduction": reduction, "zero_infinity": zero_infinity, "skip_nan": skip_nan}
-    return _LATTICE_LOSS((label_scores, blank_scores), (None, logit_lengths, target_lengths), options, validate)[0]
+    options = (topology, reduction, zero_infinity, skip_nan)
+    return _LATTICE_LOSS.run((label_scores, blank_scores), (None, logit_lengths, target_lengths), options, validate)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,4 +166,4 @@ def rnnt_posteriors(
 ) -> Posteriors:
     """The posterior of every arc, and both sweeps, for the arguments of `rnnt_lattice_loss`. Not differentiable."""
     batch = (None, logit_lengths, target_lengths)
-    return Posteriors(*_POSTERIORS((label_scores, blank_scores), batch, {"topology": topology}, validate))
+    return Posteriors(*_POSTERIORS.run((label_scores, blank_scores), batch, (topology,), validate))

@@ -1,13 +1,18 @@
 """What the core's plans would report, on symbolic sizes. Bad input is left for the real call to refuse."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from alignkit import _core
-from alignkit.torch._operation import Batch, Options, Shapes
-from alignkit.torch._tensors import DTYPE_NAMES
+from alignkit.torch._tensors import Batch
+
+Options: TypeAlias = dict[str, Any]
+# The dtype and shape of each output, and the workspace's bytes.
+Shapes: TypeAlias = tuple[list[tuple[torch.dtype, Sequence[int]]], int]
 
 
 def _accumulator(scores: Tensor) -> torch.dtype:
@@ -25,7 +30,7 @@ def _loss(scores: Tensor, batch: Batch, options: Options) -> tuple[torch.dtype, 
 def _rnnt_workspace(scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, row_sums: bool) -> int:
     targets = batch[0]
     nodes, labels = (scores.numel(), 0) if targets is None else (math.prod(scores.shape[:-1]), targets.numel())
-    per_node = _core.rnnt_bytes_per_node(DTYPE_NAMES[scores.dtype], lattice, beta, row_sums)
+    per_node = _core.rnnt_bytes_per_node(scores.dtype, lattice, beta, row_sums)
     return _items(scores, batch) * _core.BYTES_PER_ITEM + labels * _core.BYTES_PER_LABEL + nodes * per_node
 
 

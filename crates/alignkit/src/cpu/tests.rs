@@ -1,1 +1,99 @@
+//! Each instruction set that this machine has, against the reference and against the scalar functions.
 
+use std::num::NonZeroUsize;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use half::bf16;
+
+use super::real::{Real, Storage, Vector, exp};
+use super::{Cpu, Threads};
+use crate::{Backend, Batch, Element, Plan, RnntLossPlan, RnntOptions, Tensor, Topology, View};
+
+fn levels() -> Vec<Level> {
+    let best = Level::new();
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    let lesser = [best.as_sse2().map(Level::Sse2), best.as_sse4_2().map(Level::Sse4_2), best.as_avx2().map(Level::Avx2)];
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+    let lesser = [None];
+    lesser.into_iter().flatten().chain([best]).collect()
+}
+
+fn backends() -> impl Iterator<Item = Backend> {
+    levels().into_iter().map(|level| Cpu { level, threads: Threads(NonZeroUsize::MIN) }.into())
+}
+
+fn vector_exp<R: Real>(level: Level, x: R) -> f64 {
+    fn of<R: Real, S: Simd>(simd: S, x: R) -> f64 {
+        exp::<R, S>(simd, Vector::<R, S>::splat(simd, x))[0].wide()
+    }
+    dispatch!(level, simd => of(simd, x))
+}
+
+#[test]
+fn exp_is_accurate_and_keeps_special_values() {
+    for level in levels() {
+        for x in (0..8600).map(|step| step as f32 / -100.0) {
+            assert!((vector_exp(level, x) / f64::from(x).exp() - 1.0).abs() < 2e-7, "{level:?} {x}");
+            let x = 8.1 * f64::from(x);
+            assert!((vector_exp(level, x) / x.exp() - 1.0).abs() < 1e-15, "{level:?} {x}");
+        }
+        assert_eq!([0.0, -100.0, -1e30, f32::NEG_INFINITY].map(|x| vector_exp(level, x)), [1.0, 0.0, 0.0, 0.0]);
+        assert!(vector_exp(level, f32::NAN).is_nan() && vector_exp(level, f64::NAN).is_nan());
+    }
+}
+
+#[test]
+fn bfloat16_rounds_as_the_half_crate_does() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let special = [0x7f7f_ffff, 0x7f80_0000, 0x3f80_8000, 0x3f81_8000, 0x7fff_ffff, 0xffff_ffff];
+    for value in special.into_iter().chain((0..10_000).map(|_| random.u32(..))).map(f32::from_bits) {
+        let mut rounded = [bf16::ZERO];
+        bf16::narrow(&[value], &mut rounded);
+        assert!(rounded[0] == bf16::from_f32(value) || (value.is_nan() && rounded[0].is_nan()), "{value}");
+    }
+}
+
+/// The loss and then the gradient.
+fn rnnt<R: Real + Element>(backend: &Backend, logits: &View, batch: &Batch, options: &RnntOptions) -> Vec<f64> {
+    let plan = RnntLossPlan::new(logits.layout(), batch.target_shape().unwrap(), options).unwrap();
+    let [mut loss, mut gradient, mut workspace] =
+        [plan.loss_layout(), logits.layout(), plan.workspace_layout()].map(|layout| Tensor::zeros(layout).unwrap());
+    plan.forward(backend, logits, batch, &mut loss.view_mut(), &mut workspace.view_mut()).unwrap();
+    let upstream = [R::ONE];
+    let upstream = View::new(&upstream, &[]).unwrap();
+    plan.backward(backend, logits, &upstream, &mut gradient.view_mut(), &mut workspace.view_mut()).unwrap();
+    [loss, gradient].iter().flat_map(|tensor| tensor.to_vec::<R>().unwrap()).map(R::wide).collect()
+}
+
+fn assert_close(actual: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(actual.len(), expected.len());
+    for (a, b) in actual.iter().zip(expected) {
+        assert!(a == b || (a - b).abs() <= tolerance * b.abs().max(1.0), "{a} is not {b}");
+    }
+}
+
+/// Random logits, a few of them masked.
+fn random_logits<R: Real>(random: &mut fastrand::Rng, count: usize) -> Vec<R> {
+    (0..count).map(|_| if random.u8(..) == 0 { -R::INFINITY } else { R::of(8.0 * random.f64()) }).collect()
+}
+
+fn rnnt_matches_the_reference<R: Real>(tolerance: f64) {
+    let mut random = fastrand::Rng::with_seed(4);
+    for (index, classes) in (2..=35).chain([63, 64, 65, 1040]).enumerate() {
+        let labels: Vec<i32> = (0..index % 37).map(|_| random.i32(1..classes as i32)).collect();
+        let shape = [1, labels.len() + 2, labels.len() + 1, classes];
+        let logits = random_logits::<R>(&mut random, shape.iter().product());
+        let (logits, batch) = (View::new(&logits, &shape).unwrap(), Batch::new(View::new(&labels, &[1, labels.len()]).unwrap()));
+        let topology = [Topology::Regular, Topology::Modified, Topology::Constrained][index % 3];
+        let options = RnntOptions { topology, ..RnntOptions::new(0) };
+        let expected = rnnt::<R>(&Backend::reference(), &logits, &batch, &options);
+        backends().for_each(|backend| assert_close(&rnnt::<R>(&backend, &logits, &batch, &options), &expected, tolerance));
+    }
+}
+
+#[test]
+fn rnnt_matches_the_reference_on_every_instruction_set() {
+    rnnt_matches_the_reference::<f32>(3e-6);
+    rnnt_matches_the_reference::<f64>(1e-12);
+}

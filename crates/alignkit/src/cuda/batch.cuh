@@ -73,11 +73,18 @@ DEVICE Offsets sum_lengths(const PrepareArguments& a, int first) {
 DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, const Item& item) {
     auto label = [&](int u) { return a.concatenated_labels >= 0 ? a.targets.get(item.first_label + u) : a.targets.get(b, u); };
     int first_bad = item.labels;
-#pragma unroll 4
-    for (int u = threadIdx.x % WARP; u < item.labels; u += WARP) {
-        const i64 value = label(u);
-        if (value < 0 || value >= a.classes || value == a.blank) first_bad = min(first_bad, u);
-        else a.labels[item.first_label + u] = int(value);
+    constexpr int DEPTH = 8;
+    for (int first = threadIdx.x % WARP; first < item.labels; first += DEPTH * WARP) {
+        // Loaded together, before any store that might alias them.
+        i64 values[DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; ++i) values[i] = first + i * WARP < item.labels ? label(first + i * WARP) : -1;
+#pragma unroll
+        for (int i = 0; i < DEPTH; ++i) {
+            const int u = first + i * WARP;
+            if (values[i] < 0 || values[i] >= a.classes || values[i] == a.blank) first_bad = min(first_bad, u);
+            else a.labels[item.first_label + u] = int(values[i]);
+        }
     }
     first_bad = -group_max<WARP>(-first_bad);
     if (first_bad == item.labels) return {};

@@ -6,7 +6,8 @@
 mod arguments;
 mod batch;
 mod rnnt;
-mod rows;
+mod row_gradient;
+mod row_sum;
 mod runtime;
 mod sources;
 
@@ -23,6 +24,7 @@ use runtime::gpu::{Gpu, Shared};
 use runtime::kernel::Kernel;
 
 const WARP: usize = 32;
+const VECTOR_BYTES: usize = 16;
 
 /// The number of NVIDIA GPUs, or an error that says what to install.
 pub fn device_count() -> Result<usize> {

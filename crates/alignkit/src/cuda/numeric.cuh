@@ -92,6 +92,15 @@ DEVICE unsigned narrow_pair(bf16, const f32* pair) {
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(pair[0]), "f"(pair[1]));
     return word;
 }
+
+DEVICE unsigned max_pair(f16, unsigned a, unsigned b) {
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+DEVICE unsigned max_pair(bf16, unsigned a, unsigned b) {
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
 #endif
 
 // The sum or maximum over each aligned group of GROUP lanes, in all of them and in a fixed order.

@@ -20,7 +20,7 @@ template <> struct alignas(16) ScaledFields<f64> {
     int padding = 0;
 };
 
-// mantissa * 2^exponent. The mantissa is always positive: zero is a tiny number like any other, which keeps the
+// mantissa * 2^exponent. Zero is a tiny number like any other, which keeps the
 // arithmetic free of branches. The operators do not normalise.
 template <class Real> struct Scaled : ScaledFields<Real> {
     using ScaledFields<Real>::mantissa;
@@ -67,9 +67,10 @@ template <class Real> struct Scaled : ScaledFields<Real> {
 
     DEVICE Scaled operator*(Scaled other) const { return of(mantissa * other.mantissa, exponent + other.exponent); }
 
+    // The exponent stays at or above zero's. Two terms far below that leave a mantissa of 0, which is a zero too.
     DEVICE Scaled operator+(Scaled other) const {
-        const int top = max(exponent, other.exponent);
-        const Real aligned = other.mantissa * power_of_two<Real>(other.exponent - top);
-        return of(fma(mantissa, power_of_two<Real>(exponent - top), aligned), top);
+        const int top = max(max(exponent, ZERO_EXPONENT), other.exponent);
+        const Real aligned = mantissa * power_of_two<Real>(exponent - top);
+        return of(fma(other.mantissa, power_of_two<Real>(other.exponent - top), aligned), top);
     }
 };

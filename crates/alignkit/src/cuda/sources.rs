@@ -2,6 +2,7 @@
 
 use super::batch::{FINISH_THREADS, UPLOAD_VALUES};
 use super::rnnt::SWEEP_THREADS;
+use super::row_gradient::SPAN_THREADS;
 use crate::ops::item::Item;
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
 
@@ -17,7 +18,9 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "scaled.cuh",
     "item.cuh",
     "batch.cuh",
-    "rows.cuh",
+    "relay.cuh",
+    "row_sum.cuh",
+    "row_gradient.cuh",
     "rnnt/lattice.cuh",
     "rnnt/score.cuh",
     "rnnt/sweep.cuh",
@@ -41,5 +44,6 @@ pub(super) fn constants() -> String {
         "int" UPLOAD_VALUES,
         "int" FINISH_THREADS,
         "int" SWEEP_THREADS,
+        "int" SPAN_THREADS,
     ]
 }

@@ -22,13 +22,16 @@ impl fmt::Display for Device {
     }
 }
 
-/// Everything about a tensor but its address: element type, device, shape and strides.
+const MAX_RANK: usize = 4;
+
+/// Everything about a tensor but its address: element type, device, and the shape and strides of up to four axes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     dtype: DType,
     device: Device,
-    shape: Vec<usize>,
-    strides: Vec<isize>,
+    rank: usize,
+    shape: [usize; MAX_RANK],
+    strides: [isize; MAX_RANK],
     /// The element offsets that the tensor reaches, from its first element. Their bytes fit an `isize`.
     span: Range<isize>,
 }
@@ -36,23 +39,29 @@ pub struct Layout {
 impl Layout {
     /// A row-major layout without gaps.
     pub fn contiguous(dtype: DType, device: Device, shape: &[usize]) -> Result<Self> {
-        let mut strides = vec![1isize; shape.len()];
-        for axis in (1..shape.len()).rev() {
+        let mut strides = [1isize; MAX_RANK];
+        let rank = shape.len().min(MAX_RANK);
+        for axis in (1..rank).rev() {
             strides[axis - 1] = strides[axis].saturating_mul(shape[axis].try_into().unwrap_or(isize::MAX));
         }
-        Self::strided(dtype, device, shape, &strides)
+        Self::strided(dtype, device, shape, &strides[..rank])
     }
 
     /// A layout with any strides, counted in elements. They may be zero or negative.
     pub fn strided(dtype: DType, device: Device, shape: &[usize], strides: &[isize]) -> Result<Self> {
-        if shape.len() != strides.len() {
+        let rank = shape.len();
+        if rank > MAX_RANK {
+            return Err(Error::shape("data", format!("has shape {shape:?}, but may have at most {MAX_RANK} axes")));
+        }
+        if strides.len() != rank {
             return Err(Error::shape("strides", format!("is {strides:?}, but the shape is {shape:?}")));
         }
-        let mut layout = Self { dtype, device, shape: shape.to_vec(), strides: strides.to_vec(), span: 0..0 };
+        let mut layout = Self { dtype, device, rank, shape: [1; MAX_RANK], strides: [0; MAX_RANK], span: 0..0 };
+        layout.shape[..rank].copy_from_slice(shape);
         if shape.contains(&0) {
-            layout.strides.fill(0);
             return Ok(layout);
         }
+        layout.strides[..rank].copy_from_slice(strides);
         let (mut below, mut above, mut count) = (0u128, 1u128, 1u128);
         for (&size, &stride) in shape.iter().zip(strides) {
             let side = if stride < 0 { &mut below } else { &mut above };
@@ -79,12 +88,12 @@ impl Layout {
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.shape[..self.rank]
     }
 
     /// The step along each axis, in elements. All zero for a tensor without elements.
     pub fn strides(&self) -> &[isize] {
-        &self.strides
+        &self.strides[..self.rank]
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -123,18 +132,18 @@ impl Layout {
             })
     }
 
-    pub(crate) fn has_contiguous_rows(&self) -> bool {
-        self.span.is_empty() || self.shape.last() == Some(&1) || self.strides.last() == Some(&1)
+    /// Whether the last axis has no gaps, as plans need of a class axis.
+    pub fn has_contiguous_rows(&self) -> bool {
+        self.span.is_empty() || self.shape().last() == Some(&1) || self.strides().last() == Some(&1)
     }
 
     /// False only if no two indices share an element: each axis steps over all the finer ones.
     pub(crate) fn may_overlap(&self) -> bool {
-        let axes = self.strides.iter().map(|stride| stride.unsigned_abs()).zip(self.shape.iter().copied());
-        let mut axes: Vec<_> = axes.filter(|&(_, size)| size > 1).collect();
+        let mut axes: [_; MAX_RANK] = std::array::from_fn(|axis| (self.strides[axis].unsigned_abs(), self.shape[axis]));
         axes.sort_unstable();
         let mut reach = 0;
         !self.span.is_empty()
-            && axes.into_iter().any(|(stride, size)| {
+            && axes.into_iter().filter(|&(_, size)| size > 1).any(|(stride, size)| {
                 let overlaps = stride <= reach;
                 reach += stride * (size - 1);
                 overlaps

@@ -1,7 +1,8 @@
 // From posteriors back to a source.
 #pragma once
 #include "rnnt/lattice.cuh"
-#include "rows.cuh"
+#include "row_gradient.cuh"
+#include "row_sum.cuh"
 
 struct LogitGradientArguments {
     Lattice lattice;
@@ -9,7 +10,8 @@ struct LogitGradientArguments {
     Strided upstream;                        // Of the loss, where the lattice keeps arcs.
     Strided label_upstream, blank_upstream;  // Of the two scores, where it does not.
     f64 bound, label_boost, skip_below;
-    int classes, blank, passes, is_fused, is_contiguous, skip_nan;
+    SpanShape shape;
+    int blank, is_fused, skip_nan;
 };
 
 // A weighted row's gradient is clamp(softmax * (label + blank) - each weight at its class, bound) * scale.
@@ -37,63 +39,52 @@ template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments
     return {true, 0, boost * flow.label, flow.blank + boost * flow.paying, scale};
 }
 
-// One write of the whole gradient, and one read of the weighted rows. See rows.cuh for the thread mapping.
-template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void logit_gradient(const LogitGradientArguments& a) {
+// See row_gradient.cuh for the thread mapping.
+template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
-    const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {a.passes, a.classes};
-    const i64 row = tile.own_row(lattice.rows);
-    const Place place = row >= 0 ? lattice.locate(row) : Place{};
-    T* gradient = row >= 0 ? lattice.row_of<T>(a.gradient, row, place) : nullptr;
-
+    const Span<T, IS_FLAT> span(a.shape);
+    Softmax<Real> softmax = Softmax<Real>::constant(0);
+    const T* logits = nullptr;
+    T* gradient = nullptr;
     RowSum<Real> sum = {0, 1};
     RowWeights<Real> weights = {};
-    int label = -1;
-    if (place.is_node) {
-        const Item& item = lattice.items[place.b];
-        if (a.is_fused) sum = static_cast<const RowSum<Real>*>(lattice.row_sums_data)[item.node(place.t, place.u)];
-        label = lattice.label_of(item, place.u);
-        weights = weigh(a, place, sum);
+    const Real bound = a.bound;
+    // The classes that the row's label and blank arcs read, where they are in this span, and their logits.
+    int columns[2] = {-1, -1};
+    T arc_logits[2] = {narrow<T>(-infinity<Real>()), narrow<T>(-infinity<Real>())};
+
+    if (const i64 row = span.own_row(); row >= 0) {
+        const Place place = lattice.locate(row);
+        logits = lattice.row_of<T>(a.logits, row, place);
+        gradient = lattice.row_of<T>(a.gradient, row, place);
+        if (place.is_node) {
+            const Item& item = lattice.items[place.b];
+            if (a.is_fused) sum = static_cast<const RowSum<Real>*>(lattice.row_sums_data)[item.node(place.t, place.u)];
+            const int label = lattice.label_of(item, place.u);
+            weights = weigh(a, place, sum);
+            softmax.scale = weights.fill;
+            if (weights.is_weighted && span.has(label)) columns[0] = label;
+            if (weights.is_weighted && span.has(a.blank)) columns[1] = a.blank;
+        }
     }
-    if (a.is_contiguous && __all_sync(ALL_LANES, !weights.is_weighted && weights.fill == 0)) return tile.zero_all(gradient);
-
-    const T* logits = weights.is_weighted && a.is_fused ? lattice.row_of<T>(a.logits, row, place) : nullptr;
-    const Real total = weights.label + weights.blank, bound = a.bound;
-    // Without a bound the weights may have any sign or be NaN, which `min` must not see.
-    const bool is_bounded = bound < infinity<Real>();
-    const Real factor = is_bounded ? sum.inverse_sum * total : sum.inverse_sum;
-    const Real scale = !logits ? weights.fill : is_bounded ? weights.scale : weights.scale * total;
-
-    // The owner reads the two classes that arcs use before its row is written, and corrects them afterwards.
-    T label_logit = narrow<T>(-infinity<Real>()), blank_logit = label_logit;
-    auto read_arcs = [&] {
-        if (logits) blank_logit = logits[a.blank];
-        if (logits && label >= 0) label_logit = logits[label];
-    };
-    auto correct = [&](int column, T logit, Real weight) {
-        const Real value = fast_exp(widen(logit) - sum.top) * sum.inverse_sum * total - weight;
-        if (weights.is_weighted && column >= 0) gradient[column] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
-    };
-    auto correct_arcs = [&] {
-        correct(a.blank, blank_logit, weights.blank);
-        correct(label, label_logit, weights.label);
-    };
-
-    // A long row is only in the cache during its own pass; short ones are corrected all at once.
-    if (!IS_VECTOR) read_arcs();
-#pragma unroll 1
-    for (int pass = 0; pass < a.passes; ++pass) {
-        if (IS_VECTOR && tile.owns(pass)) read_arcs();
-        __syncwarp();  // In place, the group overwrites what the owner reads.
-        const T* from = tile.share(logits, pass);
-        T* to = tile.share(gradient, pass);
-        const Softmax<Real> softmax = {tile.share(sum.top, pass), tile.share(factor, pass), bound, tile.share(scale, pass)};
-        if (from) tile.write(from, to, softmax);
-        else tile.fill(to, softmax.scale);
-        __syncwarp();  // The owner's stores must follow the group's.
-        if (IS_VECTOR && tile.owns(pass) && weights.is_weighted) correct_arcs();
+    const Real total = weights.label + weights.blank;
+    if (weights.is_weighted && a.is_fused) {
+        // Without a bound the weights may have any sign or be NaN, which `min` must not see.
+        if (bound < infinity<Real>()) softmax = {sum.top, sum.inverse_sum * total, bound, weights.scale};
+        else softmax = {sum.top, sum.inverse_sum, bound, weights.scale * total};
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            if (columns[i] >= 0) arc_logits[i] = logits[columns[i]];
+        }
     }
-    if (!IS_VECTOR) correct_arcs();
+    span.write(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : gradient);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+        if (columns[i] < 0) continue;
+        const Real value = fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total - (i ? weights.blank : weights.label);
+        gradient[columns[i]] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
+    }
 }
 
 enum NodeValues { BACKGROUND, GRADIENT, POSTERIORS, SWEEPS };

@@ -3,13 +3,14 @@
 use super::lattice::DeviceLattice;
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
-use crate::cuda::rows::{Mapping, THREADS};
+use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::ops::rnnt::{Lattice, NodeValues, RowWeights};
 use crate::ops::workspace::Workspace;
 use crate::{DType, Result, View};
 
 const HEADER: &str = "rnnt/gradient.cuh";
+const THREADS: u32 = 128;
 
 #[repr(C)]
 struct LogitGradientArguments {
@@ -21,11 +22,9 @@ struct LogitGradientArguments {
     bound: f64,
     label_boost: f64,
     skip_below: f64,
-    classes: i32,
+    shape: SpanShape,
     blank: i32,
-    passes: i32,
     is_fused: i32,
-    is_contiguous: i32,
     skip_nan: i32,
 }
 
@@ -41,8 +40,8 @@ struct NodeValuesArguments {
     skip_nan: i32,
 }
 
-fn logits_kernel(dtype: DType, mapping: Mapping) -> Kernel<LogitGradientArguments> {
-    mapping.kernel(HEADER, "logit_gradient", dtype)
+fn logits_kernel(dtype: DType, is_flat: bool) -> Kernel<LogitGradientArguments> {
+    Kernel::new(HEADER, "logit_gradient", &[Parameter::Type(dtype), Parameter::Number(is_flat.into())], SPAN_THREADS)
 }
 
 fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
@@ -51,7 +50,7 @@ fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(|dtype| {
-        Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([nodes_kernel(dtype).variant])
+        [logits_kernel(dtype, true).variant, logits_kernel(dtype, false).variant, nodes_kernel(dtype).variant]
     })
 }
 
@@ -64,8 +63,7 @@ pub(super) fn logits(
     workspace: &Workspace,
 ) -> Result<()> {
     let vocabulary = lattice.vocabulary();
-    let mapping = Mapping::choose(logits, lattice.fused_log_softmax.then_some(gradient), vocabulary.classes);
-    let (passes, blocks) = mapping.grid(lattice.batch().nodes(), vocabulary.classes * lattice.dtype.size(), cuda.gpu.multiprocessors);
+    let shape = SpanShape::of(gradient.layout());
     let mut arguments = LogitGradientArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
@@ -75,11 +73,9 @@ pub(super) fn logits(
         bound: f64::INFINITY,
         label_boost: 1.0,
         skip_below: 0.0,
-        classes: vocabulary.classes as i32,
+        shape,
         blank: vocabulary.blank as i32,
-        passes,
         is_fused: lattice.fused_log_softmax.into(),
-        is_contiguous: gradient.layout().is_contiguous().into(),
         skip_nan: 0,
     };
     match weights {
@@ -92,7 +88,7 @@ pub(super) fn logits(
             arguments.skip_nan = skip_nan.into();
         }
     }
-    cuda.launch(&logits_kernel(lattice.dtype, mapping), blocks, THREADS, &arguments)
+    cuda.launch(&logits_kernel(lattice.dtype, is_flat(logits) && is_flat(gradient)), shape.blocks(), SPAN_THREADS, &arguments)
 }
 
 pub(super) fn node_values(

@@ -113,10 +113,10 @@ struct Lattice {
         const Number after_blank = (own.blank * below).normalised();
         Real paying = 0;
         if (topology == CONSTRAINED) {
-            if (has_label) across = (arcs<Real>()[here + 1].blank * across).normalised();
-            if (u > 0) paying = (alpha<Real>()[here - 1] * arcs<Real>()[here - 1].label * after_blank * inverse_total).value();
+            if (has_label) across = arcs<Real>()[here + 1].blank * across;
+            if (u > 0) paying = (alpha<Real>()[here - 1].normalised() * arcs<Real>()[here - 1].label * after_blank * inverse_total).value();
         }
-        const Number share = before * inverse_total;
-        return {has_label ? (share * own.label * across).value() : 0, (share * after_blank).value(), paying};
+        const Number share = before.normalised() * inverse_total;
+        return {has_label ? (share * (own.label * across).normalised()).value() : 0, (share * after_blank).value(), paying};
     }
 };

@@ -1,7 +1,7 @@
 // From a source to arcs.
 #pragma once
 #include "rnnt/lattice.cuh"
-#include "rows.cuh"
+#include "row_sum.cuh"
 
 struct ScoreLogitsArguments {
     Lattice lattice;
@@ -10,7 +10,7 @@ struct ScoreLogitsArguments {
     int classes, blank, passes, is_fused;
 };
 
-// One read of the valid rows; of raw scores, only two elements a row. See rows.cuh for the thread mapping.
+// One read of the valid rows; of raw scores, only two elements a row. See row_sum.cuh for the thread mapping.
 template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logits(const ScoreLogitsArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
@@ -27,17 +27,8 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logit
         if (label >= 0) label_logit = logits[label];
     };
     RowSum<Real> sum = {0, 1};
-    if (!IS_VECTOR || !a.is_fused) read_arcs();
-    if (a.is_fused) {
-#pragma unroll 1
-        for (int pass = 0; pass < a.passes; ++pass) {
-            // A long row is only in the cache during its own pass.
-            if (IS_VECTOR && tile.owns(pass)) read_arcs();
-            const RowSum<Real> of_group = tile.sum(tile.share(logits, pass));
-            if (tile.owns(pass)) sum = of_group;
-        }
-        sum = tile.inverted(sum);
-    }
+    if (a.is_fused) sum = tile.sum(logits, read_arcs);
+    else read_arcs();
     if (!place.is_node) return;
 
     if (lattice.row_sums_data) static_cast<RowSum<Real>*>(lattice.row_sums_data)[lattice.items[place.b].node(place.t, place.u)] = sum;

@@ -3,7 +3,7 @@
 use super::lattice::DeviceLattice;
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
-use crate::cuda::rows::{Mapping, THREADS};
+use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::ops::rnnt::{Lattice, ScoreSink};
 use crate::ops::workspace::Workspace;
@@ -45,7 +45,7 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 pub(super) fn logits(cuda: &Cuda, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &Workspace) -> Result<()> {
     let vocabulary = lattice.vocabulary();
     let classes_read = if lattice.fused_log_softmax { vocabulary.classes } else { 2 };
-    let mapping = Mapping::choose(logits, None, classes_read);
+    let mapping = Mapping::choose(lattice.dtype, classes_read);
     let (passes, blocks) = mapping.grid(lattice.batch().nodes(), classes_read * lattice.dtype.size(), cuda.gpu.multiprocessors);
     let arguments = ScoreLogitsArguments {
         lattice: DeviceLattice::new(lattice, workspace),

@@ -1,29 +1,28 @@
-// Alpha and beta: a block per item and direction, a thread per column, one barrier per step.
+// Alpha and beta: a block per item and direction, and a thread per column.
 //
 // The time is the length of the dependent chain, so the chain holds only multiplies, one add and the exchange with
-// the neighbouring column through shared memory. Arcs are loaded a chunk of steps ahead. An item wider than the block
-// is swept in strips of columns, each taking its inflow from what the strip before it stored.
+// the neighbouring column (relay.cuh). Arcs are loaded a chunk of steps ahead. An item wider than the block is swept
+// in strips of columns, each taking its inflow from what the strip before it stored.
 #pragma once
 #include "predicated.cuh"
+#include "relay.cuh"
 #include "rnnt/lattice.cuh"
 
-template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? (EXPERIMENT & 4 ? 10 : 8) : 4;
+template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? 8 : 4;
 
 // Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
 template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
     typedef Scaled<Real> Number;
     static constexpr int SKEW = TOPOLOGY == REGULAR, CHUNK = SWEEP_CHUNK<Real>;
-    typedef Number Exchange[CHUNK][SWEEP_THREADS + 1];
 
     const Lattice& lattice;
     Item& item;
-    int threads;  // Those that take part in the barriers: whole warps.
-    int first;    // The columns that earlier strips have swept.
-
-    DEVICE void barrier() const { asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory"); }
+    Relay<Real, CHUNK> relay;
+    int first;  // The columns that earlier strips have swept.
 
     // What the column before this strip passes to thread 0 in the strip's step k.
     DEVICE Number inflow(int k) const {
+        if (first == 0) return Number::zero();
         const int u = IS_FORWARD ? first - 1 : item.labels - first + 1;
         const int t = IS_FORWARD ? k + SKEW : item.frames - 1 - k;
         if (t < 0 || t >= item.frames) return Number::zero();
@@ -40,35 +39,37 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         return TOPOLOGY == CONSTRAINED ? state * arcs.blank : state;
     }
 
+    // Mantissas grow at most 8-fold in a step, so they are normalised once a chunk and stored as they are.
     DEVICE static Number advanced(Number state, Number received, const Arcs<Real>& arcs) {
-        if (!IS_FORWARD) return (state * arcs.blank + received * arcs.label).normalised();
-        return (TOPOLOGY == CONSTRAINED ? (state + received) * arcs.blank : state * arcs.blank + received).normalised();
+        if (!IS_FORWARD) return state * arcs.blank + received * arcs.label;
+        return TOPOLOGY == CONSTRAINED ? state * arcs.blank + received * arcs.blank : state * arcs.blank + received;
     }
 
     // Follows a column through the steps, and through the rows in which they are stored.
     struct Cursor {
         int frame;  // Counted in the direction of the sweep; outside [0, frames) the column is idle.
-        unsigned row, frames;
+        unsigned row_start, frames;
 
         DEVICE bool is_active() const { return unsigned(frame) < frames; }
-        template <class T> DEVICE T* in(T* column, unsigned width) const { return column + (unsigned long long)row * width; }
-        DEVICE void advance(unsigned all_frames) {
+        // Of the two candidates, the one outside the item is the larger as an unsigned number.
+        DEVICE void advance(unsigned width, unsigned nodes) {
             ++frame;
-            if (IS_FORWARD) row = row + 1 == all_frames ? 0 : row + 1;
-            else row = (row == 0 ? all_frames : row) - 1;
+            row_start = IS_FORWARD ? min(row_start + width, row_start + (width - nodes)) : min(row_start - width, row_start + (nodes - width));
         }
     };
 
-    DEVICE void run(Exchange& exchange) const {
+    DEVICE void run() const {
         const int frames = item.frames, width = item.width(), lane = threadIdx.x;
-        const int columns = min(threads, width - first);
+        const unsigned nodes = unsigned(frames) * width;
+        const int columns = min(relay.threads, width - first);
         const int u = IS_FORWARD ? first + lane : item.labels - first - lane;
         // A later strip's first node gets its alpha in the step before that node is visited.
-        const int first_step = IS_FORWARD && first > 0 ? -SKEW : 0, end_step = frames + SKEW * (columns - 1);
-        const int first_row = IS_FORWARD ? SKEW * first + first_step : frames - 1 + SKEW * (item.labels - first);
-        Cursor loading = {first_step - SKEW * lane, unsigned(first_row % frames), lane < columns ? unsigned(frames) : 0};
+        const int first_step = IS_FORWARD && first > 0 ? -SKEW : 0;
+        const int end_step = frames + SKEW * (columns - 1) + relay.longest_lag(), own_step = first_step - relay.lag();
+        const int first_row = IS_FORWARD ? SKEW * first + own_step : frames - 1 + SKEW * (item.labels - first) - own_step;
+        Cursor loading = {own_step - SKEW * lane, unsigned((first_row % frames + frames) % frames) * width, lane < columns ? unsigned(frames) : 0};
         Cursor storing = loading;
-        if (IS_FORWARD && !lattice.beta_data && width <= threads) storing.frames = 0;
+        if (IS_FORWARD && !lattice.beta_data && width <= relay.threads) storing.frames = 0;
         const Arcs<Real>* arcs = opaque(lattice.arcs<Real>() + item.first_node + u);
         Number* stored = opaque((IS_FORWARD ? lattice.alpha<Real>() : lattice.beta<Real>()) + item.first_node + u);
 
@@ -77,36 +78,32 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
             for (Arcs<Real>& each : chunk) {
                 // An idle column keeps its state and passes nothing on, so steps past the end do no harm.
                 each = {Number::zero(), Number::one()};
-                load_if(loading.is_active(), loading.in(arcs, width), each);
-                loading.advance(frames);
+                load_if(loading.is_active(), arcs + loading.row_start, each);
+                loading.advance(width, nodes);
             }
         };
         Number state = first + lane == 0 ? Number::one() : Number::zero();
-        auto step_through = [&](const Arcs<Real>(&chunk)[CHUNK], int step) {
-            if (first > 0) {
-                barrier();  // Thread 0 may still be reading the last chunk's inflow.
-                if (lane < CHUNK) exchange[lane][0] = inflow(step + lane);
-            }
+        auto step_through = [&](const Arcs<Real>(&chunk)[CHUNK], int parity, int step) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) {
-                exchange[i][lane + 1] = sent(state, chunk[i]);
-                if (IS_FORWARD) store_if(storing.is_active(), storing.in(stored, width), state);
-                barrier();  // The neighbour has written. Each step of a chunk has its own row, so none is overwritten early.
-                state = advanced(state, exchange[i][lane], chunk[i]);
-                if (!IS_FORWARD) store_if(storing.is_active(), storing.in(stored, width), state);
-                storing.advance(frames);
+                if (IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
+                state = advanced(state, relay.pass(sent(state, chunk[i]), parity, i), chunk[i]);
+                if (!IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
+                storing.advance(width, nodes);
             }
+            state = state.normalised();
+            relay.end_chunk(parity, [&](int i) { return inflow(step + CHUNK + i); });
         };
 
-        if (first == 0 && lane < CHUNK) exchange[lane][0] = Number::zero();
         Arcs<Real> even[CHUNK], odd[CHUNK];
         load(even);
+        relay.start([&](int i) { return inflow(first_step + i); });
         for (int step = first_step; step < end_step; step += 2 * CHUNK) {
             load(odd);
-            step_through(even, step);
+            step_through(even, 0, step);
             if (step + CHUNK >= end_step) break;
             load(even);
-            step_through(odd, step + CHUNK);
+            step_through(odd, 1, step + CHUNK);
         }
         if (IS_FORWARD && u == item.labels) {
             item.total_mantissa = state.mantissa;
@@ -116,15 +113,16 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
 };
 
 template <class Real, Topology TOPOLOGY> DEVICE void sweep(const Lattice& lattice) {
-    __shared__ typename Strip<Real, TOPOLOGY, true>::Exchange exchange;
+    typedef Relay<Real, SWEEP_CHUNK<Real>> Neighbours;
+    __shared__ typename Neighbours::Buffer buffer;
     const int directions = lattice.beta_data ? 2 : 1;
     Item& item = lattice.items[blockIdx.x / directions];
     const int width = item.width(), threads = min(blockDim.x, (width + WARP - 1) / WARP * WARP);
     if (item.frames == 0 || item.flags || threadIdx.x >= threads) return;
+    const Neighbours relay = {buffer, threads};
+    // A strip ends with a barrier, so the next one sees what it stored.
     for (int first = 0; first < width; first += threads) {
-        const Strip<Real, TOPOLOGY, true> forward = {lattice, item, threads, first};
-        if (blockIdx.x % directions == 0) forward.run(exchange);
-        else Strip<Real, TOPOLOGY, false>{lattice, item, threads, first}.run(exchange);
-        forward.barrier();  // The next strip reads what this one stored.
+        if (blockIdx.x % directions == 0) Strip<Real, TOPOLOGY, true>{lattice, item, relay, first}.run();
+        else Strip<Real, TOPOLOGY, false>{lattice, item, relay, first}.run();
     }
 }

@@ -5,10 +5,12 @@ use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
-use crate::{DType, Result, Topology};
+use crate::{DType, Error, Result, Topology};
 
 /// The widest strip. It leaves each thread the registers for two chunks of arcs.
 pub(crate) const SWEEP_THREADS: u32 = 512;
+/// A sweep addresses an item's nodes, and one row past them, with 32 bits. So many nodes fill 72 GiB at the least.
+const MAX_ITEM_NODES: usize = 3 << 30;
 
 fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
     let topology = Parameter::Name(match topology {
@@ -26,6 +28,11 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 
 pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
     let batch = lattice.batch();
+    let most_nodes = batch.nodes().min(batch.max_frames * (batch.max_labels + 1));
+    if most_nodes > MAX_ITEM_NODES {
+        let problem = format!("may have {most_nodes} nodes in one item, but a GPU's limit is {MAX_ITEM_NODES}");
+        return Err(Error::shape("the lattice", problem));
+    }
     let blocks = if batch.nodes() == 0 { 0 } else { batch.items * (1 + usize::from(lattice.kept.beta)) };
     let threads = ((batch.max_labels + 1).next_multiple_of(WARP) as u32).min(SWEEP_THREADS);
     let kernel = kernel(lattice.dtype.accumulator(), lattice.topology);

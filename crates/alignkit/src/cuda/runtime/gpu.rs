@@ -1,4 +1,3 @@
-use std::collections::HashMap;
 use std::ffi::{CString, c_int};
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError, RwLock};
@@ -31,7 +30,7 @@ pub(crate) struct Gpu {
     pub mailbox: Mailbox,
     architecture: u32,
     context: Shared,
-    functions: RwLock<HashMap<Variant, Shared>>,
+    functions: RwLock<Vec<(Variant, Shared)>>,
 }
 
 impl std::fmt::Debug for Gpu {
@@ -116,7 +115,8 @@ impl Gpu {
 
     /// Needs the context to be current.
     fn function(&self, variant: &Variant) -> Result<Shared> {
-        if let Some(&function) = self.functions.read().unwrap_or_else(PoisonError::into_inner).get(variant) {
+        let is_wanted = |(loaded, _): &&(Variant, Shared)| loaded == variant;
+        if let Some(&(_, function)) = self.functions.read().unwrap_or_else(PoisonError::into_inner).iter().find(is_wanted) {
             return Ok(function);
         }
         let image = variant.image(self.architecture)?;
@@ -127,7 +127,7 @@ impl Gpu {
             call!(self.driver, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
             call!(self.driver, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
         })?;
-        self.functions.write().unwrap_or_else(PoisonError::into_inner).insert(variant.clone(), Shared(function));
+        self.functions.write().unwrap_or_else(PoisonError::into_inner).push((*variant, Shared(function)));
         Ok(Shared(function))
     }
 

@@ -7,7 +7,7 @@ use crate::cuda::sources::{HEADERS, constants};
 use crate::{DType, Result};
 
 /// One template argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Parameter {
     Type(DType),
     Number(u32),
@@ -28,12 +28,13 @@ impl fmt::Display for Parameter {
 }
 
 /// A device function with its template arguments. None of them is a size of the batch.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Variant {
-    header: &'static str,
-    pub function: &'static str,
-    parameters: Vec<Parameter>,
+    // First, since it tells most kernels apart at the least cost.
     argument_bytes: usize,
+    parameters: [Option<Parameter>; 4],
+    pub function: &'static str,
+    header: &'static str,
     max_threads: u32,
     experiment: u32,
 }
@@ -45,13 +46,15 @@ pub(crate) struct Kernel<A> {
 }
 
 pub(crate) fn tune(name: &str) -> Option<Vec<u32>> {
+    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if !*ON.get_or_init(|| std::env::var("AK_TUNE").is_ok()) { return None; }
     std::env::var(name).ok().filter(|v| !v.is_empty()).map(|v| v.split(',').map(|x| x.parse().unwrap()).collect())
 }
 
 impl<A> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
-        let (parameters, argument_bytes) = (parameters.to_vec(), size_of::<A>());
-        let experiment = tune("AK_EXPERIMENT").map_or(0, |v| v[0]);
+        let (parameters, argument_bytes) = (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
+        let experiment = tune("AK_EXPERIMENT").map_or(0, |v| if function.contains("gradient") {v[0]} else {v[0] % 4});
         Self { variant: Variant { header, function, parameters, argument_bytes, max_threads, experiment }, arguments: PhantomData }
     }
 }
@@ -59,20 +62,20 @@ impl<A> Kernel<A> {
 impl Variant {
     /// The name of the `__global__` function, which is what profilers show.
     pub fn entry(&self) -> String {
-        self.parameters.iter().fold(format!("alignkit_{}", self.function), |name, parameter| format!("{name}_{parameter}"))
+        self.parameters.iter().flatten().fold(format!("alignkit_{}", self.function), |name, parameter| format!("{name}_{parameter}"))
     }
 
     /// Generated source only instantiates a template from a real header.
     fn source(&self) -> String {
         let Self { header, function, argument_bytes, max_threads, experiment, .. } = self;
-        let parameters: Vec<_> = self.parameters.iter().map(Parameter::to_string).collect();
+        let parameters: Vec<_> = self.parameters.iter().flatten().map(Parameter::to_string).collect();
         let function = if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
         format!(
             "#define EXPERIMENT {experiment}\n{constants}#include \"{header}\"\n\
              template <class A> A argument_of(void (*)(const A&));\n\
              typedef decltype(argument_of({function})) Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
-             extern \"C\" __global__ void __launch_bounds__({max_threads})\n\
+             extern \"C\" __global__ void __launch_bounds__({max_threads}, EXPERIMENT / 16)\n\
              {entry}(const __grid_constant__ Arguments arguments) {{ {function}(arguments); }}\n",
             constants = constants(),
             entry = self.entry(),

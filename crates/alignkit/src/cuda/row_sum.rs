@@ -1,17 +1,16 @@
-//! Chooses how `rows.cuh` maps lanes onto rows of logits.
+//! Chooses how `row_sum.cuh` maps lanes onto rows of logits.
 
-use super::WARP;
 use super::runtime::kernel::{Kernel, Parameter, tune};
-use crate::{DType, View};
+use super::{VECTOR_BYTES, WARP};
+use crate::DType;
 
 pub(super) const THREADS: u32 = 128;
-const VECTOR_BYTES: usize = 16;
 /// Shorter rows are mostly edges, and are read an element at a time.
 const MIN_VECTOR_CLASSES: usize = 65;
 /// A warp's tile. Larger ones share the owners' work among more rows, and leave a longer tail at the kernel's end.
-const TILE_BYTES: usize = 16 << 10;
+const TILE_BYTES: usize = 32 << 10;
 /// Tiles shrink until there are this many per multiprocessor.
-const MIN_TILES_PER_MULTIPROCESSOR: usize = 64;
+const MIN_TILES_PER_MULTIPROCESSOR: usize = 128;
 
 /// The template arguments of `RowTile`. They depend on V and the element type, never on the batch.
 #[derive(Clone, Copy)]
@@ -22,29 +21,21 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    const SHORT: Self = Self { group: 4, is_vector: false, depth: 8 };
-    const MISALIGNED: Self = Self { group: 32, is_vector: false, depth: 8 };
-    const VECTORS: [Self; 3] = [Self::vectors(8), Self::vectors(16), Self::vectors(32)];
-    pub const ALL: [Self; 5] = [Self::SHORT, Self::MISALIGNED, Self::VECTORS[0], Self::VECTORS[1], Self::VECTORS[2]];
+    pub const ALL: [Self; 4] =
+        [Self { group: 4, is_vector: false, depth: 8 }, Self::vectors(8), Self::vectors(16), Self::vectors(32)];
 
     const fn vectors(group: u32) -> Self {
         Self { group, is_vector: true, depth: 4 }
     }
 
-    /// For a pass that reads `logits` and may write `gradient`.
-    pub fn choose(logits: &View, gradient: Option<&View>, classes: usize) -> Self {
+    /// The smallest group that reads a row in two rounds, since a larger one spends more on its reductions.
+    pub fn choose(dtype: DType, classes: usize) -> Self {
         if let Some(v) = tune("AK_MAPPING") {
             return Self { group: v[0], is_vector: v[1] == 1, depth: v[2] };
         }
-        if classes < MIN_VECTOR_CLASSES {
-            return Self::SHORT;
-        }
-        if gradient.is_some_and(|gradient| !are_aligned_alike(logits, gradient)) {
-            return Self::MISALIGNED;
-        }
-        let vectors = classes * logits.layout().dtype().size() / VECTOR_BYTES;
-        let fits = |mapping: &Self| vectors <= (mapping.group * mapping.depth) as usize;
-        Self::VECTORS.into_iter().find(fits).unwrap_or(Self::VECTORS[2])
+        let [short, vectors @ .., widest] = Self::ALL;
+        let fits = |mapping: &Self| classes * dtype.size() / VECTOR_BYTES <= 2 * (mapping.group * mapping.depth) as usize;
+        if classes < MIN_VECTOR_CLASSES { short } else { vectors.into_iter().find(fits).unwrap_or(widest) }
     }
 
     pub fn kernel<A>(self, header: &'static str, function: &'static str, dtype: DType) -> Kernel<A> {
@@ -60,12 +51,4 @@ impl Mapping {
         let passes = (tile_rows / rows_per_pass).clamp(1, self.group as usize);
         (passes as i32, rows.div_ceil(passes * rows_per_pass * THREADS as usize / WARP))
     }
-}
-
-/// Whether each row starts at the same address modulo 16 in both tensors.
-fn are_aligned_alike(first: &View, second: &View) -> bool {
-    let (layout, size) = (first.layout(), first.layout().dtype().size());
-    let mut axes = layout.shape().iter().zip(layout.strides()).zip(second.layout().strides());
-    first.as_ptr().addr().abs_diff(second.as_ptr().addr()).is_multiple_of(VECTOR_BYTES)
-        && axes.all(|((&length, a), &b)| length == 1 || a.abs_diff(b).is_multiple_of(VECTOR_BYTES / size))
 }

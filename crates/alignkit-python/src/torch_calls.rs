@@ -1,0 +1,137 @@
+//! The forward and backward calls of any operation on PyTorch tensors.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use alignkit::{Backend, Device};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::errors::{guard, to_python, warn_of_fault};
+use crate::operation::{self, Backward, Forward, Operation};
+use crate::options::Options;
+use crate::torch_tensor::{Tensor, Torch, allocated};
+
+static USES_REFERENCE: AtomicBool = AtomicBool::new(false);
+
+/// Chooses whether CPU tensors run on the reference, and returns the previous choice.
+#[pyfunction]
+pub fn use_reference(uses_reference: bool) -> bool {
+    USES_REFERENCE.swap(uses_reference, Ordering::Relaxed)
+}
+
+fn backend(py: Python<'_>, torch: &Torch, device: Device) -> PyResult<Backend> {
+    match device {
+        // SAFETY: PyTorch's allocator orders the reuse of tensors on the current stream, and a backward call gets
+        // the workspace that autograd saved from the forward call.
+        Device::Cuda(ordinal) => unsafe { Backend::cuda(ordinal, torch.current_stream(py, ordinal)? as *mut _) }.map_err(to_python),
+        _ if USES_REFERENCE.load(Ordering::Relaxed) => Ok(Backend::reference()),
+        _ => Ok(Backend::cpu_with_threads(NonZeroUsize::new(torch.thread_count(py)?).unwrap_or(NonZeroUsize::MIN))),
+    }
+}
+
+/// A planned operation.
+#[pyclass(frozen, module = "alignkit._core")]
+pub struct Plan {
+    operation: Box<dyn Operation>,
+    score_names: &'static [&'static str],
+}
+
+/// A plan with views of its inputs, and the tensors that those borrow.
+struct Planned<'py> {
+    plan: Plan,
+    scores: Vec<Tensor<'py>>,
+    _batch: [Option<Tensor<'py>>; 3],
+    views: (Vec<alignkit::View<'static>>, alignkit::Batch<'static>),
+}
+
+fn plan<'py>(
+    name: &str,
+    scores: &Bound<'py, PyTuple>,
+    batch: &Bound<'py, PyTuple>,
+    options: &Bound<'py, PyTuple>,
+    with_gradient: bool,
+) -> PyResult<Planned<'py>> {
+    let torch = Torch::get(scores.py())?;
+    let (planner, score_names) = operation::named(name)?;
+    let mut scores: Vec<_> = scores.iter().collect();
+    let readable = |(tensor, name): (_, &&str)| torch.readable(name, tensor, score_names.len() == 1);
+    let score_views: Vec<_> = scores.iter_mut().zip(score_names).map(readable).collect::<PyResult<_>>()?;
+    let layout = score_views.first().ok_or_else(|| PyValueError::new_err("there are no scores"))?.layout();
+    let mut batch = <(_, _, _)>::into(batch.extract()?);
+    let batch_views = torch.batch(&mut batch, &scores[0], layout.device())?;
+    let operation = guard(|| Ok(planner(layout, &batch_views, &mut Options::new(options, with_gradient))))??;
+    Ok(Planned { plan: Plan { operation, score_names }, scores, _batch: batch, views: (score_views, batch_views) })
+}
+
+/// Returns the plan, the outputs, the workspace, and the scores as they were read: copies, where need be.
+#[pyfunction]
+pub fn forward<'py>(
+    name: &str,
+    scores: &Bound<'py, PyTuple>,
+    batch: &Bound<'py, PyTuple>,
+    options: &Bound<'py, PyTuple>,
+    with_gradient: bool,
+    validate: bool,
+) -> PyResult<(Plan, Bound<'py, PyTuple>, Tensor<'py>, Bound<'py, PyTuple>)> {
+    let (py, torch) = (scores.py(), Torch::get(scores.py())?);
+    let Planned { plan, scores, _batch, views } = plan(name, scores, batch, options, with_gradient)?;
+    let operation = &plan.operation;
+    let device = operation.workspace_layout().device();
+    warn_of_fault(py, device)?;
+    let backend = backend(py, torch, device)?.validating(validate);
+    let (workspace, workspace_view) = torch.empty(&scores[0], operation.workspace_layout())?;
+    let outputs = operation.outputs().into_iter().map(|layout| torch.empty(&scores[0], layout));
+    let (outputs, output_views): (Vec<_>, _) = outputs.collect::<PyResult<_>>()?;
+    let call = Forward { scores: views.0, batch: views.1, outputs: output_views, workspace: workspace_view };
+    py.detach(|| guard(|| operation.run_forward(&backend, call)))?;
+    Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
+}
+
+/// Refuses a tensor that a gradient could not replace.
+#[pyfunction]
+pub fn check_inplace(logits: &Tensor) -> PyResult<()> {
+    Torch::get(logits.py())?.view_mut("with inplace=True, logits", logits).map(drop)
+}
+
+#[pymethods]
+impl Plan {
+    /// The plan of a forward call with these arguments and a gradient.
+    #[new]
+    fn new<'py>(name: &str, scores: &Bound<'py, PyTuple>, batch: &Bound<'py, PyTuple>, options: &Bound<'py, PyTuple>) -> PyResult<Self> {
+        Ok(plan(name, scores, batch, options, true)?.plan)
+    }
+
+    #[getter]
+    fn workspace_bytes(&self) -> usize {
+        self.operation.workspace_bytes()
+    }
+
+    /// `saved` is this plan's workspace and then the scores. Returns their gradients, after a None for the workspace.
+    fn backward<'py>(&self, saved: &Bound<'py, PyTuple>, upstreams: &Bound<'py, PyTuple>, inplace: bool) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, torch, layout) = (saved.py(), Torch::get(saved.py())?, self.operation.workspace_layout());
+        let workspace = allocated(&saved.get_item(0)?, layout)?;
+        let mut call = Backward { scores: Vec::new(), upstreams: Vec::new(), gradients: Vec::new(), workspace };
+        let mut inputs: Vec<_> = saved.iter().skip(1).chain(upstreams).collect();
+        let (scores, upstreams) = inputs.split_at_mut(saved.len() - 1);
+        let mut gradients = vec![py.None().into_bound(py)];
+        for (tensor, name) in scores.iter_mut().zip(self.score_names) {
+            let view = torch.readable(name, tensor, self.score_names.len() == 1)?;
+            let (gradient, gradient_view) = if inplace {
+                (tensor.call_method0("detach")?, torch.view_mut(name, tensor)?)
+            } else {
+                call.scores.push(view);
+                torch.empty_gradient(tensor)?
+            };
+            gradients.push(gradient);
+            call.gradients.push(gradient_view);
+        }
+        for upstream in upstreams {
+            call.upstreams.push(torch.readable("the upstream gradient", upstream, false)?);
+        }
+        let backend = backend(py, torch, layout.device())?;
+        py.detach(|| guard(|| self.operation.run_backward(&backend, call)))?;
+        PyTuple::new(py, gradients)
+    }
+}

@@ -1,0 +1,122 @@
+// The backward pass over logits: one write of the whole gradient, and one read of the rows that carry any.
+//
+// Device memory takes writes fastest as whole lines in address order, so the gradient is cut into equal spans of
+// elements, one to a block, with no regard to where rows end. First each row that touches the span gets an owning
+// thread, which works out its `Softmax`. Then all threads stream the span. Last, owners correct the few classes that
+// arcs read. IS_FLAT means that logits and gradient are contiguous and aligned, so that accesses can be vectors.
+#pragma once
+#include "pack.cuh"
+
+// min(exp(logit - top) * factor, bound) * scale: the gradient of every class that no arc reads.
+template <class Real> struct alignas(16) Softmax {
+    Real top, factor, bound, scale;
+
+    // One value throughout, 0 or NaN, whatever the logits hold: `min` prefers the bound to a NaN.
+    DEVICE static Softmax constant(Real value) { return {0, not_a_number<Real>(), 0, value}; }
+    // Field by field, which keeps both in registers.
+    DEVICE static Softmax select(bool is_first, Softmax a, Softmax b) {
+        return {is_first ? a.top : b.top, is_first ? a.factor : b.factor, is_first ? a.bound : b.bound, is_first ? a.scale : b.scale};
+    }
+    DEVICE bool reads_logits() const { return bound != 0; }
+    DEVICE Real of(Real logit) const { return min(fast_exp(logit - top) * factor, bound) * scale; }
+};
+
+struct SpanShape {
+    i64 elements;  // Of the whole gradient.
+    int classes;
+    int length;  // Of one span: a multiple of 16 bytes that touches at most SPAN_THREADS rows.
+};
+
+template <class T, bool IS_FLAT> struct Span {
+    typedef RealOf<T> Real;
+    typedef Pack<T, IS_FLAT> Body;
+    static constexpr int WIDTH = Body::WIDTH, STRIDE = SPAN_THREADS * WIDTH, DEPTH = IS_FLAT ? (EXPERIMENT & 8 ? 2 : EXPERIMENT & 4 ? 8 : 4) : 8;
+
+    struct Rows {
+        Softmax<Real> softmax[SPAN_THREADS + 1];
+        const T* logits[IS_FLAT ? 1 : SPAN_THREADS];
+        T* gradient[IS_FLAT ? 1 : SPAN_THREADS];
+    };
+
+    i64 first_element, first_row;
+    int classes, length, first_column;
+
+    DEVICE Span(const SpanShape& shape) : first_element(i64(blockIdx.x) * shape.length), classes(shape.classes) {
+        first_row = (unsigned long long)first_element / unsigned(classes);
+        first_column = first_element - first_row * classes;
+        length = min(i64(shape.length), shape.elements - first_element);
+    }
+
+    // Where `column` of this thread's own row lies in the span.
+    DEVICE i64 position(int column) const { return i64(threadIdx.x) * classes + column - first_column; }
+    // The row that this thread owns, or -1.
+    DEVICE i64 own_row() const { return position(0) < length ? first_row + threadIdx.x : -1; }
+    // Whether `column` of this thread's own row is this block's to write.
+    DEVICE bool has(int column) const { return column >= 0 && position(column) >= 0 && position(column) < length; }
+
+    // Every thread calls this, with its own row or a constant zero. `logits` and `gradient` are the whole tensors if
+    // IS_FLAT and the own rows if not; they may be the same. On return the span is written, and owners may correct it.
+    DEVICE void write(Softmax<Real> own, const T* logits, T* gradient) const {
+        __shared__ Rows rows;
+        rows.softmax[threadIdx.x] = own;
+        if (threadIdx.x == 0) rows.softmax[SPAN_THREADS] = own;
+        if constexpr (IS_FLAT) {
+            logits += first_element;
+            gradient += first_element;
+        } else {
+            rows.logits[threadIdx.x] = logits;
+            rows.gradient[threadIdx.x] = gradient;
+        }
+        // The rows are complete; and in place, owners have read their arcs' logits before those are overwritten.
+        const bool is_zero = __syncthreads_and(!own.reads_logits() && own.scale == 0);
+        const int whole = length & -WIDTH;
+        if (IS_FLAT && is_zero) {
+            for (int i = threadIdx.x * WIDTH; i < whole; i += STRIDE) splat<Body>(Real(0)).store(gradient + i);
+        } else {
+            stream(rows, whole, logits, gradient);
+        }
+        if (const int i = whole + threadIdx.x; IS_FLAT && i < length) {
+            gradient[i] = narrow<T>(rows.softmax[(first_column + i) / classes].of(widen(logits[i])));
+        }
+        __syncthreads();  // The owners' corrections must follow these stores.
+    }
+
+    DEVICE void stream(const Rows& rows, int whole, const T* logits, T* gradient) const {
+        const unsigned start = first_column + threadIdx.x * WIDTH;
+        const int row_step = unsigned(STRIDE) / classes, column_step = STRIDE - row_step * classes;
+        int row = start / classes, column = start - row * classes;
+#pragma unroll 1
+        for (int first = threadIdx.x * WIDTH; first < whole; first += DEPTH * STRIDE) {
+            Body packs[DEPTH];
+            int pack_rows[DEPTH], pack_columns[DEPTH];
+            bool is_read[DEPTH];
+#pragma unroll
+            for (int i = 0; i < DEPTH; ++i) {
+                // A vector is no wider than a row, so it touches at most two.
+                const int last_row = row + (column + WIDTH > classes);
+                is_read[i] = first + i * STRIDE < whole && (rows.softmax[row].reads_logits() | rows.softmax[last_row].reads_logits());
+                packs[i] = {};
+                if (is_read[i]) packs[i] = Body::load(IS_FLAT ? logits + first + i * STRIDE : rows.logits[row] + column);
+                pack_rows[i] = row, pack_columns[i] = column;
+                row += row_step, column += column_step;
+                if (column >= classes) ++row, column -= classes;
+            }
+#pragma unroll
+            for (int i = 0; i < DEPTH; ++i) {
+                if (first + i * STRIDE >= whole) break;
+                const Softmax<Real> own = rows.softmax[pack_rows[i]], next = rows.softmax[pack_rows[i] + (WIDTH > 1)];
+                const int in_own = classes - pack_columns[i];
+                Real values[WIDTH];
+                packs[i].unpack(values);
+                if (is_read[i]) {
+#pragma unroll
+                    for (int j = 0; j < WIDTH; ++j) values[j] = Softmax<Real>::select(j == 0 || j < in_own, own, next).of(values[j]);
+                } else {
+#pragma unroll
+                    for (int j = 0; j < WIDTH; ++j) values[j] = 0 * (j == 0 || j < in_own ? own.scale : next.scale);
+                }
+                Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE : rows.gradient[pack_rows[i]] + pack_columns[i]);
+            }
+        }
+    }
+};

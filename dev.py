@@ -1,0 +1,78 @@
+"""Sets up a virtual environment, builds alignkit into it, and runs a task. It needs only Python and Rust.
+
+example [ARGUMENTS]  train the example transducer
+test [ARGUMENTS]     run the Rust and Python tests; the arguments go to pytest
+bench [ARGUMENTS]    run the benchmarks
+lint                 run rustfmt, clippy, rustdoc, ruff and mypy
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = PROGRAMS / "python"
+
+
+def run(*command: str | Path, folder: Path = ROOT, **variables: str) -> None:
+    path = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "VIRTUAL_ENV": str(ENVIRONMENT), "PATH": path, **variables}
+    environment.pop("CONDA_PREFIX", None)  # maturin refuses to choose between two environments.
+    if status := subprocess.run(command, cwd=folder, env=environment).returncode:
+        sys.exit(status)
+
+
+def set_up() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("alignkit needs Python 3.10 or newer")
+    if not shutil.which("cargo"):
+        sys.exit("cargo was not found: install Rust 1.89 or newer, for example with rustup")
+    requirements, installed = (ROOT / "pyproject.toml").read_bytes(), ENVIRONMENT / "installed.toml"
+    if not installed.exists() or installed.read_bytes() != requirements:
+        print(f"Installing PyTorch and the development tools into {ENVIRONMENT}", flush=True)
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        run(PYTHON, "-m", "pip", "install", "--quiet", "pip>=25.1")
+        run(PYTHON, "-m", "pip", "install", "--quiet", "--group", "dev")
+        installed.write_bytes(requirements)
+    run(PYTHON, "-m", "maturin", "develop", "--release", "--quiet", PIP_QUIET="1")
+
+
+def test(arguments: list[str]) -> None:
+    # The Rust tests use a GPU if there is one, and then need the environment's NVRTC.
+    folders = [str(path.parent) for path in ENVIRONMENT.glob("lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*")]
+    libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+    run("cargo", "test", "--package", "alignkit", LD_LIBRARY_PATH=libraries)
+    run(PYTHON, "-m", "pytest", *arguments)
+
+
+def lint() -> None:
+    run("cargo", "fmt", "--check")
+    run("cargo", "clippy", "--workspace", "--all-targets", "--", "--deny", "warnings")
+    run("cargo", "doc", "--package", "alignkit", "--no-deps", RUSTDOCFLAGS="--deny warnings")
+    run(PYTHON, "-m", "ruff", "check")
+    run(PYTHON, "-m", "ruff", "format", "--check")
+    run(PYTHON, "-m", "mypy")
+
+
+def main() -> None:
+    task, *arguments = sys.argv[1:] or [""]
+    tasks = {
+        "example": lambda: run(PYTHON, ROOT / "examples" / "train_transducer.py", *arguments, folder=Path.cwd()),
+        "test": lambda: test(arguments),
+        "bench": lambda: run(PYTHON, "-m", "benchmarks", *arguments, folder=Path.cwd(), PYTHONPATH=str(ROOT)),
+        "lint": lint,
+    }
+    if task not in tasks:
+        print(__doc__)
+        sys.exit(0 if task in ("-h", "--help") else 2)
+    set_up()
+    tasks[task]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""One of the core's operations, called eagerly or through the `torch.ops.alignkit` operators that tracers see."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
+
+from alignkit import _core
+from alignkit.torch._eager import attach, refuse_second_derivative
+from alignkit.torch._shapes import Options, Shapes
+from alignkit.torch._tensors import BATCH_NAMES, Batch, Integers, as_integers, as_scores
+
+LOSS_OPTIONS = {"reduction": "str", "zero_infinity": "bool", "skip_nan": "bool"}
+
+_LIBRARY = torch.library.Library("alignkit", "DEF")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _define(name: str, arguments: list[str], results: int, real: Any, fake: Any) -> Any:
+    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})")
+    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"alignkit::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.alignkit, name).default
+
+
+class Operator:
+    """The forward operator takes the scores, the batch, the options, `with_gradient` and `validate`, and returns
+    the outputs and the workspace. The backward one takes the same first three, the workspace and the upstreams.
+
+    Args:
+        score_names: The floating-point inputs. A sole one has a class axis.
+        option_types: Each option's type in a schema, in the order in which the core reads them.
+        shapes: What the plan would report, from the first scores, the batch, the options and `with_gradient`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        score_names: tuple[str, ...],
+        option_types: dict[str, str],
+        output_count: int,
+        shapes: Callable[[Tensor, Batch, Options, bool], Shapes],
+        is_differentiable: bool = True,
+    ) -> None:
+        self.name, self.score_names, self.option_names = name, score_names, tuple(option_types)
+        self.shapes, self.is_differentiable = shapes, is_differentiable
+        shared = [f"Tensor {each}" for each in score_names] + [f"Tensor? {each}" for each in BATCH_NAMES]
+        shared += [f"{kind} {option}" for option, kind in option_types.items()]
+        arguments = [*shared, "bool with_gradient", "bool validate"]
+        self.forward = _define(name, arguments, output_count + 1, self._forward, self._fake_forward)
+        if is_differentiable:
+            arguments = [*shared, "Tensor workspace", *(f"Tensor upstream{i}" for i in range(output_count))]
+            self.backward = _define(f"{name}_backward", arguments, len(score_names), self._backward, self._fake_backward)
+            torch.library.register_autograd(self.forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
+            torch.library.register_autograd(self.backward, refuse_second_derivative, lib=_LIBRARY)
+
+    def run(
+        self,
+        scores: tuple[Tensor, ...],
+        batch: tuple[Integers | None, ...],
+        options: tuple[Any, ...],
+        validate: bool,
+        inplace: bool = False,
+    ) -> Sequence[Tensor]:
+        """Every line before the launch is time in which a GPU idles, so the usual case runs few of them."""
+        is_traced = is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state()
+        with_gradient = False
+        for each in scores:
+            if type(each) not in _PLAIN_TYPES or each.layout is not torch.strided or each.is_nested or each.is_meta:
+                is_traced = True
+                scores = tuple(as_scores(*pair) for pair in zip(self.score_names, scores, strict=True))
+            with_gradient = with_gradient or each.requires_grad
+        with_gradient = with_gradient and self.is_differentiable and torch.is_grad_enabled()
+        for value in batch:
+            if value is not None and type(value) is not Tensor:
+                batch = tuple(as_integers(*pair) for pair in zip(BATCH_NAMES, batch, strict=True))
+                break
+
+        if is_traced:
+            # A traced graph may not overwrite its input in the backward pass, so `inplace` has no effect here.
+            scores = scores if with_gradient else tuple(each.detach() for each in scores)
+            results: Sequence[Tensor] = self.forward(*scores, *batch, *options, with_gradient, validate)
+            return results[:-1]
+        if inplace:
+            _core.check_inplace(scores[0])
+        plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
+        return attach((plan, outputs, workspace, inplace), *scores) if with_gradient else outputs
+
+    def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
+        """The scores, the batch, the options and the rest."""
+        batch = len(self.score_names)
+        options = batch + len(BATCH_NAMES)
+        rest = options + len(self.option_names)
+        return arguments[:batch], arguments[batch:options], arguments[options:rest], arguments[rest:]
+
+    def _forward(self, *arguments: Any) -> tuple[Tensor, ...]:
+        scores, batch, options, rest = self._split(arguments)
+        _, outputs, workspace, _ = _core.forward(self.name, scores, batch, options, *rest)
+        return *outputs, workspace
+
+    def _fake_forward(self, *arguments: Any) -> tuple[Tensor, ...]:
+        (first, *_), batch, options, (with_gradient, _) = self._split(arguments)
+        outputs, size = self.shapes(first, batch, dict(zip(self.option_names, options, strict=True)), with_gradient)
+        return tuple(first.new_empty(shape, dtype=dtype) for dtype, shape in [*outputs, (torch.uint8, [size])])
+
+    def _backward(self, *arguments: Any) -> Any:
+        scores, batch, options, (workspace, *upstreams) = self._split(arguments)
+        plan = _core.Plan(self.name, scores, batch, options)
+        if (workspace.shape, workspace.device) != ((plan.workspace_bytes,), scores[0].device):
+            raise ValueError(f"workspace is not that of a call of {self.name} with with_gradient=True")
+        return _unwrap(plan.backward((workspace.contiguous(), *scores), tuple(upstreams), False)[1:])
+
+    def _fake_backward(self, *arguments: Any) -> Any:
+        def gradient(scores: Tensor) -> Tensor:
+            is_copied = len(self.score_names) == 1 and not _has_contiguous_rows(scores)
+            like = torch.empty_like(scores)
+            return like if _has_contiguous_rows(like) and not is_copied else scores.new_empty(scores.shape)
+
+        return _unwrap([gradient(each) for each in self._split(arguments)[0]])
+
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        scores, batch, ctx.options, _ = self._split(tuple(inputs))
+        ctx.save_for_backward(*scores, *batch, output[-1])
+
+    def _differentiate(self, ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
+        *tensors, workspace = ctx.saved_tensors
+        gradients = self.backward(*tensors, *ctx.options, workspace, *upstreams[:-1])
+        gradients = [gradients] if isinstance(gradients, Tensor) else gradients
+        return *gradients, *[None] * (len(BATCH_NAMES) + len(ctx.options) + 2)
+
+
+def _has_contiguous_rows(tensor: Tensor) -> bool:
+    return tensor.stride(-1) == 1 or tensor.shape[-1] == 1 or tensor.numel() == 0
+
+
+def _unwrap(results: Sequence[Tensor | None]) -> Any:
+    """A schema with one result takes no tuple."""
+    return results[0] if len(results) == 1 else tuple(results)
