@@ -1,8 +1,10 @@
 """Time and memory, as a user of PyTorch sees them."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -36,6 +38,29 @@ def peak_bytes(step: Callable[[], object]) -> int:
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     step()
     return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def resident_peak_bytes(step: Callable[[], object]) -> int | None:
+    """How far `step` raises the process's resident memory, where Linux can tell."""
+
+    def high_water_mark() -> int:
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return None
+    before = high_water_mark()
+    step()
+    return high_water_mark() - before
+
+
+def graph_milliseconds(step: Callable[[], object]) -> float:
+    """The time of `step` replayed from a CUDA graph, which leaves out nearly all host time."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return milliseconds(graph.replay, "cuda")
 
 
 def training_step(loss: Callable[[Tensor], Tensor], logits: Tensor) -> Callable[[], tuple[Tensor, Tensor]]:

@@ -9,6 +9,9 @@ import alignkit
 import torch
 from alignkit import _core
 
+# A line of a table: each column's header and cell.
+Row = dict[str, str]
+
 
 def _hardware(device: str) -> str:
     if device == "cuda":
@@ -30,7 +33,7 @@ class Report:
         print(*lines, sep="\n", flush=True)
         self._lines += lines
 
-    def table(self, title: str, rows: Iterable[dict[str, str]]) -> None:
+    def table(self, title: str, rows: Iterable[Row]) -> None:
         """Rows share their keys, which become the header."""
         self._add("", f"## {title}", "")
         for index, row in enumerate(rows):

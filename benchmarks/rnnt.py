@@ -18,11 +18,10 @@ from alignkit.torch import rnnt_loss
 from torch import Tensor
 
 from benchmarks.measure import falling_lengths, milliseconds, peak_bytes, relative_error, require_close, training_step
-from benchmarks.report import Report, against, figure
+from benchmarks.report import Report, Row, against, figure
 
 # Each takes logits, targets and both lengths, and returns the summed loss.
 Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-Row = dict[str, str]
 
 # B, T, U, V.
 WORKLOADS = {

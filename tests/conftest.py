@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import numpy
 import pytest
 import torch
 from alignkit.torch._tensors import reference_backend
@@ -7,6 +10,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
+    parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -42,3 +46,14 @@ def backend(request):
             yield "cpu"
     else:
         yield request.param
+
+
+@pytest.fixture
+def emissions(request):
+    """Pairs of float16 log-probs `[T, V]`, with blank 0, and their labels."""
+    folder = request.config.getoption("--emissions")
+    if folder is None:
+        pytest.skip("needs real log-probs: pass --emissions FOLDER")
+    names = [str(path).removesuffix(".tokens.npy") for path in sorted(folder.glob("*.tokens.npy"))]
+    assert names, f"{folder} has no *.tokens.npy"
+    return [[torch.from_numpy(numpy.load(name + suffix)) for suffix in (".npy", ".tokens.npy")] for name in names]

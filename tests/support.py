@@ -35,7 +35,9 @@ class Problem:
 
     @property
     def nodes(self):
-        """Which of [B, T, U + 1] are inside the lengths."""
+        """Which rows of the logits are inside the lengths."""
+        if self.logits.dim() == 3:
+            return torch.arange(self.logits.shape[1], device=self.frames.device) < self.frames[:, None]
         t, u = (torch.arange(size, device=self.frames.device) for size in self.logits.shape[1:3])
         return (t[:, None] < self.frames[:, None, None]) & (u <= self.labels[:, None, None])
 
@@ -53,15 +55,29 @@ class Problem:
         return self.logits[..., 1], self.logits[..., 0]
 
 
-def transducer(frames, labels, classes, dtype=torch.float32, blank=0, spare=(0, 0), scale=1.0):
-    """Random logits, with NaN and -100 in all padding."""
-    shape = (len(frames), max(frames) + spare[0], max(labels) + spare[1] + 1, classes)
-    targets = torch.randint(classes - 1, (shape[0], shape[2] - 1))
+def _random_problem(shape, frames, labels, dtype, blank, spare, scale):
+    classes = shape[-1]
+    targets = torch.randint(classes - 1, (len(labels), max(labels) + spare[1]))
     targets += targets >= blank % classes
     problem = Problem((scale * torch.randn(shape)).to(dtype), targets, torch.tensor(frames), torch.tensor(labels))
     problem.logits[~problem.nodes] = NAN
-    targets[torch.arange(shape[2] - 1) >= problem.labels[:, None]] = -100
+    targets[torch.arange(targets.shape[1]) >= problem.labels[:, None]] = -100
     return problem
+
+
+def transducer(frames, labels, classes, dtype=torch.float32, blank=0, spare=(0, 0), scale=1.0):
+    """Random logits, with NaN and -100 in all padding."""
+    shape = (len(frames), max(frames) + spare[0], max(labels) + spare[1] + 1, classes)
+    return _random_problem(shape, frames, labels, dtype, blank, spare, scale)
+
+
+def ctc(frames, labels, classes, dtype=torch.float32, blank=0, spare=(0, 0), scale=1.0):
+    """Likewise."""
+    return _random_problem((len(frames), max(frames) + spare[0], classes), frames, labels, dtype, blank, spare, scale)
+
+
+def time_major(tensor):
+    return tensor.transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def differentiate(function, scores, batch, upstream=None, **options):

@@ -7,8 +7,8 @@ import threading
 import pytest
 import torch
 from alignkit import _core
-from alignkit.torch import rnnt_loss
-from support import differentiate, python, same_bits, transducer
+from alignkit.torch import ctc_align, ctc_loss, rnnt_loss
+from support import ctc, differentiate, python, same_bits, transducer
 
 SET_UP = """
 import os, torch
@@ -33,10 +33,13 @@ def restored_thread_count():
 @pytest.mark.parametrize("frames", [[150], [150, 0, 31, 99]], ids=str)
 def test_the_same_bits_at_any_thread_count(restored_thread_count, frames):
     problem = transducer(frames, [45] * len(frames), 77).packed()
+    lines = ctc([20 * count for count in frames], [900] * len(frames), 30)
     results = []
     for threads in (1, 2, 3, 7):
         torch.set_num_threads(threads)
         results.append(differentiate(rnnt_loss, [problem.logits], problem.batch, blank=0, zero_infinity=True))
+        results[-1] += differentiate(ctc_loss, [lines.logits], lines.batch, blank=0, zero_infinity=True)
+        results[-1].append(ctc_align(lines.logits, *lines.batch, blank=0).labels)
     assert all(same_bits(each, results[0]) for each in results[1:])
 
 

@@ -44,3 +44,5 @@ def test_the_example_names_what_is_wrong(tmp_path, files, message):
 def test_the_benchmark_writes_its_figures(tmp_path):
     python("-m", "benchmarks", "--device", "cpu", "--shrink", "50", "--output", tmp_path)
     assert re.search(r"\| `libri` \| f32 \| [\d.]+ \|", (tmp_path / "rnnt-cpu.md").read_text())
+    assert re.search(r"\| `ocr` \| [\d.]+ \|", (tmp_path / "ctc-cpu.md").read_text())
+    assert re.search(r"\| `1hour` \| [\d.]+ \|", (tmp_path / "align-cpu.md").read_text())

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from alignkit.torch import RNNTLoss, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
-from support import TOPOLOGIES, assert_close, differentiate, same_bits, transducer
+from alignkit.torch import RNNTLoss, ctc_align, ctc_loss, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
+from support import TOPOLOGIES, assert_close, differentiate, same_bits, time_major, transducer
 from torch.utils.checkpoint import checkpoint
 
 LOSS = ("mean_batch", False, False)
@@ -30,6 +30,7 @@ def operator_calls(device):
     packed.logits = packed.logits.detach().requires_grad_()
     strided = padded.logits.detach().half().transpose(2, 3).contiguous().transpose(2, 3).requires_grad_()
     scores = [each.detach().double().requires_grad_() for each in padded.arc_scores()]
+    frames = time_major(padded.logits.detach()[:, :, 0]).requires_grad_()
     lengths = (None, *padded.batch[1:])
     return {
         "loss": (ops.rnnt_loss, padded.logits, *padded.batch, *RNNT, *LOSS, True),
@@ -39,6 +40,10 @@ def operator_calls(device):
         "logprobs": (ops.rnnt_logprobs, padded.logits, *padded.batch, 0, None, None, True),
         "packed-logprobs": (ops.rnnt_logprobs, packed.logits, *packed.batch, 0, 6, 4, True),
         "lattice-loss": (ops.rnnt_lattice_loss, *scores, *lengths, "modified", *LOSS, True),
+        "ctc-loss": (ops.ctc_loss, frames, *padded.batch, 0, True, *LOSS, True),
+        "ctc-loss-alone": (ops.ctc_loss, frames.detach()[..., :3], padded.targets.clamp(max=2), *padded.batch[1:], 0, True, *LOSS, False),
+        "concatenated-ctc-loss": (ops.ctc_loss, frames, *packed.batch, 0, False, "none", True, False, True),
+        "ctc-align": (ops.ctc_align, frames.detach(), *packed.batch, 0, True, None, 3, True, False),
         "posteriors": (ops.rnnt_posteriors, *(each.detach() for each in scores), *lengths, "regular", False),
     }
 
@@ -54,7 +59,9 @@ def everything(logits, targets, frames, labels):
     scores = rnnt_logprobs(logits * 2, targets, frames, labels, blank=0)
     posteriors = rnnt_posteriors(*scores, frames, labels, topology="modified")
     direct = rnnt_loss(logits + 1, targets, frames, labels, blank=0, reduction="none", clamp=0.4, inplace=True)
-    return direct + rnnt_lattice_loss(*scores, frames, labels) + posteriors.label[:, 0, 0]
+    connectionist = ctc_loss(logits[:, :, 0], targets, frames, labels, blank=0, zero_infinity=True)
+    aligned = ctc_align(logits[:, :, 1], targets, frames, labels, blank=0).frame_scores[:, 0]
+    return connectionist + aligned + direct + rnnt_lattice_loss(*scores, frames, labels) + posteriors.label[:, 0, 0]
 
 
 @pytest.mark.slow

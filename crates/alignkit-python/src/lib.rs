@@ -1,9 +1,11 @@
 //! `alignkit._core`: hands the front ends' tensors to the library. It trusts their addresses, so it is private.
 
+mod ctc;
 mod errors;
 mod operation;
 mod options;
 mod rnnt;
+mod signals;
 mod torch_calls;
 mod torch_tensor;
 
@@ -38,6 +40,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("BYTES_PER_ITEM", BYTES_PER_ITEM)?;
     module.add("BYTES_PER_LABEL", BYTES_PER_LABEL)?;
     module.add_class::<torch_calls::Plan>()?;
+    module.add_function(wrap_pyfunction!(ctc::ctc_workspace_terms, module)?)?;
     module.add_function(wrap_pyfunction!(rnnt::rnnt_bytes_per_node, module)?)?;
     module.add_function(wrap_pyfunction!(torch_calls::forward, module)?)?;
     module.add_function(wrap_pyfunction!(torch_calls::check_inplace, module)?)?;

@@ -5,7 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::options::Options;
-use crate::rnnt;
+use crate::{ctc, rnnt};
 
 /// The tensors of a forward call. `outputs` follow [`Operation::outputs`].
 pub struct Forward {
@@ -30,6 +30,11 @@ pub trait Operation: alignkit::Plan + Send + Sync {
     fn run_backward(&self, _: &Backend, _: Backward) -> Result<()> {
         unreachable!("this operation has no gradient")
     }
+
+    /// Whether a forward call can run long, and stops when the back end's interrupt says so.
+    fn is_interruptible(&self) -> bool {
+        false
+    }
 }
 
 /// Plans an operation from its first scores.
@@ -43,6 +48,8 @@ pub fn named(name: &str) -> PyResult<(Planner, &'static [&'static str])> {
         "rnnt_logprobs" => (rnnt::plan_logprobs, &["logits"]),
         "rnnt_lattice_loss" => (rnnt::plan_lattice_loss, ARC_SCORES),
         "rnnt_posteriors" => (rnnt::plan_posteriors, ARC_SCORES),
+        "ctc_loss" => (ctc::plan_loss, &["logits"]),
+        "ctc_align" => (ctc::plan_align, &["log_probs"]),
         _ => return Err(PyValueError::new_err(format!("there is no operation {name:?}"))),
     })
 }

@@ -11,6 +11,7 @@ use pyo3::types::PyTuple;
 use crate::errors::{guard, to_python, warn_of_fault};
 use crate::operation::{self, Backward, Forward, Operation};
 use crate::options::Options;
+use crate::signals::Signals;
 use crate::torch_tensor::{Tensor, Torch, allocated};
 
 static USES_REFERENCE: AtomicBool = AtomicBool::new(false);
@@ -80,12 +81,16 @@ pub fn forward<'py>(
     let operation = &plan.operation;
     let device = operation.workspace_layout().device();
     warn_of_fault(py, device)?;
-    let backend = backend(py, torch, device)?.validating(validate);
+    let mut backend = backend(py, torch, device)?.validating(validate);
+    let signals = operation.is_interruptible().then(Signals::new);
+    if let Some(signals) = signals.clone() {
+        backend = backend.interrupted_by(move || signals.have_raised());
+    }
     let (workspace, workspace_view) = torch.empty(&scores[0], operation.workspace_layout())?;
     let outputs = operation.outputs().into_iter().map(|layout| torch.empty(&scores[0], layout));
     let (outputs, output_views): (Vec<_>, _) = outputs.collect::<PyResult<_>>()?;
     let call = Forward { scores: views.0, batch: views.1, outputs: output_views, workspace: workspace_view };
-    py.detach(|| guard(|| operation.run_forward(&backend, call)))?;
+    py.detach(|| guard(|| operation.run_forward(&backend, call))).map_err(|error| signals.and_then(|signals| signals.take()).unwrap_or(error))?;
     Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
 }
 

@@ -14,7 +14,7 @@ use crate::errors::to_python;
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 
-const DTYPES: [DType; 7] = [DType::F32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F64, DType::U8];
+const DTYPES: [DType; 8] = [DType::F32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F64, DType::U8, DType::I8];
 const FLOATS: &str = "float16, bfloat16, float32 or float64";
 /// More than a layout takes, so that the library words the refusal.
 const MAX_AXES: usize = 8;

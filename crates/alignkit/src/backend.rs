@@ -1,7 +1,8 @@
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, Interrupt};
 use crate::cuda::Cuda;
 use crate::ops::Stages;
 use crate::reference::Reference;
@@ -50,6 +51,15 @@ impl Backend {
     pub fn validating(mut self, validate: bool) -> Self {
         if let Kind::Cuda(cuda) = &mut self.0 {
             cuda.validate = validate;
+        }
+        self
+    }
+
+    /// Makes a long alignment on the CPU call `interrupt` now and then, on the calling thread, and stop with
+    /// [`Error::Interrupted`] once it returns true.
+    pub fn interrupted_by(mut self, interrupt: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        if let Kind::Cpu(cpu) = &mut self.0 {
+            cpu.interrupt = Interrupt(Some(Arc::new(interrupt)));
         }
         self
     }

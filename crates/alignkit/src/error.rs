@@ -31,6 +31,9 @@ pub enum Error {
     #[error("cannot allocate {bytes} bytes on {device}")]
     #[non_exhaustive]
     OutOfMemory { bytes: u128, device: Device },
+    /// The back end's [`interrupt`](crate::Backend::interrupted_by) asked a long run to stop.
+    #[error("the run was interrupted")]
+    Interrupted,
     /// The NVIDIA driver, the GPU or NVRTC is missing or too old. The message says what to install.
     #[error("{0}")]
     CudaUnavailable(String),

@@ -59,6 +59,9 @@ pub use half::{bf16, f16};
 pub use ops::Plan;
 pub use ops::allocating::LossOutput;
 pub use ops::batch::{Batch, TargetShape};
+pub use ops::ctc::{
+    AlignOptions, Alignment, AlignmentViews, CtcAlignPlan, CtcLossPlan, CtcOptions, Trellis, ctc_align, ctc_loss,
+};
 pub use ops::options::{GradientOptions, LossOptions, Reduction};
 pub use ops::rnnt::{
     Arcs, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntLatticeLossPlan, RnntLogprobsPlan,
@@ -70,6 +73,7 @@ pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
 /// The terms of a workspace's size, for the Python package's tracing compilers. Not part of the stable interface.
 #[doc(hidden)]
 pub mod workspace_terms {
+    pub use crate::ops::ctc::CtcTerms;
     pub use crate::ops::rnnt::Kept;
     pub use crate::ops::workspace::{BYTES_PER_ITEM, BYTES_PER_LABEL};
 }

@@ -1,6 +1,7 @@
 """The PyTorch front end."""
 
-from alignkit.torch._modules import RNNTLoss
+from alignkit.torch._ctc import Alignment, ctc_align, ctc_loss
+from alignkit.torch._modules import CTCLoss, RNNTLoss
 from alignkit.torch._rnnt import Posteriors, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
 
-__all__ = ["Posteriors", "RNNTLoss", "rnnt_lattice_loss", "rnnt_logprobs", "rnnt_loss", "rnnt_posteriors"]
+__all__ = ["Alignment", "CTCLoss", "Posteriors", "RNNTLoss", "ctc_align", "ctc_loss", "rnnt_lattice_loss", "rnnt_logprobs", "rnnt_loss", "rnnt_posteriors"]

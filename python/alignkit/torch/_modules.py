@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from alignkit.torch._ctc import ctc_loss
 from alignkit.torch._rnnt import rnnt_loss
 from alignkit.torch._tensors import Integers
 
@@ -41,3 +42,9 @@ class RNNTLoss(_Loss):
     """`rnnt_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
     _function = staticmethod(rnnt_loss)
+
+
+class CTCLoss(_Loss):
+    """`ctc_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
+
+    _function = staticmethod(ctc_loss)

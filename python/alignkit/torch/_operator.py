@@ -19,8 +19,8 @@ _LIBRARY = torch.library.Library("alignkit", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _define(name: str, arguments: list[str], results: int, real: Any, fake: Any) -> Any:
-    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})")
+def _define(name: str, arguments: list[str], results: list[str], real: Any, fake: Any) -> Any:
+    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(results)})")
     _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"alignkit::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.alignkit, name).default
@@ -33,6 +33,8 @@ class Operator:
     Args:
         score_names: The floating-point inputs. A sole one has a class axis.
         option_types: Each option's type in a schema, in the order in which the core reads them.
+        upstream_count: The number of outputs of an operation with a gradient. One without has None, and its
+            operator returns a list of the outputs alone.
         shapes: What the plan would report, from the first scores, the batch, the options and `with_gradient`.
     """
 
@@ -41,19 +43,19 @@ class Operator:
         name: str,
         score_names: tuple[str, ...],
         option_types: dict[str, str],
-        output_count: int,
+        upstream_count: int | None,
         shapes: Callable[[Tensor, Batch, Options, bool], Shapes],
-        is_differentiable: bool = True,
     ) -> None:
         self.name, self.score_names, self.option_names = name, score_names, tuple(option_types)
-        self.shapes, self.is_differentiable = shapes, is_differentiable
+        self.shapes, self.is_differentiable = shapes, upstream_count is not None
         shared = [f"Tensor {each}" for each in score_names] + [f"Tensor? {each}" for each in BATCH_NAMES]
         shared += [f"{kind} {option}" for option, kind in option_types.items()]
         arguments = [*shared, "bool with_gradient", "bool validate"]
-        self.forward = _define(name, arguments, output_count + 1, self._forward, self._fake_forward)
-        if is_differentiable:
-            arguments = [*shared, "Tensor workspace", *(f"Tensor upstream{i}" for i in range(output_count))]
-            self.backward = _define(f"{name}_backward", arguments, len(score_names), self._backward, self._fake_backward)
+        results = ["Tensor[]"] if upstream_count is None else ["Tensor"] * (upstream_count + 1)
+        self.forward = _define(name, arguments, results, self._forward, self._fake_forward)
+        if upstream_count is not None:
+            arguments = [*shared, "Tensor workspace", *(f"Tensor upstream{i}" for i in range(upstream_count))]
+            self.backward = _define(f"{name}_backward", arguments, ["Tensor"] * len(score_names), self._backward, self._fake_backward)
             torch.library.register_autograd(self.forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
             torch.library.register_autograd(self.backward, refuse_second_derivative, lib=_LIBRARY)
 
@@ -83,7 +85,7 @@ class Operator:
             # A traced graph may not overwrite its input in the backward pass, so `inplace` has no effect here.
             scores = scores if with_gradient else tuple(each.detach() for each in scores)
             results: Sequence[Tensor] = self.forward(*scores, *batch, *options, with_gradient, validate)
-            return results[:-1]
+            return results[:-1] if self.is_differentiable else results
         if inplace:
             _core.check_inplace(scores[0])
         plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
@@ -96,15 +98,16 @@ class Operator:
         rest = options + len(self.option_names)
         return arguments[:batch], arguments[batch:options], arguments[options:rest], arguments[rest:]
 
-    def _forward(self, *arguments: Any) -> tuple[Tensor, ...]:
+    def _forward(self, *arguments: Any) -> Sequence[Tensor]:
         scores, batch, options, rest = self._split(arguments)
         _, outputs, workspace, _ = _core.forward(self.name, scores, batch, options, *rest)
-        return *outputs, workspace
+        return (*outputs, workspace) if self.is_differentiable else list(outputs)
 
-    def _fake_forward(self, *arguments: Any) -> tuple[Tensor, ...]:
+    def _fake_forward(self, *arguments: Any) -> Sequence[Tensor]:
         (first, *_), batch, options, (with_gradient, _) = self._split(arguments)
         outputs, size = self.shapes(first, batch, dict(zip(self.option_names, options, strict=True)), with_gradient)
-        return tuple(first.new_empty(shape, dtype=dtype) for dtype, shape in [*outputs, (torch.uint8, [size])])
+        results = [first.new_empty(shape, dtype=dtype) for dtype, shape in outputs]
+        return (*results, first.new_empty(size, dtype=torch.uint8)) if self.is_differentiable else results
 
     def _backward(self, *arguments: Any) -> Any:
         scores, batch, options, (workspace, *upstreams) = self._split(arguments)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
-from alignkit.torch._tensors import Integers, as_integers, as_scores
+from alignkit.torch._tensors import Integers, as_integers, as_scores, longest
 
 _SCORES = ("label_scores", "blank_scores")
 _LOSS_OPTIONS = {
@@ -24,7 +24,7 @@ _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_
 _LOSS = Operator("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss)
 _LOGPROBS = Operator("rnnt_logprobs", ("logits",), _LOGPROBS_OPTIONS, 2, _shapes.rnnt_logprobs)
 _LATTICE_LOSS = Operator("rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss)
-_POSTERIORS = Operator("rnnt_posteriors", _SCORES, {"topology": "str"}, 5, _shapes.rnnt_posteriors, is_differentiable=False)
+_POSTERIORS = Operator("rnnt_posteriors", _SCORES, {"topology": "str"}, None, _shapes.rnnt_posteriors)
 
 
 def rnnt_loss(
@@ -75,13 +75,6 @@ def rnnt_loss(
     return _LOSS.run((logits,), (targets, logit_lengths, target_lengths), options, validate, inplace)[0]
 
 
-def _longest(lengths: Tensor | None) -> int | None:
-    """The largest length, if finding it needs no wait for a GPU."""
-    if lengths is None or not lengths.is_cpu:
-        return None
-    return max(int(lengths.max()), 0) if lengths.numel() else 0
-
-
 def rnnt_logprobs(
     logits: Tensor,
     targets: Integers,
@@ -107,10 +100,10 @@ def rnnt_logprobs(
     """
     if as_scores("logits", logits).dim() == 2:
         if max_logit_length is None:
-            max_logit_length = _longest(as_integers("logit_lengths", logit_lengths))
+            max_logit_length = longest("logit_lengths", logit_lengths)
         targets = as_integers("targets", targets)
         if max_target_length is None and targets is not None and targets.dim() == 1:
-            max_target_length = _longest(as_integers("target_lengths", target_lengths))
+            max_target_length = longest("target_lengths", target_lengths)
     options = (blank, max_logit_length, max_target_length)
     label_scores, blank_scores = _LOGPROBS.run((logits,), (targets, logit_lengths, target_lengths), options, validate)
     return label_scores, blank_scores

@@ -11,7 +11,7 @@ from alignkit import _core
 from alignkit.torch._tensors import Batch
 
 Options: TypeAlias = dict[str, Any]
-# The dtype and shape of each output, and the workspace's bytes.
+# The dtype and shape of each output, and the bytes of the workspace if a backward call takes it.
 Shapes: TypeAlias = tuple[list[tuple[torch.dtype, Sequence[int]]], int]
 
 
@@ -27,11 +27,15 @@ def _loss(scores: Tensor, batch: Batch, options: Options) -> tuple[torch.dtype, 
     return _accumulator(scores), [_items(scores, batch)] if options["reduction"] == "none" else []
 
 
+def _batch_bytes(items: int, labels: int) -> int:
+    return items * _core.BYTES_PER_ITEM + labels * _core.BYTES_PER_LABEL
+
+
 def _rnnt_workspace(scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, row_sums: bool) -> int:
     targets = batch[0]
     nodes, labels = (scores.numel(), 0) if targets is None else (math.prod(scores.shape[:-1]), targets.numel())
     per_node = _core.rnnt_bytes_per_node(scores.dtype, lattice, beta, row_sums)
-    return _items(scores, batch) * _core.BYTES_PER_ITEM + labels * _core.BYTES_PER_LABEL + nodes * per_node
+    return _batch_bytes(_items(scores, batch), labels) + nodes * per_node
 
 
 def rnnt_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
@@ -55,5 +59,26 @@ def rnnt_lattice_loss(scores: Tensor, batch: Batch, options: Options, with_gradi
 
 
 def rnnt_posteriors(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
-    (loss,), workspace = rnnt_lattice_loss(scores, batch, {"reduction": "none"}, True)
-    return [*[(_accumulator(scores), scores.shape)] * 4, loss], workspace
+    real = _accumulator(scores)
+    return [*[(real, scores.shape)] * 4, (real, scores.shape[:1])], 0
+
+
+def ctc_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    items, frames, classes = (*logits.shape, 0, 0, 0)[:3]
+    labels = 0 if batch[0] is None else batch[0].numel()
+    per_column, per_node, per_slot, per_row = _core.ctc_workspace_terms(logits.dtype, logits.is_cuda, with_gradient)
+    columns = labels + items
+    per_frame = columns * per_node + torch.sym_min(columns, items * classes) * per_slot + items * per_row
+    return [_loss(logits, batch, options)], _batch_bytes(items, labels) + columns * per_column + frames * per_frame
+
+
+def ctc_align(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    items, frames = (*scores.shape, 0, 0)[:2]
+    real, labels = _accumulator(scores), options["max_target_length"]
+    if labels is None:
+        labels = 0 if batch[0] is None else batch[0].shape[-1]
+    outputs: list[tuple[torch.dtype, Sequence[int]]] = [(torch.int64, [items, frames]), (real, [items, frames]), (real, [items])]
+    outputs += [(torch.int64, [items, labels])] * 2
+    if options["return_trellis"]:
+        outputs += [(dtype, [items, frames, 2 * labels + 1]) for dtype in (real, torch.int8)]
+    return outputs, 0

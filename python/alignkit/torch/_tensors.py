@@ -44,3 +44,10 @@ def as_integers(name: str, value: Integers | None) -> Tensor | None:
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a tensor or a rectangular list of integers: {error}") from None
     return tensor if tensor.numel() else tensor.long()
+
+
+def longest(name: str, lengths: Integers | None) -> int | None:
+    """The largest length, if finding it needs no wait for a GPU."""
+    if (tensor := as_integers(name, lengths)) is None or not tensor.is_cpu:
+        return None
+    return max(int(tensor.max()), 0) if tensor.numel() else 0

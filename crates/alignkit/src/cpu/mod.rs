@@ -1,5 +1,7 @@
 //! The CPU back end: SIMD chosen at run time, on a pool of threads.
 
+mod admission;
+mod ctc;
 mod pages;
 mod real;
 mod rnnt;
@@ -11,21 +13,40 @@ mod tests;
 mod threads;
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use fearless_simd::Level;
 
 use crate::host::Host;
+use crate::{Error, Result};
 use threads::Threads;
 
-#[derive(Clone, Copy, Debug)]
+/// Asked between the steps of a long run whether to stop.
+#[derive(Clone, Default)]
+pub(crate) struct Interrupt(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Interrupt {
+    fn check(&self) -> Result<()> {
+        if self.0.as_ref().is_some_and(|interrupt| interrupt()) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}
+
+impl std::fmt::Debug for Interrupt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.is_some().fmt(f)
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Cpu {
     level: Level,
     threads: Threads,
+    pub interrupt: Interrupt,
 }
 
 impl Cpu {
     pub fn new(threads: NonZeroUsize) -> Self {
-        Self { level: Level::new(), threads: Threads(threads) }
+        Self { level: Level::new(), threads: Threads(threads), interrupt: Interrupt::default() }
     }
 }
 

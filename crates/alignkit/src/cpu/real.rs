@@ -69,6 +69,11 @@ macro_rules! real {
             type Real = Self;
 
             #[inline(always)]
+            fn widen_one(self) -> Self {
+                self
+            }
+
+            #[inline(always)]
             fn as_real(row: &[Self]) -> Option<&[Self]> {
                 Some(row)
             }
@@ -120,6 +125,7 @@ pub(super) trait Storage: Element {
         None
     }
 
+    fn widen_one(self) -> Self::Real;
     fn widen(row: &[Self], wide: &mut [Self::Real]);
     fn narrow(wide: &[Self::Real], row: &mut [Self]);
 
@@ -132,6 +138,22 @@ pub(super) trait Storage: Element {
         }
     }
 
+    /// Lets `write` fill the row in its arithmetic type, through `scratch` if need be.
+    #[inline(always)]
+    fn write_row(row: &mut [Self], scratch: &mut Vec<Self::Real>, write: impl FnOnce(&mut [Self::Real])) {
+        if let Some(row) = Self::as_real_mut(row) {
+            return write(row);
+        }
+        scratch.resize(row.len(), Self::Real::ZERO);
+        write(scratch);
+        Self::narrow(scratch, row);
+    }
+
+    fn fill_with_nan(row: &mut [Self]) {
+        Self::narrow(&[Self::Real::of(f64::NAN)], &mut row[..1]);
+        row.fill(row[0]);
+    }
+
     #[inline(always)]
     fn copied<'a>(row: &[Self], scratch: &'a mut Vec<Self::Real>) -> &'a [Self::Real] {
         scratch.resize(row.len(), Self::Real::ZERO);
@@ -142,6 +164,11 @@ pub(super) trait Storage: Element {
 
 impl Storage for f16 {
     type Real = f32;
+
+    #[inline(always)]
+    fn widen_one(self) -> f32 {
+        self.to_f32()
+    }
 
     #[inline(always)]
     fn widen(row: &[Self], wide: &mut [f32]) {
@@ -157,6 +184,11 @@ impl Storage for f16 {
 // Written without branches, unlike `half`'s conversions, so that the loops vectorise.
 impl Storage for bf16 {
     type Real = f32;
+
+    #[inline(always)]
+    fn widen_one(self) -> f32 {
+        self.to_f32()
+    }
 
     #[inline(always)]
     fn widen(row: &[Self], wide: &mut [f32]) {

@@ -25,6 +25,17 @@ impl<R: Real> RowSum<R> {
     /// Takes raw scores as they are.
     pub const IDENTITY: Self = Self { top: R::ZERO, inverse_sum: R::ONE };
 
+    /// What to subtract from a logit, and the factor of its exponential. The factor is always positive, so a
+    /// diverged row shows in the first instead.
+    #[inline(always)]
+    pub fn for_arcs(self) -> (f64, R) {
+        match self.inverse_sum {
+            factor if factor > R::ZERO => (self.top.wide(), factor),
+            factor if factor == R::ZERO => (self.top.wide(), R::ONE),
+            _ => (f64::NAN, R::ONE),
+        }
+    }
+
     pub fn log_probability(self, logit: R) -> f64 {
         (logit.wide() - self.top.wide()) + self.inverse_sum.wide().ln()
     }

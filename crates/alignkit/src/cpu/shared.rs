@@ -27,6 +27,14 @@ impl<'a, T: Copy> Shared<'a, T> {
     }
 
     /// # Safety
+    /// No one writes these elements while the slice lives.
+    pub unsafe fn read(self, range: Range<usize>) -> &'a [T] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is in bounds, and the caller rules out writers.
+        unsafe { std::slice::from_raw_parts(self.first.add(range.start), range.end - range.start) }
+    }
+
+    /// # Safety
     /// No one else uses this element meanwhile.
     #[inline(always)]
     pub unsafe fn set(self, index: usize, value: T) {

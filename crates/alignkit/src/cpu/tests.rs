@@ -7,7 +7,7 @@ use fearless_simd::{Level, dispatch};
 use half::bf16;
 
 use super::real::{Real, Storage, Vector, exp};
-use super::{Cpu, Threads};
+use super::Cpu;
 use crate::{Backend, Batch, Element, Plan, RnntLossPlan, RnntOptions, Tensor, Topology, View};
 
 fn levels() -> Vec<Level> {
@@ -20,7 +20,7 @@ fn levels() -> Vec<Level> {
 }
 
 fn backends() -> impl Iterator<Item = Backend> {
-    levels().into_iter().map(|level| Cpu { level, threads: Threads(NonZeroUsize::MIN) }.into())
+    levels().into_iter().map(|level| Cpu { level, ..Cpu::new(NonZeroUsize::MIN) }.into())
 }
 
 fn vector_exp<R: Real>(level: Level, x: R) -> f64 {

@@ -21,6 +21,11 @@ impl From<&View<'_>> for Strided {
 }
 
 impl Workspace<'_> {
+    /// The addresses of the first regions.
+    pub(super) fn regions<const COUNT: usize>(&self) -> [u64; COUNT] {
+        std::array::from_fn(|region| self.address(&self.plan.regions[region]))
+    }
+
     /// The device address of a part, or null if it is empty.
     pub(super) fn address(&self, part: &Range<usize>) -> u64 {
         if part.is_empty() { 0 } else { (self.memory.as_view().as_ptr().addr() + part.start) as u64 }

@@ -51,3 +51,25 @@ struct Strided {
 template <class Real> DEVICE Real upstream_scale(const Strided& upstream, int b, const Item& item) {
     return *upstream.at<const Real>(b) * Real(item.weight);
 }
+
+// Decides which scores of one row become arcs. A score is (raw - top) + log(factor). See `Item::admit`.
+template <class Real> struct Admission {
+    Real top, factor, log_factor, max_score;
+
+    DEVICE Admission(const Item& item, Real top, Real factor)
+        : top(top), factor(factor), log_factor(sizeof(Real) == 4 ? __logf(factor) : log(factor)),
+          max_score(Real(MAX_PATH_GAIN) / (item.frames + item.labels)) {}
+
+    // Sets `flags` for a score that no lattice can hold.
+    DEVICE bool admits(Real raw, Real bonus, unsigned& flags) const {
+        const Real score = (raw - top) + log_factor;
+        if (!(score < infinity<Real>())) flags |= DIVERGED;
+        else if (score < Real(ABSENT_BELOW)) return false;
+        else if (score + bonus > max_score) flags |= OUT_OF_RANGE;
+        return !flags;
+    }
+
+    DEVICE Scaled<Real> probability(Real raw, unsigned& flags) const {
+        return admits(raw, 0, flags) ? Scaled<Real>::from_difference(raw, top, factor) : Scaled<Real>::zero();
+    }
+};

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod batch;
+mod ctc;
 mod rnnt;
 mod row_gradient;
 mod row_sum;
@@ -34,9 +35,14 @@ pub fn device_count() -> Result<usize> {
 /// Compiles every kernel for compute capability `architecture` (90 for sm_90) into the cache, and returns their
 /// number. This needs NVRTC but no GPU, so it can fill the cache of an image ahead of time.
 pub fn compile_all(architecture: u32) -> Result<usize> {
-    let variants: Vec<_> = batch::variants().into_iter().chain(rnnt::variants()).collect();
-    variants.iter().try_for_each(|variant| variant.image(architecture).map(drop))?;
-    Ok(variants.len())
+    let mut compiled = Vec::new();
+    for variant in batch::variants().into_iter().chain(rnnt::variants()).chain(ctc::variants()) {
+        if !compiled.contains(&variant) {
+            variant.image(architecture)?;
+            compiled.push(variant);
+        }
+    }
+    Ok(compiled.len())
 }
 
 /// A stream on a GPU. Only [`Backend::cuda`](crate::Backend::cuda) makes one, under its contract.

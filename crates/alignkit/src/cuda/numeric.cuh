@@ -21,12 +21,16 @@ constexpr double LOG2_E = 1.4426950408889634;
 
 template <class T> struct Accumulator {
     typedef f32 Type;
+    typedef int Integer;
 };
 template <> struct Accumulator<f64> {
     typedef f64 Type;
+    typedef i64 Integer;
 };
 // The type in which values stored as T are computed.
 template <class T> using RealOf = typename Accumulator<T>::Type;
+// The integer of the same size.
+template <class T> using RealInteger = typename Accumulator<T>::Integer;
 
 template <class Real> DEVICE Real infinity() { return __int_as_float(0x7f800000); }
 template <class Real> DEVICE Real not_a_number() { return __int_as_float(0x7fc00000); }

@@ -36,6 +36,9 @@ template <class Real, int CHUNK> struct Relay {
         return Number::of(lane ? mantissa : waiting.mantissa, lane ? exponent : waiting.exponent);
     }
 
+    // What the last thread sent in a step of the chunk that has just ended.
+    DEVICE Number outflow(int parity, int step) const { return buffer[!parity][threads / WARP][step]; }
+
     // After each chunk. `inflow(i)` is what thread 0 receives in step i of the next.
     template <class Inflow> DEVICE void end_chunk(int parity, Inflow inflow) const {
         if (threadIdx.x < CHUNK) buffer[!parity][0][threadIdx.x] = inflow(threadIdx.x);

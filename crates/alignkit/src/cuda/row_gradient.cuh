@@ -30,7 +30,7 @@ struct SpanShape {
 template <class T, bool IS_FLAT> struct Span {
     typedef RealOf<T> Real;
     typedef Pack<T, IS_FLAT> Body;
-    static constexpr int WIDTH = Body::WIDTH, STRIDE = SPAN_THREADS * WIDTH, DEPTH = IS_FLAT ? (EXPERIMENT & 8 ? 2 : EXPERIMENT & 4 ? 8 : 4) : 8;
+    static constexpr int WIDTH = Body::WIDTH, STRIDE = SPAN_THREADS * WIDTH, DEPTH = IS_FLAT ? (sizeof(T) == 2 ? 2 : 4) : 8;
 
     struct Rows {
         Softmax<Real> softmax[SPAN_THREADS + 1];
@@ -47,12 +47,13 @@ template <class T, bool IS_FLAT> struct Span {
         length = min(i64(shape.length), shape.elements - first_element);
     }
 
-    // Where `column` of this thread's own row lies in the span.
-    DEVICE i64 position(int column) const { return i64(threadIdx.x) * classes + column - first_column; }
+    // The rows that touch the span. Thread i owns the i-th.
+    DEVICE int row_count() const { return unsigned(first_column + length - 1) / classes + 1; }
     // The row that this thread owns, or -1.
-    DEVICE i64 own_row() const { return position(0) < length ? first_row + threadIdx.x : -1; }
-    // Whether `column` of this thread's own row is this block's to write.
-    DEVICE bool has(int column) const { return column >= 0 && position(column) >= 0 && position(column) < length; }
+    DEVICE i64 own_row() const { return position(threadIdx.x, 0) < length ? first_row + threadIdx.x : -1; }
+    DEVICE i64 position(int row, int column) const { return i64(row) * classes + column - first_column; }
+    // Whether this column, which may be -1, of the span's row `row` is this block's to write.
+    DEVICE bool has(int row, int column) const { return column >= 0 && position(row, column) >= 0 && position(row, column) < length; }
 
     // Every thread calls this, with its own row or a constant zero. `logits` and `gradient` are the whole tensors if
     // IS_FLAT and the own rows if not; they may be the same. On return the span is written, and owners may correct it.

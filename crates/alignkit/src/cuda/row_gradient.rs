@@ -1,12 +1,14 @@
 //! Chooses how `row_gradient.cuh` cuts a gradient into spans.
 
 use super::VECTOR_BYTES;
-use super::runtime::kernel::tune;
 use crate::{Layout, View};
 
 pub(super) const SPAN_THREADS: u32 = 128;
 /// Larger spans share the owners' latency among more bytes; smaller ones keep the writes in flight closer together.
 const SPAN_BYTES: usize = 16 << 10;
+/// A small gradient gets smaller spans, down to a vector for each thread, until it keeps the whole GPU busy.
+const MIN_SPAN_BYTES: usize = SPAN_THREADS as usize * VECTOR_BYTES;
+const MIN_SPANS_PER_MULTIPROCESSOR: usize = 8;
 /// Spans start on a line of the cache.
 const LINE_BYTES: usize = 128;
 
@@ -20,11 +22,11 @@ pub(super) struct SpanShape {
 }
 
 impl SpanShape {
-    pub fn of(gradient: &Layout) -> Self {
+    pub fn of(gradient: &Layout, multiprocessors: usize) -> Self {
         let (classes, size) = (classes(gradient), gradient.dtype().size());
-        let span_bytes = tune("AK_SPAN").map_or(SPAN_BYTES, |v| v[0] as usize);
+        let shared_out = (gradient.count() * size / (multiprocessors * MIN_SPANS_PER_MULTIPROCESSOR)).clamp(MIN_SPAN_BYTES, SPAN_BYTES);
         // A span that starts inside a row touches one row more than it is long.
-        let bytes = span_bytes.min((SPAN_THREADS as usize - 1) * classes * size) / LINE_BYTES * LINE_BYTES;
+        let bytes = shared_out.min((SPAN_THREADS as usize - 1) * classes * size) / LINE_BYTES * LINE_BYTES;
         Self { elements: gradient.count() as i64, classes: classes as i32, length: (bytes / size) as i32 }
     }
 
@@ -37,9 +39,9 @@ fn classes(layout: &Layout) -> usize {
     *layout.shape().last().expect("logits have a class axis")
 }
 
-/// Whether the tensor can be accessed as one run of vectors, none of which touches more than two rows.
-pub(super) fn is_flat(tensor: &View) -> bool {
-    let layout = tensor.layout();
+/// Whether the tensor is one run of vectors, none of which touches more than two rows. `layout` is its own, with
+/// the axes in the order in which the kernel counts rows.
+pub(super) fn is_flat(tensor: &View, layout: &Layout) -> bool {
     layout.is_contiguous()
         && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES)
         && classes(layout) * layout.dtype().size() >= VECTOR_BYTES

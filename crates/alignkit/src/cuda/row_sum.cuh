@@ -41,8 +41,17 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
             sum_in_group(reinterpret_cast<const T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), pass, GROUP)), group_top, group_sum);
             if (member() == pass) top = group_top, sum = group_sum;
         }
-        return {top, sum == 0 ? 0 : 1 / sum};
+        return inverted(top, sum);
     }
+
+    // The sum of the one row, which may be null, that all of this lane's group are given.
+    DEVICE RowSum<Real> sum_of_group(const T* row) const {
+        Real top, sum;
+        sum_in_group(row, top, sum);
+        return inverted(top, sum);
+    }
+
+    DEVICE static RowSum<Real> inverted(Real top, Real sum) { return {top, sum == 0 ? 0 : 1 / sum}; }
 
     DEVICE void sum_in_group(const T* row, Real& row_top, Real& row_sum) const {
         const int length = row ? classes : 0;

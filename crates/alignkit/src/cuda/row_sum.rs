@@ -1,6 +1,6 @@
 //! Chooses how `row_sum.cuh` maps lanes onto rows of logits.
 
-use super::runtime::kernel::{Kernel, Parameter, tune};
+use super::runtime::kernel::{Kernel, Parameter};
 use super::{VECTOR_BYTES, WARP};
 use crate::DType;
 
@@ -30,9 +30,6 @@ impl Mapping {
 
     /// The smallest group that reads a row in two rounds, since a larger one spends more on its reductions.
     pub fn choose(dtype: DType, classes: usize) -> Self {
-        if let Some(v) = tune("AK_MAPPING") {
-            return Self { group: v[0], is_vector: v[1] == 1, depth: v[2] };
-        }
         let [short, vectors @ .., widest] = Self::ALL;
         let fits = |mapping: &Self| classes * dtype.size() / VECTOR_BYTES <= 2 * (mapping.group * mapping.depth) as usize;
         if classes < MIN_VECTOR_CLASSES { short } else { vectors.into_iter().find(fits).unwrap_or(widest) }
@@ -43,11 +40,15 @@ impl Mapping {
         Kernel::new(header, function, &[Parameter::Type(dtype), group, is_vector, depth], THREADS)
     }
 
+    /// The blocks that give each group of lanes one row.
+    pub fn blocks_of_one_pass(self, rows: usize) -> usize {
+        rows.div_ceil((THREADS / self.group) as usize)
+    }
+
     /// The passes of each warp, and the blocks, for `rows` rows of which each moves `row_bytes`.
     pub fn grid(self, rows: usize, row_bytes: usize, multiprocessors: usize) -> (i32, usize) {
         let rows_per_pass = WARP / self.group as usize;
-        let tile_bytes = tune("AK_TILE").map_or(TILE_BYTES, |v| v[0] as usize);
-        let tile_rows = (tile_bytes / row_bytes).min(rows / (multiprocessors * MIN_TILES_PER_MULTIPROCESSOR));
+        let tile_rows = (TILE_BYTES / row_bytes).min(rows / (multiprocessors * MIN_TILES_PER_MULTIPROCESSOR));
         let passes = (tile_rows / rows_per_pass).clamp(1, self.group as usize);
         (passes as i32, rows.div_ceil(passes * rows_per_pass * THREADS as usize / WARP))
     }

@@ -29,6 +29,7 @@ template <class Real> struct Scaled : ScaledFields<Real> {
     DEVICE static Scaled of(Real mantissa, int exponent) { return {{mantissa, exponent}}; }
     DEVICE static Scaled zero() { return of(1, ZERO_EXPONENT); }
     DEVICE static Scaled one() { return of(1, 0); }
+    DEVICE static Scaled select(bool is_first, Scaled a, Scaled b) { return of(is_first ? a.mantissa : b.mantissa, is_first ? a.exponent : b.exponent); }
 
     // exp(high + low) * factor, for a score of at most MAX_PATH_GAIN, a small `low` and a positive normal factor.
     DEVICE static Scaled from_log(Real high, Real low, Real factor) {

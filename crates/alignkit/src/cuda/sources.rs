@@ -3,6 +3,8 @@
 use super::batch::{FINISH_THREADS, UPLOAD_VALUES};
 use super::rnnt::SWEEP_THREADS;
 use super::row_gradient::SPAN_THREADS;
+use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
+use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
 use crate::ops::item::Item;
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
 
@@ -21,6 +23,12 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "relay.cuh",
     "row_sum.cuh",
     "row_gradient.cuh",
+    "ctc/frames.cuh",
+    "ctc/score.cuh",
+    "ctc/sweep.cuh",
+    "ctc/gradient.cuh",
+    "ctc/viterbi.cuh",
+    "ctc/align.cuh",
     "rnnt/lattice.cuh",
     "rnnt/score.cuh",
     "rnnt/sweep.cuh",
@@ -45,5 +53,9 @@ pub(super) fn constants() -> String {
         "int" FINISH_THREADS,
         "int" SWEEP_THREADS,
         "int" SPAN_THREADS,
+        "int" ALIGN_THREADS,
+        "int" TRACE_THREADS,
+        "int" BLOCK_FRAMES,
+        "int" CURSOR_SLOTS,
     ]
 }

@@ -1,5 +1,6 @@
 //! What the back ends that run on the host share: reading a batch, the reduction, and the workspace as slices.
 
+pub(crate) mod alignment;
 pub(crate) mod batch;
 mod reduce;
 mod workspace;

@@ -1,6 +1,6 @@
 //! What the allocating functions share.
 
-use crate::{DType, Device, Layout, Result, Tensor, View};
+use crate::{Backend, DType, Device, Layout, Result, Tensor, View, ViewMut};
 
 /// A loss and the gradient of its input.
 #[derive(Debug)]
@@ -27,4 +27,24 @@ pub(crate) fn with_contiguous_rows<T>(logits: &View, work: impl FnOnce(&View) ->
     } else {
         work(&Tensor::gather(logits)?.view())
     }
+}
+
+/// Allocates for a plan with these loss and workspace layouts, runs its two calls, and waits.
+pub(crate) fn loss_of_logits(
+    logits: &View,
+    [loss, workspace]: [&Layout; 2],
+    with_gradient: bool,
+    forward: impl FnOnce(&Backend, &View, &mut ViewMut, &mut ViewMut) -> Result<()>,
+    backward: impl FnOnce(&Backend, &View, &View, &mut ViewMut, &mut ViewMut) -> Result<()>,
+) -> Result<LossOutput> {
+    let (upstream, mut loss, mut workspace) = (ones(loss)?, Tensor::zeros(loss)?, Tensor::zeros(workspace)?);
+    let mut gradient = with_gradient.then(|| Tensor::zeros(logits.layout())).transpose()?;
+    with_contiguous_rows(logits, |logits| {
+        Backend::blocking(logits.layout().device(), |backend| {
+            forward(backend, logits, &mut loss.view_mut(), &mut workspace.view_mut())?;
+            let Some(gradient) = &mut gradient else { return Ok(()) };
+            backward(backend, logits, &upstream.view(), &mut gradient.view_mut(), &mut workspace.view_mut())
+        })
+    })?;
+    Ok(LossOutput { loss, gradient })
 }

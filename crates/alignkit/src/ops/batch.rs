@@ -88,8 +88,13 @@ pub(crate) struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn new(targets: TargetShape, classes: usize, blank: i64) -> Result<Self> {
-        let limit = check::axis("logits", classes)? as i64;
+    /// For scores named `argument` that have this many items and classes.
+    pub fn new(argument: &'static str, [items, classes]: [usize; 2], targets: TargetShape, blank: i64) -> Result<Self> {
+        if targets.items() != items {
+            let culprit = if matches!(targets, TargetShape::Padded { .. }) { "targets" } else { "target_lengths" };
+            return Err(Error::shape(culprit, format!("has {} items, but {argument} has {items}", targets.items())));
+        }
+        let limit = check::axis(argument, classes)? as i64;
         if !(-limit..limit).contains(&blank) {
             let problem = format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
             return Err(Error::option("blank", problem));
@@ -102,7 +107,7 @@ impl Vocabulary {
 /// Where each item's nodes start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Packing {
-    /// Each item has room for `max_frames * width` nodes.
+    /// Each item has room for `max_frames * width` nodes. CTC's nodes are its frames: its width is 1.
     Padded { width: usize },
     /// Each item's T * (U + 1) nodes follow the last one's, `rows` in all.
     Packed { rows: usize },
@@ -117,6 +122,8 @@ pub(crate) struct BatchPlan {
     pub max_labels: usize,
     pub packing: Packing,
     pub vocabulary: Option<Vocabulary>,
+    /// U of a source that has a label axis, which full-length targets must match.
+    pub source_labels: Option<usize>,
 }
 
 impl BatchPlan {
@@ -126,6 +133,12 @@ impl BatchPlan {
             Packing::Padded { width } => self.items.saturating_mul(self.max_frames).saturating_mul(width),
             Packing::Packed { rows } => rows,
         }
+    }
+
+    /// The classes of a batch whose source has them.
+    #[inline(always)]
+    pub fn vocabulary(&self) -> &Vocabulary {
+        self.vocabulary.as_ref().expect("a source with classes comes with targets")
     }
 
     pub fn label_count(&self) -> usize {
@@ -150,9 +163,9 @@ impl BatchPlan {
         }
         let targets = batch.targets.as_ref().expect("targets have a shape").layout();
         check::indices("targets", targets, self.device)?;
-        match self.packing {
-            Packing::Padded { width } if batch.target_lengths.is_none() && found.longest() + 1 != width => {
-                let expected = format!("[{}, {}] to match the logits, or come with target_lengths", self.items, width - 1);
+        match self.source_labels {
+            Some(labels) if batch.target_lengths.is_none() && found.longest() != labels => {
+                let expected = format!("[{}, {labels}] to match the logits, or come with target_lengths", self.items);
                 Err(check::wrong_shape("targets", targets, expected))
             }
             _ => Ok(()),

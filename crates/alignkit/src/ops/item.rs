@@ -1,4 +1,4 @@
-use super::MIN_EXPONENT;
+use super::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT};
 
 /// What the stages know about one item of a batch. `cuda/item.cuh` declares the same record.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -79,6 +79,32 @@ impl Item {
     #[inline(always)]
     pub fn label(&self, labels: &[i32], u: usize) -> Option<usize> {
         (u < self.labels()).then(|| labels[self.first_label as usize + u] as usize)
+    }
+
+    /// The item's labels.
+    pub fn targets<'a>(&self, labels: &'a [i32]) -> &'a [i32] {
+        &labels[self.first_label as usize..][..self.labels()]
+    }
+
+    /// The largest score that the item can hold: a path has at most T + U of them.
+    #[inline(always)]
+    pub fn max_score(&self) -> f64 {
+        MAX_PATH_GAIN / f64::from(self.frames + self.labels)
+    }
+
+    /// The score that an arc enters the lattice with: `score + bonus`, or -inf where it is absent.
+    /// Sets `flags` for a score that no lattice can hold.
+    #[inline(always)]
+    pub fn admit(&self, score: f64, bonus: f64, flags: &mut u32) -> f64 {
+        if score.is_nan() || score == f64::INFINITY {
+            *flags |= Self::DIVERGED;
+        } else if score >= ABSENT_BELOW {
+            if score + bonus <= self.max_score() {
+                return score + bonus;
+            }
+            *flags |= Self::OUT_OF_RANGE;
+        }
+        f64::NEG_INFINITY
     }
 
     pub fn log_total(&self) -> f64 {

@@ -3,6 +3,7 @@
 pub(crate) mod allocating;
 pub(crate) mod batch;
 pub(crate) mod check;
+pub(crate) mod ctc;
 pub(crate) mod item;
 pub(crate) mod options;
 pub(crate) mod rnnt;
@@ -30,9 +31,9 @@ pub(crate) trait BatchStages {
 }
 
 /// All that a back end does.
-pub(crate) trait Stages: BatchStages + rnnt::RnntStages {}
+pub(crate) trait Stages: BatchStages + rnnt::RnntStages + ctc::CtcStages {}
 
-impl<T: BatchStages + rnnt::RnntStages> Stages for T {}
+impl<T: BatchStages + rnnt::RnntStages + ctc::CtcStages> Stages for T {}
 
 /// What every plan reports.
 pub trait Plan {

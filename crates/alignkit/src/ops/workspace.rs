@@ -16,7 +16,7 @@ pub const BYTES_PER_ITEM: usize = size_of::<Item>() + STAGED_LENGTH_BYTES;
 pub const BYTES_PER_LABEL: usize = size_of::<i32>();
 
 /// The most regions that an operation has.
-pub(crate) const REGIONS: usize = 4;
+pub(crate) const REGIONS: usize = 6;
 
 /// The parts of a workspace, as byte ranges. They follow each other with no gaps, so that the size is linear in
 /// the problem's sizes and a tracing compiler can state it symbolically.
@@ -32,7 +32,7 @@ pub(crate) struct WorkspacePlan {
 
 impl WorkspacePlan {
     /// Each region is a count and the bytes of one element, in order of falling alignment.
-    pub fn new(batch: BatchPlan, regions: [(usize, usize); REGIONS]) -> Result<Self> {
+    pub fn new(batch: BatchPlan, regions: &[(usize, usize)]) -> Result<Self> {
         let mut end = 0u128;
         let mut next = |(count, bytes): (usize, usize)| {
             let start = end;
@@ -40,7 +40,7 @@ impl WorkspacePlan {
             start as usize..end as usize
         };
         let items = next((batch.items, size_of::<Item>()));
-        let regions = regions.map(&mut next);
+        let regions = std::array::from_fn(|index| next(regions.get(index).copied().unwrap_or_default()));
         let staged_lengths = next((batch.items, STAGED_LENGTH_BYTES));
         let labels = next((batch.label_count(), BYTES_PER_LABEL));
         let bytes = usize::try_from(end).map_err(|_| Error::OutOfMemory { bytes: end, device: batch.device })?;

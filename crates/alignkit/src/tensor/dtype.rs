@@ -18,6 +18,8 @@ pub enum DType {
     I32,
     /// For labels and lengths.
     I64,
+    /// For back-pointers.
+    I8,
     /// For workspaces.
     U8,
 }
@@ -28,7 +30,7 @@ impl DType {
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
         match self {
-            Self::U8 => 1,
+            Self::I8 | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::F64 | Self::I64 => 8,
@@ -50,6 +52,7 @@ impl fmt::Display for DType {
             Self::F64 => "float64",
             Self::I32 => "int32",
             Self::I64 => "int64",
+            Self::I8 => "int8",
             Self::U8 => "uint8",
         })
     }
@@ -74,4 +77,4 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, i32 => I32, i64 => I64, u8 => U8);
+elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, i32 => I32, i64 => I64, i8 => I8, u8 => U8);

@@ -122,6 +122,14 @@ impl Layout {
         })
     }
 
+    /// With the first two axes exchanged.
+    pub(crate) fn transposed(&self) -> Self {
+        let mut layout = self.clone();
+        layout.shape.swap(0, 1);
+        layout.strides.swap(0, 1);
+        layout
+    }
+
     pub(crate) fn is_contiguous(&self) -> bool {
         let mut expected = 1;
         self.span.is_empty()

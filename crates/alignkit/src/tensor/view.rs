@@ -189,6 +189,13 @@ impl<'a> ViewMut<'a> {
         unsafe { self.set_shared_float(offset, value) }
     }
 
+    /// Stores a value of the tensor's own type at `index`.
+    #[inline(always)]
+    pub(crate) fn set<T: Element>(&mut self, index: &[usize], value: T) {
+        // SAFETY: `self` is borrowed exclusively.
+        unsafe { self.shared_run(self.layout().offset(index), 1)[0] = value }
+    }
+
     /// All of a contiguous host tensor.
     pub(crate) fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
         match self.layout().count() {

@@ -112,23 +112,14 @@ impl<R: Real> LogitPass<'_, R> {
                 let out: &mut [T] = unsafe { self.gradient.shared_run(offset(self.gradient.as_view(), u), classes) };
                 match if u < line.nodes.end { self.weigh(&line, u) } else { Row::Zero } {
                     Row::Zero => bytemuck::fill_zeroes(out),
-                    Row::Nan => {
-                        T::narrow(&[R::of(f64::NAN)], &mut out[..1]);
-                        out.fill(out[0]);
-                    }
+                    Row::Nan => T::fill_with_nan(out),
                     Row::Weighted { arcs, bound, scale } => {
                         let logits = match self.logits {
                             _ if !lattice.fused_log_softmax => None,
                             Some(logits) => Some(T::widened(logits.run(offset(logits, u), classes), &mut wide_logits)),
                             None => Some(T::copied(out, &mut wide_logits)),
                         };
-                        if let Some(out) = T::as_real_mut(out) {
-                            self.write(simd, &line, u, (arcs, bound, scale), logits, out);
-                        } else {
-                            wide_gradient.resize(classes, R::ZERO);
-                            self.write(simd, &line, u, (arcs, bound, scale), logits, &mut wide_gradient);
-                            T::narrow(&wide_gradient, out);
-                        }
+                        T::write_row(out, &mut wide_gradient, #[inline(always)] |out| self.write(simd, &line, u, (arcs, bound, scale), logits, out));
                     }
                 }
             }

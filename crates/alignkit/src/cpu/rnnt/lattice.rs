@@ -45,7 +45,7 @@ pub(super) struct Flow<R> {
 
 impl<'a, R: Real> Nodes<'a, R> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [arcs, alpha, beta, row_sums], labels } = Parts::of(workspace)?;
+        let Parts { items, regions: [arcs, alpha, beta, row_sums, ..], labels } = Parts::of(workspace)?;
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
         let (alpha, beta) = (RunMut::over(alpha), RunMut::over(beta));

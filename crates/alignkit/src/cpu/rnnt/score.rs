@@ -1,26 +1,23 @@
 //! From a source to arcs. Threads take disjoint ranges of rows, and so write disjoint nodes.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use fearless_simd::{Simd, dispatch};
 
 use super::lattice::{Nodes, skew, slot};
 use super::lines::{self, Line};
 use crate::cpu::Cpu;
+use crate::cpu::admission::{Flags, admit};
 use crate::cpu::real::{Real, Storage};
 use crate::cpu::rows::{RowSum, row_sum};
 use crate::cpu::scaled::{Planes, Scaled, SharedRun};
 use crate::cpu::shared::Shared;
-use crate::ops::ABSENT_BELOW;
 use crate::ops::item::Item;
 use crate::ops::rnnt::{Lattice, ScoreSink};
 use crate::{Arcs, View, ViewMut};
 
 /// The work of one node beside its row, in elements.
 pub(super) const NODE_COST: usize = 32;
-/// No row's log-sum is larger: a row has fewer than 2^30 classes.
-const MAX_LOG_SUM: f64 = 21.0;
 
 /// The scores of one line's nodes, before normalisation. The last column's label score is -inf.
 #[derive(Default)]
@@ -43,12 +40,12 @@ impl<R: Real> LineScores<R> {
 struct ArcWriter<'a, R> {
     lattice: &'a Lattice,
     arcs: Arcs<SharedRun<'a, R>>,
-    flags: Vec<AtomicU32>,
+    flags: Flags,
 }
 
 impl<'a, R: Real> ArcWriter<'a, R> {
     fn new(lattice: &'a Lattice, arcs: Arcs<SharedRun<'a, R>>) -> Self {
-        Self { lattice, arcs, flags: (0..lattice.batch().items).map(|_| AtomicU32::new(0)).collect() }
+        Self { lattice, arcs, flags: Flags::new(lattice.batch().items) }
     }
 
     /// # Safety
@@ -59,35 +56,15 @@ impl<'a, R: Real> ArcWriter<'a, R> {
         let LineScores { labels, blanks, inverse_sums } = scores;
         let bonus = self.lattice.delay(item, line.t);
         for (scores, bonus, arcs) in [(labels, bonus, self.arcs.label), (blanks, 0.0, self.arcs.blank)] {
-            let (scores, inverse_sums) = (&mut scores[..length], &mut inverse_sums[..length]);
-            self.admit(line, scores, inverse_sums, bonus);
-            let (scores, inverse_sums) = (&*scores, &*inverse_sums);
+            let (scores, inverse_sums) = (&mut scores[..length], &inverse_sums[..length]);
+            self.flags.raise(line.b, admit(item, scores, |i| inverse_sums[i], bonus));
+            let scores = &*scores;
             converted.run_mut().fill_with(0, length, #[inline(always)] |i| Scaled::from_log(scores[i], inverse_sums[i]));
             for (i, u) in line.nodes.clone().enumerate() {
                 // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.
                 unsafe { arcs.set(slot(item, skew, line.t, u), converted.run().get(i)) };
             }
         }
-    }
-
-    /// Applies [`Lattice::admit`]. Nearly all lines are so far from its limits that they need no logarithm.
-    #[inline(always)]
-    fn admit(&self, line: &Line, scores: &mut [f64], inverse_sums: &[R], bonus: f64) {
-        let (item, mut flags) = (line.item, 0);
-        let ordinary = ABSENT_BELOW + MAX_LOG_SUM..=Lattice::max_score(item) - bonus;
-        let is_ordinary = |score: &f64| (*score >= *ordinary.start()) & (*score <= *ordinary.end());
-        if scores.iter().fold(true, |all, score| all & (is_ordinary(score) | (*score == f64::NEG_INFINITY))) {
-            return scores.iter_mut().for_each(|score| *score += bonus);
-        }
-        for (score, inverse_sum) in scores.iter_mut().zip(inverse_sums) {
-            let is_present = Lattice::admit(item, *score + inverse_sum.wide().ln(), bonus, &mut flags).is_finite();
-            *score = if is_present { *score + bonus } else { f64::NEG_INFINITY };
-        }
-        self.flags[line.b].fetch_or(flags, Ordering::Relaxed);
-    }
-
-    fn flag(self, items: &mut [Item]) {
-        items.iter_mut().zip(self.flags).for_each(|(item, flags)| item.flags |= flags.into_inner());
     }
 }
 
@@ -134,12 +111,10 @@ impl<R: Real> LogitPass<'_, R> {
                         unsafe { tensor.set_shared_float(tensor.layout().offset(&[b, t, u]), score) };
                     }
                 }
-                // Arcs need a usable factor, so a diverged row shows in its blank score instead.
-                let is_usable = sum.inverse_sum > R::ZERO;
-                let top = if is_usable || sum.inverse_sum == R::ZERO { sum.top.wide() } else { f64::NAN };
+                let (top, inverse_sum) = sum.for_arcs();
                 scores.labels[i] = label_logit.map_or(f64::NEG_INFINITY, |logit| logit.wide() - top);
                 scores.blanks[i] = blank_logit.wide() - top;
-                scores.inverse_sums[i] = if is_usable { sum.inverse_sum } else { R::ONE };
+                scores.inverse_sums[i] = inverse_sum;
             }
             if self.tensors.is_none() {
                 // SAFETY: this line is this thread's.
@@ -162,7 +137,7 @@ pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View
         // SAFETY: the ranges are disjoint.
         dispatch!(cpu.level, simd => unsafe { pass.run::<T, _>(simd, rows) });
     });
-    writer.flag(items);
+    writer.flags.apply(items);
 }
 
 pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
@@ -182,5 +157,5 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
             dispatch!(cpu.level, _ => unsafe { writer.write(&line, &mut scores, &mut converted) });
         }
     });
-    writer.flag(items);
+    writer.flags.apply(items);
 }

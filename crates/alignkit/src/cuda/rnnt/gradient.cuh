@@ -64,8 +64,8 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
             const int label = lattice.label_of(item, place.u);
             weights = weigh(a, place, sum);
             softmax.scale = weights.fill;
-            if (weights.is_weighted && span.has(label)) columns[0] = label;
-            if (weights.is_weighted && span.has(a.blank)) columns[1] = a.blank;
+            if (weights.is_weighted && span.has(threadIdx.x, label)) columns[0] = label;
+            if (weights.is_weighted && span.has(threadIdx.x, a.blank)) columns[1] = a.blank;
         }
     }
     const Real total = weights.label + weights.blank;

@@ -63,7 +63,7 @@ pub(super) fn logits(
     workspace: &Workspace,
 ) -> Result<()> {
     let vocabulary = lattice.vocabulary();
-    let shape = SpanShape::of(gradient.layout());
+    let shape = SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors);
     let mut arguments = LogitGradientArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
@@ -88,7 +88,7 @@ pub(super) fn logits(
             arguments.skip_nan = skip_nan.into();
         }
     }
-    cuda.launch(&logits_kernel(lattice.dtype, is_flat(logits) && is_flat(gradient)), shape.blocks(), SPAN_THREADS, &arguments)
+    cuda.launch(&logits_kernel(lattice.dtype, [logits, gradient].iter().all(|tensor| is_flat(tensor, tensor.layout()))), shape.blocks(), SPAN_THREADS, &arguments)
 }
 
 pub(super) fn node_values(

@@ -73,24 +73,15 @@ struct Lattice {
     // The last column's label score is -inf.
     template <class Real> DEVICE void store_arcs(Place place, Real label, Real blank, Real top, Real factor) const {
         Item& item = items[place.b];
-        const Real log_factor = sizeof(Real) == 4 ? __logf(factor) : log(factor);
-        const Real max_score = Real(MAX_PATH_GAIN) / (item.frames + item.labels);
+        const Admission<Real> admission(item, top, factor);
         unsigned flags = 0;
-        auto admit = [&](Real raw, Real bonus) {
-            const Real score = (raw - top) + log_factor;
-            if (!(score < infinity<Real>())) flags |= DIVERGED;
-            else if (score < Real(ABSENT_BELOW)) return false;
-            else if (score + bonus > max_score) flags |= OUT_OF_RANGE;
-            return !flags;
-        };
-        Arcs<Real> arcs = {Scaled<Real>::zero(), Scaled<Real>::zero()};
-        if (admit(blank, 0)) arcs.blank = Scaled<Real>::from_difference(blank, top, factor);
+        Arcs<Real> arcs = {Scaled<Real>::zero(), admission.probability(blank, flags)};
         if (__double_as_longlong(delay_penalty) == 0) {
-            if (admit(label, 0)) arcs.label = Scaled<Real>::from_difference(label, top, factor);
+            arcs.label = admission.probability(label, flags);
         } else {
             const f64 bonus = delay_penalty * (0.5 * (item.frames - 1) - place.t);
             const f64 score = (f64(label) - top) + bonus;
-            if (admit(label, bonus)) arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
+            if (admission.admits(label, bonus, flags)) arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
         }
         this->arcs<Real>()[slot(item, place.t, place.u)] = arcs;
         if (flags) atomicOr(&item.flags, flags);

@@ -22,7 +22,7 @@ impl DeviceLattice {
         Self {
             items: workspace.address(&plan.items),
             labels: workspace.address(&plan.labels),
-            regions: plan.regions.each_ref().map(|region| workspace.address(region)),
+            regions: workspace.regions(),
             rows: batch.nodes() as i64,
             item_count: batch.items as i32,
             max_frames: batch.max_frames as i32,

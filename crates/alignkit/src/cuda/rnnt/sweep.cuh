@@ -9,6 +9,7 @@
 #include "rnnt/lattice.cuh"
 
 template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? 8 : 4;
+constexpr int PREFETCH_CHUNKS = 4;
 
 // Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
 template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
@@ -52,9 +53,9 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
 
         DEVICE bool is_active() const { return unsigned(frame) < frames; }
         // Of the two candidates, the one outside the item is the larger as an unsigned number.
-        DEVICE void advance(unsigned width, unsigned nodes) {
-            ++frame;
-            row_start = IS_FORWARD ? min(row_start + width, row_start + (width - nodes)) : min(row_start - width, row_start + (nodes - width));
+        DEVICE void advance(unsigned stride, unsigned nodes, int steps = 1) {
+            frame += steps;
+            row_start = IS_FORWARD ? min(row_start + stride, row_start + (stride - nodes)) : min(row_start - stride, row_start + (nodes - stride));
         }
     };
 
@@ -66,14 +67,22 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         // A later strip's first node gets its alpha in the step before that node is visited.
         const int first_step = IS_FORWARD && first > 0 ? -SKEW : 0;
         const int end_step = frames + SKEW * (columns - 1) + relay.longest_lag(), own_step = first_step - relay.lag();
-        const int first_row = IS_FORWARD ? SKEW * first + own_step : frames - 1 + SKEW * (item.labels - first) - own_step;
-        Cursor loading = {own_step - SKEW * lane, unsigned((first_row % frames + frames) % frames) * width, lane < columns ? unsigned(frames) : 0};
-        Cursor storing = loading;
+        auto cursor_at = [&](int step) {
+            const int row = IS_FORWARD ? SKEW * first + step : frames - 1 + SKEW * (item.labels - first) - step;
+            return Cursor{step - SKEW * lane, unsigned((row % frames + frames) % frames) * width, lane < columns ? unsigned(frames) : 0};
+        };
+        Cursor loading = cursor_at(own_step), storing = loading;
+        // A chunk is too short to cover device memory's latency, so arcs are first fetched into L2. The lanes that
+        // share a line of the cache each take it for another step.
+        Cursor fetching = cursor_at(own_step + PREFETCH_CHUNKS * CHUNK + lane % CHUNK);
+        const unsigned chunk_stride = CHUNK % frames * unsigned(width);
         if (IS_FORWARD && !lattice.beta_data && width <= relay.threads) storing.frames = 0;
         const Arcs<Real>* arcs = opaque(lattice.arcs<Real>() + item.first_node + u);
         Number* stored = opaque((IS_FORWARD ? lattice.alpha<Real>() : lattice.beta<Real>()) + item.first_node + u);
 
         auto load = [&](Arcs<Real>(&chunk)[CHUNK]) {
+            prefetch_if(fetching.is_active(), arcs + fetching.row_start);
+            fetching.advance(chunk_stride, nodes, CHUNK);
 #pragma unroll
             for (Arcs<Real>& each : chunk) {
                 // An idle column keeps its state and passes nothing on, so steps past the end do no harm.

@@ -9,8 +9,8 @@ use crate::{DType, Error, Result, Topology};
 
 /// The widest strip. It leaves each thread the registers for two chunks of arcs.
 pub(crate) const SWEEP_THREADS: u32 = 512;
-/// A sweep addresses an item's nodes, and one row past them, with 32 bits. So many nodes fill 72 GiB at the least.
-const MAX_ITEM_NODES: usize = 3 << 30;
+/// A sweep addresses an item's nodes, and as many past them, with 32 bits. So many fill 48 GiB at the least.
+const MAX_ITEM_NODES: usize = 1 << 31;
 
 fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
     let topology = Parameter::Name(match topology {

@@ -36,7 +36,6 @@ pub(crate) struct Variant {
     pub function: &'static str,
     header: &'static str,
     max_threads: u32,
-    experiment: u32,
 }
 
 /// A variant whose only argument is an `A`, which mirrors the device function's own struct.
@@ -45,17 +44,10 @@ pub(crate) struct Kernel<A> {
     arguments: PhantomData<A>,
 }
 
-pub(crate) fn tune(name: &str) -> Option<Vec<u32>> {
-    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    if !*ON.get_or_init(|| std::env::var("AK_TUNE").is_ok()) { return None; }
-    std::env::var(name).ok().filter(|v| !v.is_empty()).map(|v| v.split(',').map(|x| x.parse().unwrap()).collect())
-}
-
 impl<A> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
         let (parameters, argument_bytes) = (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
-        let experiment = tune("AK_EXPERIMENT").map_or(0, |v| if function.contains("gradient") {v[0]} else {v[0] % 4});
-        Self { variant: Variant { header, function, parameters, argument_bytes, max_threads, experiment }, arguments: PhantomData }
+        Self { variant: Variant { header, function, parameters, argument_bytes, max_threads }, arguments: PhantomData }
     }
 }
 
@@ -67,15 +59,15 @@ impl Variant {
 
     /// Generated source only instantiates a template from a real header.
     fn source(&self) -> String {
-        let Self { header, function, argument_bytes, max_threads, experiment, .. } = self;
+        let Self { header, function, argument_bytes, max_threads, .. } = self;
         let parameters: Vec<_> = self.parameters.iter().flatten().map(Parameter::to_string).collect();
         let function = if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
         format!(
-            "#define EXPERIMENT {experiment}\n{constants}#include \"{header}\"\n\
+            "#pragma nv_diag_suppress declared_but_not_referenced\n{constants}#include \"{header}\"\n\
              template <class A> A argument_of(void (*)(const A&));\n\
              typedef decltype(argument_of({function})) Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
-             extern \"C\" __global__ void __launch_bounds__({max_threads}, EXPERIMENT / 16)\n\
+             extern \"C\" __global__ void __launch_bounds__({max_threads})\n\
              {entry}(const __grid_constant__ Arguments arguments) {{ {function}(arguments); }}\n",
             constants = constants(),
             entry = self.entry(),

@@ -1,6 +1,6 @@
 //! One call per operation: plan, allocate, run on the input's device, and wait.
 
-use crate::ops::allocating::{LossOutput, ones, with_contiguous_rows};
+use crate::ops::allocating::{LossOutput, loss_of_logits, ones, with_contiguous_rows};
 use crate::{
     Arcs, Backend, Batch, LatticeLossOptions, Layout, LogprobsOptions, Plan, PosteriorViews, Result,
     RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan, Tensor, Topology, View,
@@ -42,18 +42,14 @@ impl Arcs<Tensor> {
 /// The RNN-T loss and its gradient. See [`RnntLossPlan`].
 pub fn rnnt_loss(logits: &View, batch: &Batch, options: &RnntOptions) -> Result<LossOutput> {
     let plan = RnntLossPlan::new(logits.layout(), batch.target_shape()?, options)?;
-    let mut workspace = Tensor::zeros(plan.workspace_layout())?;
-    let mut loss = Tensor::zeros(plan.loss_layout())?;
-    let mut gradient = options.loss.with_gradient.then(|| Tensor::zeros(logits.layout())).transpose()?;
-    let (upstream, workspace) = (ones(plan.loss_layout())?, &mut workspace.view_mut());
-    with_contiguous_rows(logits, |logits| {
-        Backend::blocking(logits.layout().device(), |backend| {
-            plan.forward(backend, logits, batch, &mut loss.view_mut(), workspace)?;
-            let Some(gradient) = &mut gradient else { return Ok(()) };
-            plan.backward(backend, logits, &upstream.view(), &mut gradient.view_mut(), workspace)
-        })
-    })?;
-    Ok(LossOutput { loss, gradient })
+    let layouts = [plan.loss_layout(), plan.workspace_layout()];
+    loss_of_logits(
+        logits,
+        layouts,
+        options.loss.with_gradient,
+        |backend, logits, loss, workspace| plan.forward(backend, logits, batch, loss, workspace),
+        |backend, logits, upstream, gradient, workspace| plan.backward(backend, logits, upstream, gradient, workspace),
+    )
 }
 
 /// Each node's label and blank log-probabilities. See [`RnntLogprobsPlan`], which also has the gradient.

@@ -2,8 +2,8 @@ use std::str::FromStr;
 
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::item::Item;
-use crate::ops::workspace::{REGIONS, WorkspacePlan};
-use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, check};
+use crate::ops::workspace::WorkspacePlan;
+use crate::ops::check;
 use crate::{DType, Error, Layout, Result, View, ViewMut};
 
 /// Which arcs leave node (t, u). The blank arc always leads to (t + 1, u), and paths run from (0, 0) to (T, U).
@@ -73,7 +73,7 @@ pub struct Kept {
 
 impl Kept {
     /// The workspace regions' bytes per node: arcs, alpha, beta, row sums.
-    fn region_bytes(self, dtype: DType) -> [usize; REGIONS] {
+    fn region_bytes(self, dtype: DType) -> [usize; 4] {
         let pair = 2 * dtype.accumulator().size();
         let bytes = |kept: bool| usize::from(kept) * pair;
         [2 * bytes(self.lattice), bytes(self.lattice), bytes(self.beta), bytes(self.row_sums)]
@@ -101,7 +101,7 @@ impl Lattice {
     pub const SCORES: [&str; 2] = ["label_scores", "blank_scores"];
 
     pub fn new(batch: BatchPlan, dtype: DType, topology: Topology, kept: Kept) -> Result<Self> {
-        let workspace = WorkspacePlan::new(batch, kept.region_bytes(dtype).map(|bytes| (batch.nodes(), bytes)))?;
+        let workspace = WorkspacePlan::new(batch, &kept.region_bytes(dtype).map(|bytes| (batch.nodes(), bytes)))?;
         Ok(Self { workspace, dtype, topology, delay_penalty: 0.0, fused_log_softmax: false, kept })
     }
 
@@ -114,7 +114,7 @@ impl Lattice {
         };
         check::axis(argument, items.max(max_frames).max(width))?;
         let (device, packing) = (scores.device(), Packing::Padded { width });
-        let batch = BatchPlan { device, items, max_frames, max_labels: width - 1, packing, vocabulary: None };
+        let batch = BatchPlan { device, items, max_frames, max_labels: width - 1, packing, vocabulary: None, source_labels: None };
         Self::new(batch, scores.dtype(), topology, Kept { lattice: true, beta: with_beta, row_sums: false })
     }
 
@@ -125,34 +125,13 @@ impl Lattice {
     /// The classes of a lattice whose source is logits.
     #[inline(always)]
     pub fn vocabulary(&self) -> &Vocabulary {
-        self.batch().vocabulary.as_ref().expect("logits come with targets")
+        self.batch().vocabulary()
     }
 
     /// What the delay penalty adds to the label arcs of frame `t`.
     #[inline(always)]
     pub fn delay(&self, item: &Item, t: usize) -> f64 {
         self.delay_penalty * ((f64::from(item.frames) - 1.0) / 2.0 - t as f64)
-    }
-
-    /// The largest score that an item can hold: a path has T + U of them.
-    #[inline(always)]
-    pub fn max_score(item: &Item) -> f64 {
-        MAX_PATH_GAIN / f64::from(item.frames + item.labels)
-    }
-
-    /// The score that an arc enters the lattice with: `score + bonus`, or -inf where it is absent.
-    /// Sets the item's flags for a score that no lattice can hold.
-    #[inline(always)]
-    pub fn admit(item: &Item, score: f64, bonus: f64, flags: &mut u32) -> f64 {
-        if score.is_nan() || score == f64::INFINITY {
-            *flags |= Item::DIVERGED;
-        } else if score >= ABSENT_BELOW {
-            if score + bonus <= Self::max_score(item) {
-                return score + bonus;
-            }
-            *flags |= Item::OUT_OF_RANGE;
-        }
-        f64::NEG_INFINITY
     }
 }
 

@@ -1,6 +1,6 @@
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check::{self, MAX_AXIS};
-use crate::{Error, Layout, Result, TargetShape};
+use crate::{Layout, Result, TargetShape};
 
 /// Validates padded or packed logits against their targets.
 pub(super) fn plan_batch(logits: &Layout, targets: TargetShape, blank: i64) -> Result<BatchPlan> {
@@ -13,10 +13,7 @@ pub(super) fn plan_batch(logits: &Layout, targets: TargetShape, blank: i64) -> R
         [rows, classes] => (targets.items(), MAX_AXIS, targets.longest(), Packing::Packed { rows }, classes),
         _ => return Err(check::wrong_shape("logits", logits, "[B, T, U + 1, V], or packed [rows, V]")),
     };
-    if targets.items() != items {
-        let argument = if matches!(targets, TargetShape::Padded { .. }) { "targets" } else { "target_lengths" };
-        return Err(Error::shape(argument, format!("has {} items, but logits has {items}", targets.items())));
-    }
-    let vocabulary = Some(Vocabulary::new(targets, classes, blank)?);
-    Ok(BatchPlan { device: logits.device(), items, max_frames, max_labels, packing, vocabulary })
+    let vocabulary = Some(Vocabulary::new("logits", [items, classes], targets, blank)?);
+    let source_labels = if let Packing::Padded { width } = packing { Some(width - 1) } else { None };
+    Ok(BatchPlan { device: logits.device(), items, max_frames, max_labels, packing, vocabulary, source_labels })
 }

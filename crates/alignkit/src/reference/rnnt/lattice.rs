@@ -23,7 +23,7 @@ pub(super) struct Arc {
 
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [scores, alpha, beta, _], labels } = Parts::of(workspace)?;
+        let Parts { items, regions: [scores, alpha, beta, ..], labels } = Parts::of(workspace)?;
         Ok(Self { lattice, items, labels, scores: typed(scores), alpha: typed(alpha), beta: typed(beta) })
     }
 

@@ -13,8 +13,8 @@ pub(super) fn row_scores(lattice: &Lattice, logits: &View, offset: isize) -> Vec
 fn store(nodes: &mut Nodes, b: usize, (t, u): (usize, usize), label: Option<f64>, blank: f64) {
     let item = nodes.items[b];
     let flags = &mut nodes.items[b].flags;
-    let label = Lattice::admit(&item, label.unwrap_or(f64::NEG_INFINITY), nodes.lattice.delay(&item, t), flags);
-    nodes.scores[item.node(t, u)] = [label, Lattice::admit(&item, blank, 0.0, flags)];
+    let label = item.admit(label.unwrap_or(f64::NEG_INFINITY), nodes.lattice.delay(&item, t), flags);
+    nodes.scores[item.node(t, u)] = [label, item.admit(blank, 0.0, flags)];
 }
 
 pub(super) fn logits(nodes: &mut Nodes, logits: &View, mut sink: ScoreSink) {

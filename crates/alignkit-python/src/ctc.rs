@@ -1,0 +1,81 @@
+use alignkit::workspace_terms::CtcTerms;
+use alignkit::{
+    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, DType, Layout, Plan, Result, Trellis,
+};
+use pyo3::prelude::*;
+
+use crate::errors::to_python;
+use crate::operation::{Backward, Forward, Operation};
+use crate::options::Options;
+use crate::torch_tensor::Torch;
+
+/// A workspace's bytes per column, per frame and column, per frame and slot, and per frame and item.
+#[pyfunction]
+pub fn ctc_workspace_terms(dtype: &Bound<PyAny>, is_gpu: bool, with_gradient: bool) -> PyResult<[usize; 4]> {
+    let terms = CtcTerms::new(Torch::get(dtype.py())?.dtype(dtype).unwrap_or(DType::F32), is_gpu, with_gradient);
+    Ok([terms.middle + terms.links, terms.lattice, terms.table, terms.row_sums + terms.carry])
+}
+
+pub fn plan_loss(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = CtcOptions::new(given.blank()?);
+    options.fused_log_softmax = given.flag("fused_log_softmax")?;
+    options.loss = given.loss()?;
+    let plan = batch.target_shape().and_then(|targets| CtcLossPlan::new(logits, targets, &options));
+    Ok(Box::new(plan.map_err(to_python)?))
+}
+
+impl Operation for CtcLossPlan {
+    fn outputs(&self) -> Vec<&Layout> {
+        vec![self.loss_layout()]
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        self.forward(backend, &call.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
+    }
+
+    fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
+        self.backward(backend, &call.scores[0], &call.upstreams[0], &mut call.gradients[0], &mut call.workspace)
+    }
+}
+
+/// An alignment, and the layouts of its trellis if that is wanted.
+struct Align(CtcAlignPlan, Option<Trellis<Layout>>);
+
+pub fn plan_align(log_probs: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = AlignOptions::new(given.blank()?);
+    options.fused_log_softmax = given.flag("fused_log_softmax")?;
+    options.max_workspace_bytes = given.size("max_workspace_bytes")?;
+    options.max_target_length = given.size("max_target_length")?;
+    options.return_trellis = given.flag("return_trellis")?;
+    let plan = batch.target_shape().and_then(|targets| CtcAlignPlan::new(log_probs, targets, &options)).map_err(to_python)?;
+    let trellis = options.return_trellis.then(|| plan.trellis_layouts()).transpose().map_err(to_python)?;
+    Ok(Box::new(Align(plan, trellis)))
+}
+
+impl Plan for Align {
+    fn workspace_layout(&self) -> &Layout {
+        self.0.workspace_layout()
+    }
+
+    fn accumulator(&self) -> DType {
+        self.0.accumulator()
+    }
+}
+
+impl Operation for Align {
+    fn outputs(&self) -> Vec<&Layout> {
+        let trellis = self.1.iter().flat_map(|trellis| [&trellis.scores, &trellis.backpointers]);
+        self.0.output_layouts().iter().chain(trellis).collect()
+    }
+
+    fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
+        let mut views = call.outputs.into_iter();
+        let mut outputs = AlignmentViews::new(std::array::from_fn(|_| views.next().expect("five outputs")));
+        outputs.trellis = views.next().zip(views.next()).map(|(scores, backpointers)| Trellis { scores, backpointers });
+        self.0.forward(backend, &call.scores[0], &call.batch, &mut outputs, &mut call.workspace)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}

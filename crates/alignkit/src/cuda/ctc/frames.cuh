@@ -1,0 +1,53 @@
+// How the GPU stores a CTC lattice. `ops/ctc/loss.rs` describes the regions.
+#pragma once
+#include "item.cuh"
+
+// The posteriors of a column's two states. They replace the column's entry in the lattice's plane of blanks.
+template <class Real> struct alignas(2 * sizeof(Real)) ColumnPosteriors {
+    Real blank, label;
+};
+
+// What replaces a slot of the table. A slot whose class has no gradient here, or has another slot, holds class -1.
+template <class Real> struct alignas(2 * sizeof(Real)) SlotGradient {
+    Real value;
+    RealInteger<Real> class_index;
+};
+
+struct Frames {
+    Item* items;
+    const int* labels;
+    void *middle_data, *lattice_data, *table_data, *row_sums_data, *carry_data;
+    int* links;
+    i64 rows, columns;
+    int item_count, max_frames, classes, blank, has_class_slots, is_fused;
+
+    DEVICE i64 first_column(int b) const { return items[b].first_label + b; }
+    DEVICE const int* targets(int b) const { return labels + items[b].first_label; }
+
+    // The forward sweep stores the frames before this one, and the backward sweep the rest.
+    DEVICE static int middle_frame(const Item& item) { return item.frames / 2; }
+
+    // Where a direction's sweep stopped: a plane of blanks and one of labels, in the order of that sweep's threads.
+    template <class Real> DEVICE Scaled<Real>* middle(int b, bool is_forward) const {
+        return static_cast<Scaled<Real>*>(middle_data) + 4 * first_column(b) + (is_forward ? 0 : 2 * i64(items[b].width()));
+    }
+
+    // A frame's plane of blanks, which its plane of labels follows.
+    template <class Real> DEVICE Scaled<Real>* lattice(int b, int t) const {
+        return static_cast<Scaled<Real>*>(lattice_data) + 2 * (first_column(b) * max_frames + i64(t) * items[b].width());
+    }
+
+    DEVICE int slot_count(int b) const { return has_class_slots ? classes : items[b].width(); }
+    DEVICE i64 first_slot(int b) const { return has_class_slots ? i64(b) * classes : first_column(b); }
+    DEVICE int blank_slot(int b) const { return has_class_slots ? blank : items[b].labels; }
+    DEVICE int label_slot(int b, int u) const { return has_class_slots ? targets(b)[u] : u; }
+    DEVICE int class_of(int b, int slot) const { return has_class_slots ? slot : slot < items[b].labels ? targets(b)[slot] : blank; }
+
+    template <class Slot> DEVICE Slot* table(int b, int t) const {
+        return static_cast<Slot*>(table_data) + first_slot(b) * max_frames + i64(t) * slot_count(b);
+    }
+
+    // The labels that share a class form a list: a slot's first label, or -1, and each label's next, or -1.
+    DEVICE int* next_labels(int b) const { return links + first_column(b); }
+    DEVICE int* first_labels(int b) const { return links + columns + first_slot(b); }
+};

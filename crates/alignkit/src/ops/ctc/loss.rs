@@ -1,0 +1,152 @@
+use crate::ops::batch::{BatchPlan, Vocabulary};
+use crate::ops::check;
+use crate::ops::item::Item;
+use crate::ops::workspace::WorkspacePlan;
+use crate::{Backend, Batch, DType, Device, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
+
+/// The options of the CTC loss.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CtcOptions {
+    /// The blank class. A negative value counts from the end.
+    pub blank: i64,
+    /// Whether the input is logits. Otherwise it is taken as scores, normalised or not, and the gradient is their
+    /// true derivative. Default: true.
+    pub fused_log_softmax: bool,
+    /// The reduction, and what impossible and diverged items give.
+    pub loss: LossOptions,
+}
+
+impl CtcOptions {
+    /// The defaults. There is none for `blank`, because libraries disagree on it.
+    pub fn new(blank: i64) -> Self {
+        Self { blank, fused_log_softmax: true, loss: LossOptions::default() }
+    }
+}
+
+/// The bytes of a CTC workspace's regions, in their order. Columns are labels plus items.
+#[derive(Clone, Copy, Debug)]
+pub struct CtcTerms {
+    /// Per column: both sweeps' states where they meet.
+    pub middle: usize,
+    /// Per frame and column: one sweep's states, later the posteriors.
+    pub lattice: usize,
+    /// Per frame and slot: a class's probability, later its gradient.
+    pub table: usize,
+    /// Per frame and item: the maximum and the sum of the logits.
+    pub row_sums: usize,
+    /// Per frame and item: what one strip of columns passes to the next.
+    pub carry: usize,
+    /// Per column: the lists of the columns that share a class.
+    pub links: usize,
+}
+
+impl CtcTerms {
+    /// A CPU sweeps in its threads' own scratch, so only a GPU has the regions for that.
+    pub fn new(dtype: DType, is_gpu: bool, with_gradient: bool) -> Self {
+        let pair = 2 * dtype.accumulator().size();
+        let [gpu, gradient] = [is_gpu, with_gradient].map(usize::from);
+        Self {
+            middle: gpu * 4 * pair,
+            lattice: gpu * gradient * 2 * pair,
+            table: pair,
+            row_sums: gradient * pair,
+            carry: gpu * pair,
+            links: gpu * gradient * 2 * size_of::<i32>(),
+        }
+    }
+}
+
+/// The CTC loss of `[B, T, V]` logits, in memory that the caller owns.
+///
+/// A plan fixes the element type, the device and the shapes. Lengths and strides may change from call to call, so
+/// time-major logits are read in place; the class axis must be contiguous.
+#[derive(Clone, Debug)]
+pub struct CtcLossPlan {
+    pub(crate) workspace: WorkspacePlan,
+    pub(crate) options: CtcOptions,
+    /// The table has a slot for each class where that is smaller, and otherwise one for each label and then blank.
+    pub(crate) has_class_slots: bool,
+    pub(crate) logits: Layout,
+    loss: Layout,
+}
+
+impl CtcLossPlan {
+    /// Validates the problem.
+    pub fn new(logits: &Layout, targets: TargetShape, options: &CtcOptions) -> Result<Self> {
+        let batch = super::plan_batch("logits", logits, targets, options.blank)?;
+        let columns = targets.count() + batch.items;
+        let class_slots = batch.items * logits.shape()[2];
+        let terms = CtcTerms::new(logits.dtype(), batch.device != Device::Cpu, options.loss.with_gradient);
+        let regions = [
+            (columns, terms.middle),
+            (columns.saturating_mul(batch.max_frames), terms.lattice),
+            (columns.min(class_slots) * batch.max_frames, terms.table),
+            (batch.nodes(), terms.row_sums),
+            (batch.nodes(), terms.carry),
+            (columns, terms.links),
+        ];
+        Ok(Self {
+            workspace: WorkspacePlan::new(batch, &regions)?,
+            options: *options,
+            has_class_slots: class_slots <= columns,
+            logits: logits.clone(),
+            loss: options.loss.layout(logits.dtype(), batch.device, batch.items)?,
+        })
+    }
+
+    /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.
+    pub fn loss_layout(&self) -> &Layout {
+        &self.loss
+    }
+
+    /// Writes the loss, and keeps in `workspace` what the backward call needs.
+    pub fn forward(&self, backend: &Backend, logits: &View, batch: &Batch, loss: &mut ViewMut, workspace: &mut ViewMut) -> Result<()> {
+        let stages = backend.stages(self.logits.device())?;
+        check::rows_like("logits", logits.layout(), &self.logits)?;
+        check::like("loss", loss.layout(), &self.loss)?;
+        self.batch().check(batch)?;
+        let workspace = &mut self.workspace.bind(workspace)?;
+        stages.prepare(batch, workspace)?;
+        stages.ctc_forward(self, logits, workspace)?;
+        stages.finish(Some((&self.options.loss, loss)), workspace)
+    }
+
+    /// Writes every element of `gradient`, from the logits and the workspace of a forward call. It can be repeated.
+    pub fn backward(&self, backend: &Backend, logits: &View, upstream: &View, gradient: &mut ViewMut, workspace: &mut ViewMut) -> Result<()> {
+        let stages = backend.stages(self.logits.device())?;
+        check::gradient_was_planned(self.options.loss.with_gradient)?;
+        check::rows_like("logits", logits.layout(), &self.logits)?;
+        check::rows_like("gradient", gradient.layout(), &self.logits)?;
+        check::like("upstream", upstream.layout(), &self.loss)?;
+        stages.ctc_gradient(self, logits, upstream, gradient, &mut self.workspace.bind(workspace)?)
+    }
+
+    pub(crate) fn batch(&self) -> &BatchPlan {
+        &self.workspace.batch
+    }
+
+    #[inline(always)]
+    pub(crate) fn vocabulary(&self) -> &Vocabulary {
+        self.batch().vocabulary()
+    }
+
+    /// The slots of frame `t` of item `b` in the table.
+    #[inline(always)]
+    pub(crate) fn slots(&self, b: usize, item: &Item, t: usize) -> std::ops::Range<usize> {
+        let classes = self.vocabulary().classes;
+        let (before, count) = if self.has_class_slots { (b * classes, classes) } else { (item.first_label as usize + b, item.width()) };
+        let first = before * self.batch().max_frames + t * count;
+        first..first + count
+    }
+}
+
+impl Plan for CtcLossPlan {
+    fn workspace_layout(&self) -> &Layout {
+        &self.workspace.layout
+    }
+
+    fn accumulator(&self) -> DType {
+        self.loss.dtype()
+    }
+}
