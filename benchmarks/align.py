@@ -61,7 +61,10 @@ def time_peer(peer: Peer, items: list[tuple[Tensor, Tensor]], best: list[float],
     start = time.perf_counter()
     paths = [peer(*item)[0] for item in items]
     seconds = time.perf_counter() - start
-    if any(path_score(item[0], path) > score + 1e-9 * abs(score) for item, path, score in zip(items, paths, best, strict=True)):
+    if any(
+        path_score(item[0], path) > score + 1e-9 * abs(score)
+        for item, path, score in zip(items, paths, best, strict=True)
+    ):
         raise SystemExit("a peer found a better path")
     return 1000 * seconds if seconds > 2 else milliseconds(lambda: [peer(*item) for item in items], device)
 
@@ -71,7 +74,9 @@ def speed(settings: Namespace) -> Iterator[Row]:
     for name, (count, most_frames, most_labels) in WORKLOADS.items():
         if name == "10hours" and device == "cpu":
             continue
-        frames, labels = (falling_lengths(max(size // settings.shrink, 2), count) for size in (most_frames, most_labels))
+        frames, labels = (
+            falling_lengths(max(size // settings.shrink, 2), count) for size in (most_frames, most_labels)
+        )
         log_probs = torch.randn(count, int(frames[0]), CLASSES, device=device).log_softmax(-1)
         targets = torch.randint(1, CLASSES, (count, int(labels[0])), dtype=torch.int32, device=device)
         items = [(log_probs[b : b + 1, : frames[b]], targets[b : b + 1, : labels[b]]) for b in range(count)]
@@ -79,7 +84,11 @@ def speed(settings: Namespace) -> Iterator[Row]:
         memory = peak_bytes(step) if device == "cuda" else resident_peak_bytes(step)
         best = checked_scores(step(), items)
         ours = milliseconds(step, device, at_least=1 if name == "10hours" else 3)
-        row = {"Workload": f"`{name}`", "alignkit": figure(ours), "Peak MiB": "not measured" if memory is None else figure(memory / MIB)}
+        row = {
+            "Workload": f"`{name}`",
+            "alignkit": figure(ours),
+            "Peak MiB": "not measured" if memory is None else figure(memory / MIB),
+        }
         for peer, function in peers.items():
             row[peer] = against(time_peer(function, items, best, device) if can_run(peer, name, device) else None, ours)
         yield row

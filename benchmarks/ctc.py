@@ -8,7 +8,14 @@ from alignkit.torch import ctc_loss
 from torch import Tensor
 
 from benchmarks.measure import (
-    MIB, falling_lengths, graph_milliseconds, milliseconds, peak_bytes, relative_error, require_close, training_step,
+    MIB,
+    falling_lengths,
+    graph_milliseconds,
+    milliseconds,
+    peak_bytes,
+    relative_error,
+    require_close,
+    training_step,
 )
 from benchmarks.report import Report, Row, against, figure
 
@@ -24,7 +31,9 @@ WORKLOADS = {
 
 
 def pytorch_loss(targets: Tensor, frames: Tensor, labels: Tensor) -> Loss:
-    return lambda x: torch.nn.functional.ctc_loss(x.log_softmax(-1).transpose(0, 1), targets, frames, labels, reduction="sum")
+    return lambda x: torch.nn.functional.ctc_loss(
+        x.log_softmax(-1).transpose(0, 1), targets, frames, labels, reduction="sum"
+    )
 
 
 def problem(sizes: tuple[int, int, int, int], settings: Namespace) -> tuple[Tensor, Loss, dict[str, Loss]]:
@@ -57,8 +66,20 @@ def speed(settings: Namespace) -> Iterator[Row]:
         if settings.device == "cuda":
             row["alignkit in a CUDA graph"] = figure(graph_milliseconds(training_step(ours, logits)))
             row["`logits.sum()`, for scale"] = figure(milliseconds(training_step(torch.sum, logits), "cuda"))
-            row["Peak MiB: alignkit / torch"] = " / ".join(figure(peak_bytes(each) / MIB) for each in (step, steps["torch"]))
+            row["Peak MiB: alignkit / torch"] = " / ".join(
+                figure(peak_bytes(each) / MIB) for each in (step, steps["torch"])
+            )
         yield row
+
+
+def on_the_calling_thread(settings: Namespace) -> Iterator[Row]:
+    """Autograd hands a GPU's backward pass to another thread, and waking it can take longer than these losses do."""
+    for name, sizes in WORKLOADS.items():
+        logits, ours, peers = problem(sizes, settings)
+        with torch.autograd.set_multithreading_enabled(False):
+            time, *others = (milliseconds(training_step(loss, logits), "cuda") for loss in (ours, *peers.values()))
+        row = {"Workload": f"`{name}`", "alignkit": figure(time)}
+        yield row | {peer: against(other, time) for peer, other in zip(peers, others, strict=True)}
 
 
 def accuracy(settings: Namespace) -> Iterator[Row]:
@@ -71,4 +92,6 @@ def accuracy(settings: Namespace) -> Iterator[Row]:
 
 def run(settings: Namespace, report: Report) -> None:
     report.table("Forward + backward in f32, ms (and times alignkit's)", speed(settings))
+    if settings.device == "cuda":
+        report.table("The same under `set_multithreading_enabled(False)`", on_the_calling_thread(settings))
     report.table("Error of f32 against PyTorch's f64: loss / gradient", accuracy(settings))

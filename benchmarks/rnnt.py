@@ -33,7 +33,7 @@ WORKLOADS = {
 CPU_ITEMS = 4
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
-ours = partial(rnnt_loss, blank=0, reduction="sum")
+ours: Callable[..., Tensor] = partial(rnnt_loss, blank=0, reduction="sum")
 
 
 @dataclass
@@ -61,7 +61,9 @@ def find_peers(settings: Namespace) -> dict[str, Loss]:
         apex = importlib.import_module(settings.apex.stem)
         peers["Apex"] = lambda *arguments: apex.rnnt_loss(*arguments).sum()
     if importlib.util.find_spec("torchaudio"):
-        peers["torchaudio"] = partial(importlib.import_module("torchaudio.functional").rnnt_loss, blank=0, reduction="sum")
+        peers["torchaudio"] = partial(
+            importlib.import_module("torchaudio.functional").rnnt_loss, blank=0, reduction="sum"
+        )
     return peers
 
 
@@ -86,7 +88,9 @@ def check(name: str, problem: Problem) -> None:
         expected = Problem(problem.logits[item], (targets, frames, labels)).exact()[1]
         require_close(f"the gradient of {name}", gradient[item], expected, TOLERANCES[gradient.dtype])
     items = zip(problem.logits.split(1), *(each.split(1) for each in problem.batch), strict=True)
-    require_close(f"the loss of {name}", loss, torch.stack([ours(x.double(), *batch) for x, *batch in items]).sum(), 1e-6)
+    require_close(
+        f"the loss of {name}", loss, torch.stack([ours(x.double(), *batch) for x, *batch in items]).sum(), 1e-6
+    )
 
 
 def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
@@ -107,7 +111,9 @@ def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
                 # A CPU peer would take minutes on the largest workload, and is slower still in half precision.
                 runs = can_run(peer, problem.logits) and (device == "cuda" or (dtype_name == "f32" and classes < 8000))
                 if runs and dtype == torch.float32:
-                    require_close(f"{peer} on {name}", problem.step(loss)()[0], ours(problem.logits, *problem.batch), 1e-4)
+                    require_close(
+                        f"{peer} on {name}", problem.step(loss)()[0], ours(problem.logits, *problem.batch), 1e-4
+                    )
                 row[peer] = against(milliseconds(problem.step(loss), device) if runs else None, time)
             yield row
 

@@ -33,12 +33,16 @@ def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argpars
     # FastEmit makes the model commit to a frame for each label, which greedy decoding needs.
     criterion = RNNTLoss(blank=BLANK, reduction="mean_volume", fastemit_lambda=0.05, inplace=True)
     optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1, 3 - 3 * step / settings.steps))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / 20, 1, 3 - 3 * step / settings.steps)
+    )
     losses = []
     progress = tqdm(range(settings.steps), desc="training", unit="step")
     for _, batch in zip(progress, batches(clips, settings.batch_size), strict=False):
         features, feature_lengths = padded([clip.features for clip in batch], settings.device)
-        labels = [torch.tensor([1 + alphabet.index(letter) for letter in clip.text], dtype=torch.long) for clip in batch]
+        labels = [
+            torch.tensor([1 + alphabet.index(letter) for letter in clip.text], dtype=torch.long) for clip in batch
+        ]
         targets, target_lengths = padded(labels, settings.device)
 
         logits, logit_lengths = model(features, feature_lengths, targets)

@@ -86,7 +86,10 @@ def differentiate(function, scores, batch, upstream=None, **options):
     outputs = function(*scores, *batch, **options)
     outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
     upstreams = upstream if isinstance(upstream, list) else [1.0 if upstream is None else upstream] * len(outputs)
-    upstreams = [torch.as_tensor(each, dtype=out.dtype).to(out.device).expand_as(out) for each, out in zip(upstreams, outputs, strict=True)]
+    upstreams = [
+        torch.as_tensor(each, dtype=out.dtype).to(out.device).expand_as(out)
+        for each, out in zip(upstreams, outputs, strict=True)
+    ]
     return [*(output.detach() for output in outputs), *torch.autograd.grad(outputs, scores, upstreams)]
 
 
@@ -129,7 +132,10 @@ def relative_error(actual, expected):
 
 def same_bits(first, second):
     pairs = zip(first, second, strict=True)
-    return all(a.shape == b.shape and torch.equal(*(x.contiguous().view(-1).view(torch.uint8) for x in (a, b))) for a, b in pairs)
+    return all(
+        a.shape == b.shape and torch.equal(*(x.contiguous().view(-1).view(torch.uint8) for x in (a, b)))
+        for a, b in pairs
+    )
 
 
 def python(*arguments, env=None, check=True):

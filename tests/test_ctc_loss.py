@@ -8,7 +8,18 @@ import pytest
 import torch
 from alignkit.torch import CTCLoss, ctc_loss
 from support import (
-    DTYPES, INF, NAN, REDUCTIONS, assert_close, check, ctc, differentiate, on_reference, relative_error, same_bits, time_major,
+    DTYPES,
+    INF,
+    NAN,
+    REDUCTIONS,
+    assert_close,
+    check,
+    ctc,
+    differentiate,
+    on_reference,
+    relative_error,
+    same_bits,
+    time_major,
 )
 
 # Ordinary items, and every kind of degenerate one.
@@ -54,7 +65,9 @@ def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize(("labels", "classes"), [(31, 5), (32, 40), (33, 5), (255, 5), (256, 300), (257, 5), (511, 9), (512, 9), (1024, 9)])
+@pytest.mark.parametrize(
+    ("labels", "classes"), [(31, 5), (32, 40), (33, 5), (255, 5), (256, 300), (257, 5), (511, 9), (512, 9), (1024, 9)]
+)
 def test_labels_on_both_sides_of_block_boundaries(device, dtype, labels, classes):
     problem = ctc([labels * 3 // 2 + 5, labels * 3 // 2, 9], [labels, labels - 1, 3], classes, dtype).to(device)
     loss, _ = check_loss(problem)
@@ -63,8 +76,12 @@ def test_labels_on_both_sides_of_block_boundaries(device, dtype, labels, classes
 
 
 def test_many_items(device):
-    frames, labels = ([random.Random(b + seed).randrange(most) for b in range(2500)] for seed, most in ((0, 9), (9999, 4)))
-    check_loss(ctc(frames, labels, 3).concatenated().to(device), reduction="mean_volume", zero_infinity=True, upstream=1000.0)
+    frames, labels = (
+        [random.Random(b + seed).randrange(most) for b in range(2500)] for seed, most in ((0, 9), (9999, 4))
+    )
+    check_loss(
+        ctc(frames, labels, 3).concatenated().to(device), reduction="mean_volume", zero_infinity=True, upstream=1000.0
+    )
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -73,7 +90,9 @@ def test_random_problems(device, seed):
     torch.manual_seed(seed)
     items, classes = pick.randint(1, 5), pick.choice([2, 3, 17, 64, 70, 131, 600])
     blank = pick.randrange(-classes, classes)
-    frames, labels = ([pick.randint(0, most) for _ in range(items)] for most in (pick.choice([4, 120]), pick.choice([2, 45])))
+    frames, labels = (
+        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([4, 120]), pick.choice([2, 45]))
+    )
     spare, scale = (pick.randint(0, 2), pick.randint(0, 2)), pick.choice([0.1, 1, 4])
     problem = ctc(frames, labels, classes, pick.choice(DTYPES), blank, spare, scale)
     problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.03])] = -INF
@@ -88,7 +107,9 @@ def test_random_problems(device, seed):
 
 
 def pytorchs(logits, targets, frames, labels, *, blank, reduction):
-    return torch.nn.functional.ctc_loss(logits.log_softmax(-1).transpose(0, 1), targets, frames, labels, blank, reduction)
+    return torch.nn.functional.ctc_loss(
+        logits.log_softmax(-1).transpose(0, 1), targets, frames, labels, blank, reduction
+    )
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("none", "none"), ("sum", "sum"), ("mean_per_label", "mean")])
@@ -105,7 +126,8 @@ def test_pytorch_agrees_on_real_emissions(device, emissions):
         batch = labels[None], torch.tensor([len(log_probs)]), torch.tensor([len(labels)])
         loss, gradient = differentiate(ctc_loss, [log_probs[None].float().to(device)], batch, **OPTIONS)
         exact_loss, exact_gradient = differentiate(pytorchs, [log_probs[None].double()], batch, **OPTIONS)
-        assert_close(loss, exact_loss, at_least=5.0)
+        # These losses are near 0, where float32 resolves each frame's probability to one part in 2^23.
+        assert float(loss) == pytest.approx(float(exact_loss), rel=1e-6, abs=len(log_probs) * 2.0**-23)
         assert_close(gradient, exact_gradient, at_least=0.2)
 
 
@@ -126,7 +148,9 @@ def test_raw_scores_have_the_true_derivative(backend):
 @pytest.mark.parametrize("zero_infinity", [False, True])
 def test_an_impossible_item(backend, zero_infinity):
     logits, upstream = torch.zeros(2, 2, 3, device=backend), torch.tensor([NAN, 1])
-    loss, gradient = differentiate(ctc_loss, [logits], [[[1, 1], [1, 2]]], upstream, **OPTIONS, zero_infinity=zero_infinity)
+    loss, gradient = differentiate(
+        ctc_loss, [logits], [[[1, 1], [1, 2]]], upstream, **OPTIONS, zero_infinity=zero_infinity
+    )
     assert_close(loss, [0 if zero_infinity else INF, 2 * log(3)])
     assert not gradient[0].any()
     assert_close(gradient[1], torch.tensor([[1, -2, 1], [1, 1, -2]]) / 3)
@@ -235,7 +259,12 @@ def test_module(problem):
 )
 def test_bad_batches(backend, batch, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        ctc_loss(torch.zeros(2, 4, 3, device=backend), *(torch.tensor(each, device=backend) for each in batch), blank=0, validate=True)
+        ctc_loss(
+            torch.zeros(2, 4, 3, device=backend),
+            *(torch.tensor(each, device=backend) for each in batch),
+            blank=0,
+            validate=True,
+        )
 
 
 def test_bad_shape():
@@ -281,5 +310,7 @@ def test_over_two_to_the_31_logits():
     targets = torch.randint(1, 32_771, (513, 31), device="cuda")
     results = differentiate(ctc_loss, [logits], [targets], **OPTIONS)
     for item in ([0], [-1]):
-        for got, wanted in zip(results, on_reference(ctc_loss, [logits[item]], [targets[item]], **OPTIONS), strict=True):
+        for got, wanted in zip(
+            results, on_reference(ctc_loss, [logits[item]], [targets[item]], **OPTIONS), strict=True
+        ):
             assert_close(got[item], wanted)

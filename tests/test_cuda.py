@@ -100,7 +100,9 @@ def test_threads_with_their_own_streams():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-@pytest.mark.parametrize(("items", "classes"), [(512, 1023), (512, 1024), (1025, 1025)], ids=["under", "exactly", "over"])
+@pytest.mark.parametrize(
+    ("items", "classes"), [(512, 1023), (512, 1024), (1025, 1025)], ids=["under", "exactly", "over"]
+)
 def test_around_two_to_the_31_logits(items, classes, dtype):
     if torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < 40 << 30:
         pytest.skip("needs 40 GiB of GPU memory")

@@ -31,7 +31,9 @@ def test_the_example_reads_files_as_people_save_them(tmp_path):
     assert "skipping d.flac: there is no d.txt" in result.stderr
 
 
-@pytest.mark.parametrize(("files", "message"), [([], "has no audio file"), (["a.wav", "a.txt"], "a.wav cannot be decoded")])
+@pytest.mark.parametrize(
+    ("files", "message"), [([], "has no audio file"), (["a.wav", "a.txt"], "a.wav cannot be decoded")]
+)
 def test_the_example_names_what_is_wrong(tmp_path, files, message):
     for name in files:
         (tmp_path / name).write_text("words")

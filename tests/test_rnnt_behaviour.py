@@ -21,7 +21,8 @@ def problem(backend):
 
 
 @pytest.mark.parametrize(
-    ("topology", "paths", "scores"), [("regular", comb(7, 3), 8), ("modified", comb(5, 3), 5), ("constrained", comb(5, 3), 8)]
+    ("topology", "paths", "scores"),
+    [("regular", comb(7, 3), 8), ("modified", comb(5, 3), 5), ("constrained", comb(5, 3), 8)],
 )
 def test_topologies_count_their_paths(backend, topology, paths, scores):
     loss = rnnt_loss(torch.zeros(1, 5, 4, 3, device=backend), [[1, 1, 2]], blank=0, topology=topology)
@@ -53,12 +54,16 @@ def test_labels_and_lengths_in_any_form(problem, convert, which):
 def test_long_host_targets(device):
     problem = transducer([3] * 600, [4] * 600, 9)
     on_device = problem.to(device)
-    assert same_bits(differentiate(rnnt_loss, [on_device.logits], problem.batch, blank=0, reduction="none"), run(on_device))
+    assert same_bits(
+        differentiate(rnnt_loss, [on_device.logits], problem.batch, blank=0, reduction="none"), run(on_device)
+    )
 
 
 def test_no_lengths_means_full(backend):
     problem = transducer([4, 4], [2, 2], 5).to(backend)
-    assert same_bits(differentiate(rnnt_loss, [problem.logits], [problem.targets], blank=0, reduction="none"), run(problem))
+    assert same_bits(
+        differentiate(rnnt_loss, [problem.logits], [problem.targets], blank=0, reduction="none"), run(problem)
+    )
 
 
 @pytest.mark.parametrize("width", [4, 9])
@@ -116,7 +121,12 @@ def test_broadcast_logits(backend):
 
 @pytest.mark.parametrize(
     ("reduction", "weights"),
-    [("sum", [1, 1, 1]), ("mean_batch", [1 / 3] * 3), ("mean_volume", [1 / 6] * 3), ("mean_per_label", [1 / 12, 1 / 3, 1 / 6])],
+    [
+        ("sum", [1, 1, 1]),
+        ("mean_batch", [1 / 3] * 3),
+        ("mean_volume", [1 / 6] * 3),
+        ("mean_per_label", [1 / 12, 1 / 3, 1 / 6]),
+    ],
 )
 def test_reductions(problem, reduction, weights):
     losses, gradient = run(problem, torch.tensor(weights))
@@ -145,7 +155,9 @@ def test_the_loss_is_logprobs_then_the_lattice_loss(problem, topology):
         scores = rnnt_logprobs(logits, *batch, blank=0)
         return rnnt_lattice_loss(*scores, *batch[1:], topology=topology, reduction="none")
 
-    for got, wanted in zip(differentiate(composed, [problem.logits], problem.batch), run(problem, topology=topology), strict=True):
+    for got, wanted in zip(
+        differentiate(composed, [problem.logits], problem.batch), run(problem, topology=topology), strict=True
+    ):
         assert_close(got, wanted)
 
 
@@ -263,7 +275,9 @@ def test_a_row_of_minus_infinity_has_no_arcs(backend, classes):
     assert not gradient[0, 0, 1].any()
 
 
-@pytest.mark.parametrize(("score", "frames", "expected"), [(-9000, 10_000, 9e7), (-9000, 90_000, INF), (1e4, 5000, -5e7), (1e30, 3, INF)])
+@pytest.mark.parametrize(
+    ("score", "frames", "expected"), [(-9000, 10_000, 9e7), (-9000, 90_000, INF), (1e4, 5000, -5e7), (1e30, 3, INF)]
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_exponents_never_wrap(backend, score, frames, expected, dtype):
     scores = torch.full((1, frames, 1), score, dtype=dtype, device=backend)
@@ -290,10 +304,14 @@ def test_a_diverged_item_shows_and_leaves_the_others_untouched(backend, poison, 
 @pytest.mark.parametrize("skip_nan", [False, True])
 def test_a_diverged_item_through_logprobs_and_the_lattice_loss(problem, skip_nan):
     def composed(logits, *batch):
-        return rnnt_lattice_loss(*rnnt_logprobs(logits, *batch, blank=0), *batch[1:], skip_nan=skip_nan, reduction="none")
+        return rnnt_lattice_loss(
+            *rnnt_logprobs(logits, *batch, blank=0), *batch[1:], skip_nan=skip_nan, reduction="none"
+        )
 
     problem.logits[2, 1, 1, 4] = NAN
-    for got, wanted in zip(differentiate(composed, [problem.logits], problem.batch), run(problem, skip_nan=skip_nan), strict=True):
+    for got, wanted in zip(
+        differentiate(composed, [problem.logits], problem.batch), run(problem, skip_nan=skip_nan), strict=True
+    ):
         assert_close(got, wanted)
     scores = rnnt_logprobs(problem.logits, *problem.batch, blank=0)
     assert rnnt_posteriors(*scores, *problem.batch[1:]).blank.isnan().any(-1).any(-1).tolist() == [False, False, True]

@@ -76,7 +76,9 @@ def test_lattice_loss(device, dtype, topology):
 def test_posteriors(device, dtype, topology):
     problem = transducer(FRAMES, LABELS, 2, dtype, spare=(1, 2), scale=3)
     with reference_backend():
-        expected = rnnt_posteriors(*(each.double() for each in problem.arc_scores()), *problem.batch[1:], topology=topology)
+        expected = rnnt_posteriors(
+            *(each.double() for each in problem.arc_scores()), *problem.batch[1:], topology=topology
+        )
     problem = problem.to(device)
     actual = rnnt_posteriors(*problem.arc_scores(), *problem.batch[1:], topology=topology)
     for field in ("label", "blank", "log_alpha", "log_beta", "loss"):
@@ -85,7 +87,9 @@ def test_posteriors(device, dtype, topology):
 
 
 @each_dtype
-@pytest.mark.parametrize("classes", [2, 3, 31, 32, 33, 64, 65, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 8193])
+@pytest.mark.parametrize(
+    "classes", [2, 3, 31, 32, 33, 64, 65, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 8193]
+)
 def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
     check_loss(transducer([5, 3, 4], [2, 3, 0], classes, dtype, blank=-1, scale=2).to(device), blank=-1)
 
@@ -135,7 +139,9 @@ def test_random_problems(device, seed):
     torch.manual_seed(seed)
     items, classes = pick.randint(1, 5), pick.choice([2, 5, 17, 64, 70, 131, 600])
     blank = pick.randrange(-classes, classes)
-    frames, labels = ([pick.randint(0, most) for _ in range(items)] for most in (pick.choice([3, 40]), pick.choice([2, 36])))
+    frames, labels = (
+        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([3, 40]), pick.choice([2, 36]))
+    )
     spare, scale = (pick.randint(0, 2), pick.randint(0, 2)), pick.choice([0.1, 1, 4])
     problem = transducer(frames, labels, classes, pick.choice(DTYPES), blank, spare, scale)
     problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.03])] = -INF

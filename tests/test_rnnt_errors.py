@@ -170,7 +170,8 @@ def test_a_gpu_marks_the_bad_item_and_warns_later(which, index, value, message):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("which", "value", "message"), [(1, 6, "sums to 77"), (1, 4, "sums to 71"), (1, -5, "logit_lengths[1] is -5"), (2, 99, "target_lengths[1] is 99")]
+    ("which", "value", "message"),
+    [(1, 6, "sums to 77"), (1, 4, "sums to 71"), (1, -5, "logit_lengths[1] is -5"), (2, 99, "target_lengths[1] is 99")],
 )
 def test_a_bad_packed_length_makes_every_item_bad(which, value, message):
     problem = three_items("cuda").packed()

@@ -19,7 +19,9 @@ def test_importing_needs_no_framework():
 def test_every_kernel_compiles_for_every_architecture(tmp_path):
     def compile_for(architecture):
         folder = tmp_path / str(architecture)
-        count = int(python("-c", COMPILE.format(architecture), env={**os.environ, "ALIGNKIT_CACHE_DIR": str(folder)}).stdout)
+        count = int(
+            python("-c", COMPILE.format(architecture), env={**os.environ, "ALIGNKIT_CACHE_DIR": str(folder)}).stdout
+        )
         images = [path.read_bytes() for path in folder.iterdir()]
         return count > 30 and len(images) == count and all(b"\x7fELF" in image[:40] for image in images)
 
@@ -28,7 +30,9 @@ def test_every_kernel_compiles_for_every_architecture(tmp_path):
 
 
 def test_a_missing_nvrtc_says_what_to_install(tmp_path):
-    result = python("-c", COMPILE.format(90), env={**os.environ, "ALIGNKIT_NVRTC": str(tmp_path / "no.so")}, check=False)
+    result = python(
+        "-c", COMPILE.format(90), env={**os.environ, "ALIGNKIT_NVRTC": str(tmp_path / "no.so")}, check=False
+    )
     assert "RuntimeError: NVRTC" in result.stderr
     assert "no.so" in result.stderr
     assert 'pip install "nvidia-cuda-nvrtc' in result.stderr

@@ -1,6 +1,7 @@
 use alignkit::workspace_terms::CtcTerms;
 use alignkit::{
-    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, DType, Layout, Plan, Result, Trellis,
+    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, DType, Layout, Plan, Result,
+    Trellis,
 };
 use pyo3::prelude::*;
 
@@ -47,7 +48,8 @@ pub fn plan_align(log_probs: &Layout, batch: &Batch, given: &mut Options) -> PyR
     options.max_workspace_bytes = given.size("max_workspace_bytes")?;
     options.max_target_length = given.size("max_target_length")?;
     options.return_trellis = given.flag("return_trellis")?;
-    let plan = batch.target_shape().and_then(|targets| CtcAlignPlan::new(log_probs, targets, &options)).map_err(to_python)?;
+    let plan =
+        batch.target_shape().and_then(|targets| CtcAlignPlan::new(log_probs, targets, &options)).map_err(to_python)?;
     let trellis = options.return_trellis.then(|| plan.trellis_layouts()).transpose().map_err(to_python)?;
     Ok(Box::new(Align(plan, trellis)))
 }

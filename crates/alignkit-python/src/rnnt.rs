@@ -6,8 +6,8 @@ use alignkit::{
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
-use crate::options::Options;
 use crate::operation::{Backward, Forward, Operation};
+use crate::options::Options;
 use crate::torch_tensor::Torch;
 
 /// The next two tensors: label, then blank.

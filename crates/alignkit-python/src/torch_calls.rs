@@ -24,9 +24,12 @@ pub fn use_reference(uses_reference: bool) -> bool {
 
 fn backend(py: Python<'_>, torch: &Torch, device: Device) -> PyResult<Backend> {
     match device {
-        // SAFETY: PyTorch's allocator orders the reuse of tensors on the current stream, and a backward call gets
-        // the workspace that autograd saved from the forward call.
-        Device::Cuda(ordinal) => unsafe { Backend::cuda(ordinal, torch.current_stream(py, ordinal)? as *mut _) }.map_err(to_python),
+        Device::Cuda(ordinal) => {
+            let stream = torch.current_stream(py, ordinal)? as *mut _;
+            // SAFETY: PyTorch's allocator orders the reuse of tensors on the current stream, and a backward call
+            // gets the workspace that autograd saved from the forward call.
+            unsafe { Backend::cuda(ordinal, stream) }.map_err(to_python)
+        }
         _ if USES_REFERENCE.load(Ordering::Relaxed) => Ok(Backend::reference()),
         _ => Ok(Backend::cpu_with_threads(NonZeroUsize::new(torch.thread_count(py)?).unwrap_or(NonZeroUsize::MIN))),
     }
@@ -90,7 +93,8 @@ pub fn forward<'py>(
     let outputs = operation.outputs().into_iter().map(|layout| torch.empty(&scores[0], layout));
     let (outputs, output_views): (Vec<_>, _) = outputs.collect::<PyResult<_>>()?;
     let call = Forward { scores: views.0, batch: views.1, outputs: output_views, workspace: workspace_view };
-    py.detach(|| guard(|| operation.run_forward(&backend, call))).map_err(|error| signals.and_then(|signals| signals.take()).unwrap_or(error))?;
+    py.detach(|| guard(|| operation.run_forward(&backend, call)))
+        .map_err(|error| signals.and_then(|signals| signals.take()).unwrap_or(error))?;
     Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
 }
 
@@ -104,7 +108,12 @@ pub fn check_inplace(logits: &Tensor) -> PyResult<()> {
 impl Plan {
     /// The plan of a forward call with these arguments and a gradient.
     #[new]
-    fn new<'py>(name: &str, scores: &Bound<'py, PyTuple>, batch: &Bound<'py, PyTuple>, options: &Bound<'py, PyTuple>) -> PyResult<Self> {
+    fn new<'py>(
+        name: &str,
+        scores: &Bound<'py, PyTuple>,
+        batch: &Bound<'py, PyTuple>,
+        options: &Bound<'py, PyTuple>,
+    ) -> PyResult<Self> {
         Ok(plan(name, scores, batch, options, true)?.plan)
     }
 
@@ -114,7 +123,12 @@ impl Plan {
     }
 
     /// `saved` is this plan's workspace and then the scores. Returns their gradients, after a None for the workspace.
-    fn backward<'py>(&self, saved: &Bound<'py, PyTuple>, upstreams: &Bound<'py, PyTuple>, inplace: bool) -> PyResult<Bound<'py, PyTuple>> {
+    fn backward<'py>(
+        &self,
+        saved: &Bound<'py, PyTuple>,
+        upstreams: &Bound<'py, PyTuple>,
+        inplace: bool,
+    ) -> PyResult<Bound<'py, PyTuple>> {
         let (py, torch, layout) = (saved.py(), Torch::get(saved.py())?, self.operation.workspace_layout());
         let workspace = allocated(&saved.get_item(0)?, layout)?;
         let mut call = Backward { scores: Vec::new(), upstreams: Vec::new(), gradients: Vec::new(), workspace };

@@ -5,16 +5,17 @@
 
 use alignkit::{Batch, DType, Device, Layout, View, ViewMut};
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
-use pyo3::intern;
 
 use crate::errors::to_python;
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 
-const DTYPES: [DType; 8] = [DType::F32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F64, DType::U8, DType::I8];
+const DTYPES: [DType; 8] =
+    [DType::F32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F64, DType::U8, DType::I8];
 const FLOATS: &str = "float16, bfloat16, float32 or float64";
 /// More than a layout takes, so that the library words the refusal.
 const MAX_AXES: usize = 8;
@@ -133,7 +134,12 @@ impl Torch {
     }
 
     /// From the targets, the logit lengths and the target lengths. One on another GPU is replaced by a copy.
-    pub fn batch<'py>(&self, tensors: &mut [Option<Tensor<'py>>; 3], scores: &Tensor<'py>, device: Device) -> PyResult<Batch<'static>> {
+    pub fn batch<'py>(
+        &self,
+        tensors: &mut [Option<Tensor<'py>>; 3],
+        scores: &Tensor<'py>,
+        device: Device,
+    ) -> PyResult<Batch<'static>> {
         let view = |argument, tensor: &mut Option<Tensor<'py>>| {
             let Some(tensor) = tensor else { return Ok(None) };
             let view = self.view_as(argument, tensor, "int32 or int64")?;

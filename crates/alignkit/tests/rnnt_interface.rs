@@ -46,7 +46,10 @@ fn a_bad_label_is_a_typed_error() {
         let logits = Tensor::from_slice(&[0f32; 18], &[1, 2, 3, 3], device).unwrap();
         let targets = Tensor::from_slice(&[1i64, 3], &[1, 2], device).unwrap();
         let error = rnnt_loss(&logits.view(), &Batch::new(targets.view()), &RnntOptions::new(0)).unwrap_err();
-        assert!(matches!(error, Error::Fault(Fault::Label { item: 0, position: 1, value: 3, classes: 3, .. })), "{error}");
+        assert!(
+            matches!(error, Error::Fault(Fault::Label { item: 0, position: 1, value: 3, classes: 3, .. })),
+            "{error}"
+        );
     }
 }
 
@@ -86,7 +89,8 @@ fn plan_of(shape: [usize; 4], dtype: DType, options: &RnntOptions) -> alignkit::
 #[test]
 fn a_plan_states_its_workspace() {
     let (shape, nodes, mut options) = ([30, 430, 101, 500], 30 * 430 * 101, RnntOptions::new(0));
-    let (half, double) = (plan_of(shape, DType::BF16, &options).unwrap(), plan_of(shape, DType::F64, &options).unwrap());
+    let (half, double) =
+        (plan_of(shape, DType::BF16, &options).unwrap(), plan_of(shape, DType::F64, &options).unwrap());
     assert_eq!((half.accumulator(), double.accumulator()), (DType::F32, DType::F64));
     assert_eq!((half.workspace_bytes() / nodes, double.workspace_bytes() / nodes), (40, 80));
     assert!(half.is_deterministic());
@@ -123,7 +127,8 @@ fn a_wrong_workspace_is_refused() {
 
 #[test]
 fn mismatched_scores_are_refused() {
-    let scores = Arcs { label: View::new(&[0f32; 2], &[1, 1, 2]).unwrap(), blank: View::new(&[0f64; 2], &[1, 1, 2]).unwrap() };
+    let scores =
+        Arcs { label: View::new(&[0f32; 2], &[1, 1, 2]).unwrap(), blank: View::new(&[0f64; 2], &[1, 1, 2]).unwrap() };
     let error = rnnt_lattice_loss(&scores, &Batch::default(), &LatticeLossOptions::default()).unwrap_err();
     assert!(matches!(error, Error::DType { argument: "blank_scores", .. }), "{error}");
 }

@@ -12,7 +12,11 @@ fn paths_from(item: &Item, options: &RnntOptions, t: usize, u: usize) -> f64 {
     }
     let score = |u: usize, class: usize| {
         let row = t * (item.labels.len() + 1) + u;
-        if options.fused_log_softmax { item.log_probability(row, class) } else { item.logits[row * item.classes + class] }
+        if options.fused_log_softmax {
+            item.log_probability(row, class)
+        } else {
+            item.logits[row * item.classes + class]
+        }
     };
     let by_blank = score(u, 0).exp() * paths_from(item, options, t + 1, u);
     let Some(&label) = item.labels.get(u) else { return by_blank };

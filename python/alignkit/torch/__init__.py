@@ -4,4 +4,15 @@ from alignkit.torch._ctc import Alignment, ctc_align, ctc_loss
 from alignkit.torch._modules import CTCLoss, RNNTLoss
 from alignkit.torch._rnnt import Posteriors, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
 
-__all__ = ["Alignment", "CTCLoss", "Posteriors", "RNNTLoss", "ctc_align", "ctc_loss", "rnnt_lattice_loss", "rnnt_logprobs", "rnnt_loss", "rnnt_posteriors"]
+__all__ = [
+    "Alignment",
+    "CTCLoss",
+    "Posteriors",
+    "RNNTLoss",
+    "ctc_align",
+    "ctc_loss",
+    "rnnt_lattice_loss",
+    "rnnt_logprobs",
+    "rnnt_loss",
+    "rnnt_posteriors",
+]

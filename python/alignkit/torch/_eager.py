@@ -19,7 +19,9 @@ class _Gradient(torch.autograd.Function):
     def forward(ctx: Any, gradient: Tensor, *_: Tensor) -> Tensor:
         return gradient
 
-    backward = staticmethod(refuse_second_derivative)
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        refuse_second_derivative()
 
 
 class _Alignkit(torch.autograd.Function):
@@ -46,9 +48,9 @@ class _Alignkit(torch.autograd.Function):
             torch.autograd.graph.increment_version(saved[1])
         if torch.is_grad_enabled():
             scores = [saved[1].detach().requires_grad_()] if ctx.inplace else saved[1:]
-            return None, *(_Gradient.apply(each, *scores, *upstreams) for each in gradients[1:])
+            return None, *(_Gradient.apply(each, *scores, *upstreams) for each in gradients[1:])  # type: ignore[no-untyped-call]
         return gradients
 
 
 # `Function.apply` is a Python wrapper around this for `torch.func`, whose tensors never come here.
-attach: Any = super(torch.autograd.Function, _Alignkit).apply  # type: ignore[misc]
+attach: Any = super(torch.autograd.Function, _Alignkit).apply

@@ -55,7 +55,9 @@ class Operator:
         self.forward = _define(name, arguments, results, self._forward, self._fake_forward)
         if upstream_count is not None:
             arguments = [*shared, "Tensor workspace", *(f"Tensor upstream{i}" for i in range(upstream_count))]
-            self.backward = _define(f"{name}_backward", arguments, ["Tensor"] * len(score_names), self._backward, self._fake_backward)
+            self.backward = _define(
+                f"{name}_backward", arguments, ["Tensor"] * len(score_names), self._backward, self._fake_backward
+            )
             torch.library.register_autograd(self.forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
             torch.library.register_autograd(self.backward, refuse_second_derivative, lib=_LIBRARY)
 
@@ -68,7 +70,12 @@ class Operator:
         inplace: bool = False,
     ) -> Sequence[Tensor]:
         """Every line before the launch is time in which a GPU idles, so the usual case runs few of them."""
-        is_traced = is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state()
+        is_traced = (
+            is_dynamo_compiling()
+            or _len_torch_dispatch_stack()
+            or _are_functorch_transforms_active()
+            or _get_tracing_state()
+        )
         with_gradient = False
         for each in scores:
             if type(each) not in _PLAIN_TYPES or each.layout is not torch.strided or each.is_nested or each.is_meta:

@@ -23,7 +23,9 @@ _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_
 
 _LOSS = Operator("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss)
 _LOGPROBS = Operator("rnnt_logprobs", ("logits",), _LOGPROBS_OPTIONS, 2, _shapes.rnnt_logprobs)
-_LATTICE_LOSS = Operator("rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss)
+_LATTICE_LOSS = Operator(
+    "rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss
+)
 _POSTERIORS = Operator("rnnt_posteriors", _SCORES, {"topology": "str"}, None, _shapes.rnnt_posteriors)
 
 
@@ -71,7 +73,18 @@ def rnnt_loss(
     Returns:
         `[B]` for "none" and otherwise a scalar; float32, or float64 for float64 logits.
     """
-    options = (blank, fused_log_softmax, topology, delay_penalty, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
+    options = (
+        blank,
+        fused_log_softmax,
+        topology,
+        delay_penalty,
+        clamp,
+        fastemit_lambda,
+        skip_below,
+        reduction,
+        zero_infinity,
+        skip_nan,
+    )
     return _LOSS.run((logits,), (targets, logit_lengths, target_lengths), options, validate, inplace)[0]
 
 

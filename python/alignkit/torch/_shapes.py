@@ -48,7 +48,11 @@ def rnnt_logprobs(logits: Tensor, batch: Batch, options: Options, with_gradient:
     shape = list(logits.shape[:-1])
     if logits.dim() == 2 and (targets := batch[0]) is not None:
         frames, labels = options["max_logit_length"], options["max_target_length"]
-        shape = [_items(logits, batch), 0 if frames is None else frames, (targets.shape[-1] if labels is None else labels) + 1]
+        shape = [
+            _items(logits, batch),
+            0 if frames is None else frames,
+            (targets.shape[-1] if labels is None else labels) + 1,
+        ]
     workspace = _rnnt_workspace(logits, batch, lattice=False, beta=False, row_sums=with_gradient)
     return [(_accumulator(logits), shape)] * 2, workspace
 
@@ -77,7 +81,11 @@ def ctc_align(scores: Tensor, batch: Batch, options: Options, with_gradient: boo
     real, labels = _accumulator(scores), options["max_target_length"]
     if labels is None:
         labels = 0 if batch[0] is None else batch[0].shape[-1]
-    outputs: list[tuple[torch.dtype, Sequence[int]]] = [(torch.int64, [items, frames]), (real, [items, frames]), (real, [items])]
+    outputs: list[tuple[torch.dtype, Sequence[int]]] = [
+        (torch.int64, [items, frames]),
+        (real, [items, frames]),
+        (real, [items]),
+    ]
     outputs += [(torch.int64, [items, labels])] * 2
     if options["return_trellis"]:
         outputs += [(dtype, [items, frames, 2 * labels + 1]) for dtype in (real, torch.int8)]

@@ -83,6 +83,7 @@ impl<R: Real> Add for Scaled<R> {
     type Output = Self;
 
     #[inline(always)]
+    #[allow(clippy::suspicious_arithmetic_impl, reason = "terms are aligned by multiplying")]
     fn add(self, other: Self) -> Self {
         let exponent = self.exponent.max(other.exponent);
         let aligned = |term: Self| term.mantissa * R::power_of_two(term.exponent.wrapping_sub(exponent));
@@ -156,7 +157,12 @@ impl<'a, R: Real> RunMut<'a, R> {
     pub fn fill_with(&mut self, start: usize, length: usize, value: impl Fn(usize) -> Scaled<R>) {
         // Passed as arguments, the slices are known not to alias anything that `value` reads.
         #[inline(always)]
-        fn fill<R: Real>(mantissas: &mut [R], exponents: &mut [i32], length: usize, value: impl Fn(usize) -> Scaled<R>) {
+        fn fill<R: Real>(
+            mantissas: &mut [R],
+            exponents: &mut [i32],
+            length: usize,
+            value: impl Fn(usize) -> Scaled<R>,
+        ) {
             for index in 0..length {
                 Scaled { mantissa: mantissas[index], exponent: exponents[index] } = value(index);
             }

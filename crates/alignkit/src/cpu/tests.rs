@@ -6,14 +6,18 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use half::bf16;
 
-use super::real::{Real, Storage, Vector, exp};
 use super::Cpu;
-use crate::{Backend, Batch, Element, Plan, RnntLossPlan, RnntOptions, Tensor, Topology, View};
+use super::real::{Real, Storage, Vector, exp};
+use crate::{
+    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, Element, Plan, RnntLossPlan,
+    RnntOptions, Tensor, Topology, View,
+};
 
 fn levels() -> Vec<Level> {
     let best = Level::new();
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    let lesser = [best.as_sse2().map(Level::Sse2), best.as_sse4_2().map(Level::Sse4_2), best.as_avx2().map(Level::Avx2)];
+    let lesser =
+        [best.as_sse2().map(Level::Sse2), best.as_sse4_2().map(Level::Sse4_2), best.as_avx2().map(Level::Avx2)];
     #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
     let lesser = [None];
     lesser.into_iter().flatten().chain([best]).collect()
@@ -84,11 +88,13 @@ fn rnnt_matches_the_reference<R: Real>(tolerance: f64) {
         let labels: Vec<i32> = (0..index % 37).map(|_| random.i32(1..classes as i32)).collect();
         let shape = [1, labels.len() + 2, labels.len() + 1, classes];
         let logits = random_logits::<R>(&mut random, shape.iter().product());
-        let (logits, batch) = (View::new(&logits, &shape).unwrap(), Batch::new(View::new(&labels, &[1, labels.len()]).unwrap()));
+        let (logits, batch) =
+            (View::new(&logits, &shape).unwrap(), Batch::new(View::new(&labels, &[1, labels.len()]).unwrap()));
         let topology = [Topology::Regular, Topology::Modified, Topology::Constrained][index % 3];
         let options = RnntOptions { topology, ..RnntOptions::new(0) };
         let expected = rnnt::<R>(&Backend::reference(), &logits, &batch, &options);
-        backends().for_each(|backend| assert_close(&rnnt::<R>(&backend, &logits, &batch, &options), &expected, tolerance));
+        backends()
+            .for_each(|backend| assert_close(&rnnt::<R>(&backend, &logits, &batch, &options), &expected, tolerance));
     }
 }
 
@@ -96,4 +102,42 @@ fn rnnt_matches_the_reference<R: Real>(tolerance: f64) {
 fn rnnt_matches_the_reference_on_every_instruction_set() {
     rnnt_matches_the_reference::<f32>(3e-6);
     rnnt_matches_the_reference::<f64>(1e-12);
+}
+
+/// The loss, the gradient, the best path's score, and that path.
+fn ctc<R: Real + Element>(backend: &Backend, logits: &View, batch: &Batch) -> Vec<f64> {
+    let zeros = |layout| Tensor::zeros(layout).unwrap();
+    let plan = CtcLossPlan::new(logits.layout(), batch.target_shape().unwrap(), &CtcOptions::new(0)).unwrap();
+    let [mut loss, mut gradient, mut workspace] =
+        [plan.loss_layout(), logits.layout(), plan.workspace_layout()].map(zeros);
+    plan.forward(backend, logits, batch, &mut loss.view_mut(), &mut workspace.view_mut()).unwrap();
+    let upstream = [R::ONE];
+    let upstream = View::new(&upstream, &[]).unwrap();
+    plan.backward(backend, logits, &upstream, &mut gradient.view_mut(), &mut workspace.view_mut()).unwrap();
+
+    let align = CtcAlignPlan::new(logits.layout(), batch.target_shape().unwrap(), &AlignOptions::new(0)).unwrap();
+    let (mut outputs, mut workspace) = (align.output_layouts().each_ref().map(zeros), zeros(align.workspace_layout()));
+    let mut views = AlignmentViews::new(outputs.each_mut().map(Tensor::view_mut));
+    align.forward(backend, logits, batch, &mut views, &mut workspace.view_mut()).unwrap();
+    let scores = [&loss, &gradient, &outputs[2]].into_iter().flat_map(|tensor| tensor.to_vec::<R>().unwrap());
+    scores.map(R::wide).chain(outputs[0].to_vec::<i64>().unwrap().into_iter().map(|label| label as f64)).collect()
+}
+
+fn ctc_matches_the_reference<R: Real>(tolerance: f64) {
+    let mut random = fastrand::Rng::with_seed(5);
+    for (labels, classes) in [(0, 2), (1, 3), (7, 20), (8, 5), (9, 40), (16, 17), (33, 4), (140, 30)] {
+        let labels: Vec<i32> = (0..labels).map(|_| random.i32(1..classes as i32)).collect();
+        let shape = [1, 2 * labels.len() + 2, classes];
+        let logits = random_logits::<R>(&mut random, shape.iter().product());
+        let (logits, batch) =
+            (View::new(&logits, &shape).unwrap(), Batch::new(View::new(&labels, &[1, labels.len()]).unwrap()));
+        let expected = ctc::<R>(&Backend::reference(), &logits, &batch);
+        backends().for_each(|backend| assert_close(&ctc::<R>(&backend, &logits, &batch), &expected, tolerance));
+    }
+}
+
+#[test]
+fn ctc_matches_the_reference_on_every_instruction_set() {
+    ctc_matches_the_reference::<f32>(3e-6);
+    ctc_matches_the_reference::<f64>(1e-11);
 }

@@ -134,7 +134,13 @@ impl Cuda {
     fn raise_fault(&self, workspace: &Workspace) -> Result<()> {
         let mut items = vec![Item::default(); workspace.plan.batch.items];
         // SAFETY: the stream is this GPU's, and the workspace has this many items.
-        unsafe { self.gpu.download(self.stream, workspace.address(&workspace.plan.items), bytemuck::cast_slice_mut(&mut items)) }?;
+        unsafe {
+            self.gpu.download(
+                self.stream,
+                workspace.address(&workspace.plan.items),
+                bytemuck::cast_slice_mut(&mut items),
+            )
+        }?;
         items.iter().find_map(|item| item.fault.fault()).map_or(Ok(()), |fault| Err(fault.into()))
     }
 }

@@ -24,7 +24,8 @@ pub(super) struct SpanShape {
 impl SpanShape {
     pub fn of(gradient: &Layout, multiprocessors: usize) -> Self {
         let (classes, size) = (classes(gradient), gradient.dtype().size());
-        let shared_out = (gradient.count() * size / (multiprocessors * MIN_SPANS_PER_MULTIPROCESSOR)).clamp(MIN_SPAN_BYTES, SPAN_BYTES);
+        let shared_out = (gradient.count() * size / (multiprocessors * MIN_SPANS_PER_MULTIPROCESSOR))
+            .clamp(MIN_SPAN_BYTES, SPAN_BYTES);
         // A span that starts inside a row touches one row more than it is long.
         let bytes = shared_out.min((SPAN_THREADS as usize - 1) * classes * size) / LINE_BYTES * LINE_BYTES;
         Self { elements: gradient.count() as i64, classes: classes as i32, length: (bytes / size) as i32 }

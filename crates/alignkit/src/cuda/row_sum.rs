@@ -31,7 +31,8 @@ impl Mapping {
     /// The smallest group that reads a row in two rounds, since a larger one spends more on its reductions.
     pub fn choose(dtype: DType, classes: usize) -> Self {
         let [short, vectors @ .., widest] = Self::ALL;
-        let fits = |mapping: &Self| classes * dtype.size() / VECTOR_BYTES <= 2 * (mapping.group * mapping.depth) as usize;
+        let fits =
+            |mapping: &Self| classes * dtype.size() / VECTOR_BYTES <= 2 * (mapping.group * mapping.depth) as usize;
         if classes < MIN_VECTOR_CLASSES { short } else { vectors.into_iter().find(fits).unwrap_or(widest) }
     }
 

@@ -1,9 +1,9 @@
 //! The device code that is built into the library.
 
 use super::batch::{FINISH_THREADS, UPLOAD_VALUES};
+use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
 use super::rnnt::SWEEP_THREADS;
 use super::row_gradient::SPAN_THREADS;
-use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
 use crate::ops::item::Item;
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};

@@ -1,8 +1,8 @@
 //! Reads and checks labels and lengths that are in host memory.
 
+use crate::ops::ZERO_EXPONENT;
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::item::Item;
-use crate::ops::ZERO_EXPONENT;
 use crate::{Batch, Device, Fault, Result, TargetShape, View};
 
 pub(crate) fn is_on_host(view: &View) -> bool {
@@ -29,7 +29,12 @@ fn first_labels(targets: TargetShape, lengths: &[i32]) -> impl Iterator<Item = u
 }
 
 /// Checks every label inside its item's length, and hands it to `keep` with its position among all elements.
-fn read_labels(vocabulary: &Vocabulary, targets: &View, lengths: &[i32], mut keep: impl FnMut(usize, i32)) -> Result<()> {
+fn read_labels(
+    vocabulary: &Vocabulary,
+    targets: &View,
+    lengths: &[i32],
+    mut keep: impl FnMut(usize, i32),
+) -> Result<()> {
     let Vocabulary { classes, blank, .. } = *vocabulary;
     for (item, first) in first_labels(vocabulary.targets, lengths).enumerate() {
         for position in 0..lengths[item] as usize {
@@ -50,7 +55,11 @@ fn read_labels(vocabulary: &Vocabulary, targets: &View, lengths: &[i32], mut kee
 }
 
 /// Checks as much of `batch` as is on the host, and returns the frame and label counts that are.
-pub(crate) fn check(plan: &BatchPlan, batch: &Batch, keep_label: impl FnMut(usize, i32)) -> Result<[Option<Vec<i32>>; 2]> {
+pub(crate) fn check(
+    plan: &BatchPlan,
+    batch: &Batch,
+    keep_label: impl FnMut(usize, i32),
+) -> Result<[Option<Vec<i32>>; 2]> {
     let frames = lengths("logit_lengths", batch.logit_lengths.as_ref(), plan.items, plan.max_frames)?;
     let labels = lengths("target_lengths", batch.target_lengths.as_ref(), plan.items, plan.max_labels)?;
     if let (Packing::Packed { rows }, Some(frames), Some(labels)) = (plan.packing, &frames, &labels) {

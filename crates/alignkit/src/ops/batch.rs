@@ -96,7 +96,8 @@ impl Vocabulary {
         }
         let limit = check::axis(argument, classes)? as i64;
         if !(-limit..limit).contains(&blank) {
-            let problem = format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
+            let problem =
+                format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
             return Err(Error::option("blank", problem));
         }
         check::axis("targets", targets.items().max(targets.longest()))?;
@@ -147,7 +148,8 @@ impl BatchPlan {
 
     /// Checks all that can be known about `batch` without reading it.
     pub fn check(&self, batch: &Batch) -> Result<()> {
-        for (argument, lengths) in [("logit_lengths", &batch.logit_lengths), ("target_lengths", &batch.target_lengths)] {
+        for (argument, lengths) in [("logit_lengths", &batch.logit_lengths), ("target_lengths", &batch.target_lengths)]
+        {
             match lengths.as_ref().map(View::layout) {
                 Some(layout) => self.check_lengths(argument, layout)?,
                 None if matches!(self.packing, Packing::Packed { .. }) => {

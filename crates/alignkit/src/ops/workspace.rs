@@ -63,7 +63,10 @@ impl WorkspacePlan {
             return Err(Error::shape("workspace", problem));
         }
         if needed > 0 && !first.addr().is_multiple_of(ALIGNMENT) {
-            return Err(Error::shape("workspace", format!("is at {first:p}, but must be at a multiple of {ALIGNMENT}")));
+            return Err(Error::shape(
+                "workspace",
+                format!("is at {first:p}, but must be at a multiple of {ALIGNMENT}"),
+            ));
         }
         // SAFETY: these are the first `needed` bytes of `memory`, which stays borrowed exclusively.
         Ok(Workspace { plan: self, memory: unsafe { ViewMut::from_raw(first, self.layout.clone()) }? })

@@ -4,8 +4,8 @@ mod ctc;
 mod rnnt;
 
 use crate::host::Host;
-use crate::ops::item::Item;
 use crate::ops::ZERO_EXPONENT;
+use crate::ops::item::Item;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reference;

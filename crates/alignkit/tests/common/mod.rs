@@ -15,7 +15,13 @@ pub struct Item {
 }
 
 impl Item {
-    pub fn random(random: &mut fastrand::Rng, frames: usize, labels: usize, rows_per_frame: usize, classes: usize) -> Self {
+    pub fn random(
+        random: &mut fastrand::Rng,
+        frames: usize,
+        labels: usize,
+        rows_per_frame: usize,
+        classes: usize,
+    ) -> Self {
         let logits = (0..frames * rows_per_frame * classes).map(|_| 4.0 * random.f64() - 2.0).collect();
         Self { frames, classes, labels: (0..labels).map(|_| random.i32(1..classes as i32)).collect(), logits }
     }
@@ -46,9 +52,11 @@ impl Item {
         let plan = RnntLossPlan::new(logits.layout(), batch.target_shape().unwrap(), &options).unwrap();
         let mut workspace = Tensor::zeros(plan.workspace_layout()).unwrap();
         let (mut loss, mut gradient) = ([f64::NAN], vec![f64::NAN; self.logits.len()]);
-        plan.forward(backend, &logits, &batch, &mut ViewMut::new(&mut loss, &[]).unwrap(), &mut workspace.view_mut()).unwrap();
+        plan.forward(backend, &logits, &batch, &mut ViewMut::new(&mut loss, &[]).unwrap(), &mut workspace.view_mut())
+            .unwrap();
         let mut output = ViewMut::new(&mut gradient, &self.rnnt_shape()).unwrap();
-        plan.backward(backend, &logits, &View::new(&[1f64], &[]).unwrap(), &mut output, &mut workspace.view_mut()).unwrap();
+        plan.backward(backend, &logits, &View::new(&[1f64], &[]).unwrap(), &mut output, &mut workspace.view_mut())
+            .unwrap();
         (loss[0], gradient)
     }
 

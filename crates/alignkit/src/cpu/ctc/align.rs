@@ -20,28 +20,36 @@ use crate::{AlignmentViews, CtcAlignPlan, Result, Trellis, View, ViewMut};
 const TILE_STRIDE: usize = TILE_COLUMNS - BLOCK_FRAMES;
 
 /// Fills `frames`, and flags the items that have NaN or +inf.
-fn read_frames<T: Storage>(cpu: &Cpu, plan: &CtcAlignPlan, scores: &View, items: &mut [Item], frames: &mut [Frame<T::Real>]) {
+fn read_frames<T: Storage>(
+    cpu: &Cpu,
+    plan: &CtcAlignPlan,
+    scores: &View,
+    items: &mut [Item],
+    frames: &mut [Frame<T::Real>],
+) {
     let (batch, classes) = (plan.batch(), plan.batch().vocabulary().classes);
     let (flags, frames) = (Flags::new(items.len()), Shared::new(frames));
-    cpu.threads.ranges(batch.nodes(), classes, |rows| dispatch!(cpu.level, simd => {
-        let mut scratch = Vec::new();
-        for (row, b, t) in rows.map(|row| (row, row / batch.max_frames, row % batch.max_frames)) {
-            if t >= items[b].frames() {
-                continue;
+    cpu.threads.ranges(batch.nodes(), classes, |rows| {
+        dispatch!(cpu.level, simd => {
+            let mut scratch = Vec::new();
+            for (row, b, t) in rows.map(|row| (row, row / batch.max_frames, row % batch.max_frames)) {
+                if t >= items[b].frames() {
+                    continue;
+                }
+                let scores = T::widened(scores.run(scores.layout().offset(&[b, t]), classes), &mut scratch);
+                if !scores.iter().fold(true, |all, &score| all & (score < T::Real::INFINITY)) {
+                    flags.raise(b, Item::DIVERGED);
+                }
+                let mut frame = [T::Real::ZERO; 2];
+                if plan.fused_log_softmax {
+                    let sum = row_sum(simd, scores);
+                    frame = [sum.top, T::Real::of(sum.inverse_sum.wide().ln())];
+                }
+                // SAFETY: the ranges are disjoint.
+                unsafe { frames.set(row, frame) };
             }
-            let scores = T::widened(scores.run(scores.layout().offset(&[b, t]), classes), &mut scratch);
-            if !scores.iter().fold(true, |all, &score| all & (score < T::Real::INFINITY)) {
-                flags.raise(b, Item::DIVERGED);
-            }
-            let mut frame = [T::Real::ZERO; 2];
-            if plan.fused_log_softmax {
-                let sum = row_sum(simd, scores);
-                frame = [sum.top, T::Real::of(sum.inverse_sum.wide().ln())];
-            }
-            // SAFETY: the ranges are disjoint.
-            unsafe { frames.set(row, frame) };
-        }
-    }));
+        })
+    });
     flags.apply(items);
 }
 
@@ -109,7 +117,14 @@ impl<'a, T: Storage> Aligner<'a, T> {
         }
     }
 
-    fn advance(&mut self, level: &Level, [from, to]: [usize; 2], frames: Range<usize>, goal: usize, trellis: Option<&Trellis<ViewMut>>) {
+    fn advance(
+        &mut self,
+        level: &Level,
+        [from, to]: [usize; 2],
+        frames: Range<usize>,
+        goal: usize,
+        trellis: Option<&Trellis<ViewMut>>,
+    ) {
         let columns = std::mem::take(&mut self.columns);
         let (shared, tiles) = (Shared::new(columns), level.width.div_ceil(TILE_STRIDE));
         self.cpu.threads.each(self.items.len() * tiles, self.items.len() * level.width * frames.len(), |task| {
@@ -126,13 +141,15 @@ impl<'a, T: Storage> Aligner<'a, T> {
             };
             let frames = frames.start.min(item.frames())..frames.end.min(item.frames());
             if first == 0 {
-                let blank = source.frames[frames.clone()].iter().fold(before.shared_sum(), |sum, frame| sum + frame[1].wide());
+                let blank =
+                    source.frames[frames.clone()].iter().fold(before.shared_sum(), |sum, frame| sum + frame[1].wide());
                 // SAFETY: only the first tile has this column.
                 unsafe { shared.set(start + level.width, Column { blank, ..UNREACHABLE }) };
             }
             // What a path can reach, and what can still reach the path. The last label is one column from the end.
             let last = cursor[0] as usize / 2;
-            let least = if trellis.is_some() { 0 } else { last.saturating_sub(1 + goal.min(item.frames()) - frames.end) };
+            let least =
+                if trellis.is_some() { 0 } else { last.saturating_sub(1 + goal.min(item.frames()) - frames.end) };
             let reach = if trellis.is_some() { last } else { last.min(frames.end) };
             let wanted = (origin + first).max(least)..(origin + first + after.len()).min(reach + 1);
             after.fill(UNREACHABLE);
@@ -148,13 +165,17 @@ impl<'a, T: Storage> Aligner<'a, T> {
         for (b, item) in self.items.iter().enumerate() {
             let (end, labels) = (self.window(b, level, row), item.labels());
             let (state, score) = conclude(item, end.get(labels).blank, end.get(labels.wrapping_sub(1)).label);
-            scores.set_float(scores.layout().offset(&[b]), if state.is_some() { score + end.shared_sum() } else { score });
+            scores.set_float(
+                scores.layout().offset(&[b]),
+                if state.is_some() { score + end.shared_sum() } else { score },
+            );
             self.cursors[b][0] = state.map_or(-1, |state| state as i32);
         }
     }
 
     fn trace(&mut self, level: &Level, frames: Range<usize>) {
-        let (path, mut states): (_, Vec<_>) = (std::mem::take(&mut self.path), self.cursors.iter().map(|cursor| cursor[0]).collect());
+        let (path, mut states): (_, Vec<_>) =
+            (std::mem::take(&mut self.path), self.cursors.iter().map(|cursor| cursor[0]).collect());
         let (shared_path, shared_states) = (Shared::new(path), Shared::new(&mut states));
         self.cpu.threads.each(self.items.len(), self.items.len() * frames.len() * BLOCK_FRAMES, |b| {
             let (item, source) = (&self.items[b], self.source(b));
@@ -188,7 +209,8 @@ fn advance_tile<T: Storage, S: Simd>(
     let (mut tile, mut shared_sum) = (Tile::new(), before.shared_sum());
     tile.load(source, wanted.start.saturating_sub(frames.len())..wanted.end, |u| before.get(u));
     let own = wanted.start - tile.first..wanted.end - tile.first;
-    let states = |i: usize, first: usize| (2 * (first + i)..(2 * (first + i) + 2).min(2 * source.targets.len() + 1)).enumerate();
+    let states =
+        |i: usize, first: usize| (2 * (first + i)..(2 * (first + i) + 2).min(2 * source.targets.len() + 1)).enumerate();
     for t in frames.clone() {
         if let Some(Trellis { backpointers, .. }) = trellis {
             for i in own.clone() {
@@ -239,18 +261,35 @@ fn trace_block<T: Storage, S: Simd>(
         let (kept, i) = (width - first_kept(frame), state / 2 - tile.first - first_kept(frame));
         let (blanks, labels) = cone[cone.len() - 2 * kept - 1..].split_at(kept);
         path[frame] = state as i32;
-        state -= moves(Column { blank: blanks[i], label: labels[i + 1] }, labels[i], source.may_skip(state / 2))[state % 2];
+        state -=
+            moves(Column { blank: blanks[i], label: labels[i + 1] }, labels[i], source.may_skip(state / 2))[state % 2];
         cone.truncate(cone.len() - 2 * kept - 1);
     }
     state
 }
 
-pub(super) fn align<T: Storage>(cpu: &Cpu, plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, parts: Parts) -> Result<()> {
+pub(super) fn align<T: Storage>(
+    cpu: &Cpu,
+    plan: &CtcAlignPlan,
+    scores: &View,
+    outputs: &mut AlignmentViews,
+    parts: Parts,
+) -> Result<()> {
     let Parts { items, regions: [columns, frames, cursors, path, ..], labels } = parts;
     let frames = typed(frames);
     read_frames::<T>(cpu, plan, scores, items, frames);
     outputs.trellis.iter_mut().for_each(clear_trellis);
-    let mut aligner = Aligner::<T> { cpu, plan, scores, items, labels, frames, columns: typed(columns), cursors: typed(cursors), path: typed(path) };
+    let mut aligner = Aligner::<T> {
+        cpu,
+        plan,
+        scores,
+        items,
+        labels,
+        frames,
+        columns: typed(columns),
+        cursors: typed(cursors),
+        path: typed(path),
+    };
     plan.schedule.run(|step| {
         match step {
             Step::Open { level, parent } => aligner.open(level, parent),
@@ -264,7 +303,8 @@ pub(super) fn align<T: Storage>(cpu: &Cpu, plan: &CtcAlignPlan, scores: &View, o
     })?;
     for (b, item) in aligner.items.iter().enumerate() {
         let source = aligner.source(b);
-        let path = &aligner.path[item.first_node as usize..][..if aligner.cursors[b][0] < 0 { 0 } else { item.frames() }];
+        let path =
+            &aligner.path[item.first_node as usize..][..if aligner.cursors[b][0] < 0 { 0 } else { item.frames() }];
         let class = |state| class_of(state, source.targets, source.blank);
         write_path(outputs, b, path, class, |t, class| source.frame(t)(class) + source.frames[t][1].wide());
     }

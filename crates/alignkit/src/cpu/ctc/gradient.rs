@@ -10,7 +10,13 @@ use crate::host::upstream_scale;
 use crate::ops::item::GradientKind;
 use crate::{View, ViewMut};
 
-pub(super) fn gradient<T: Storage>(cpu: &Cpu, frames: &Frames<T::Real>, logits: &View, upstream: &View, gradient: &mut ViewMut) {
+pub(super) fn gradient<T: Storage>(
+    cpu: &Cpu,
+    frames: &Frames<T::Real>,
+    logits: &View,
+    upstream: &View,
+    gradient: &mut ViewMut,
+) {
     let (plan, gradient) = (frames.plan, &*gradient);
     let (batch, classes, strides) = (plan.batch(), plan.vocabulary().classes, gradient.layout().strides());
     // Rows are taken in the gradient's memory order, so that threads keep to their own pages.

@@ -43,13 +43,26 @@ impl CtcStages for Cpu {
         })
     }
 
-    fn ctc_gradient(&self, plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_gradient(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        upstream: &View,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         prefer_huge_pages(gradient);
         with_storage!(plan.logits.dtype(), T => gradient::gradient::<T>(self, &Frames::of(plan, workspace)?, logits, upstream, gradient));
         Ok(())
     }
 
-    fn ctc_align(&self, plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_align(
+        &self,
+        plan: &CtcAlignPlan,
+        scores: &View,
+        outputs: &mut AlignmentViews,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
         with_storage!(plan.scores.dtype(), T => align::align::<T>(self, plan, scores, outputs, Parts::of(workspace)?))
     }

@@ -27,7 +27,8 @@ fn with_scratch<T>(bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T>
     let (mut scratch, words) = (SCRATCH.take(), bytes.div_ceil(size_of::<u64>()));
     if scratch.len() < words {
         drop(scratch);
-        scratch = bytemuck::allocation::try_zeroed_vec(words).map_err(|()| Error::OutOfMemory { bytes: bytes as u128, device: Device::Cpu })?;
+        scratch = bytemuck::allocation::try_zeroed_vec(words)
+            .map_err(|()| Error::OutOfMemory { bytes: bytes as u128, device: Device::Cpu })?;
     }
     let result = work(&mut bytemuck::cast_slice_mut(&mut scratch)[..bytes]);
     if size_of_val(&scratch[..]) <= KEPT_SCRATCH_BYTES {
@@ -123,10 +124,16 @@ impl<'a, R: Real> Sweep<'a, R> {
     /// Loads the label probabilities of frame `t`, and returns blank's.
     #[inline(always)]
     fn load(&mut self, t: usize) -> Scaled<R> {
-        let (slots, mut emissions) = (self.table.run().part(t * self.slot_classes.len(), self.slot_classes.len()), self.emissions.run_mut());
+        let (slots, mut emissions) =
+            (self.table.run().part(t * self.slot_classes.len(), self.slot_classes.len()), self.emissions.run_mut());
         if self.plan.has_class_slots {
             let label_slots = &self.label_slots[..];
-            emissions.fill_with(1, label_slots.len(), #[inline(always)] |u| slots.get(label_slots[u] as usize));
+            emissions.fill_with(
+                1,
+                label_slots.len(),
+                #[inline(always)]
+                |u| slots.get(label_slots[u] as usize),
+            );
         } else {
             emissions.copy_from(1, slots.part(0, self.label_slots.len()));
         }
@@ -136,14 +143,22 @@ impl<'a, R: Real> Sweep<'a, R> {
     /// Takes `before` through the loaded frame into `after`. `own` is 1 forwards and 0 backwards.
     /// `visit` gets each vector's first column, and the probabilities of arriving in its blanks and labels.
     #[inline(always)]
-    fn step(&self, own: usize, blank: Scaled<R>, before: Run<R>, after: &mut RunMut<R>, mut visit: impl FnMut(usize, Lanes<R>, Lanes<R>)) {
+    fn step(
+        &self,
+        own: usize,
+        blank: Scaled<R>,
+        before: Run<R>,
+        after: &mut RunMut<R>,
+        mut visit: impl FnMut(usize, Lanes<R>, Lanes<R>),
+    ) {
         for u in (0..self.width).step_by(LANES) {
             let (blanks, skips) = (Lanes::load(before, u), &self.skips[u..][..LANES]);
-            let (owns, others) = (Lanes::load(before, self.width + u + own), Lanes::load(before, self.width + u + 1 - own));
+            let (owns, others) =
+                (Lanes::load(before, self.width + u + own), Lanes::load(before, self.width + u + 1 - own));
             let emissions = Lanes::load(self.emissions.run(), u + own);
             let [mut to_blank, mut to_label, mut in_blank, mut in_label] = [blanks; 4];
-            for i in 0..LANES {
-                let (arriving_blank, arriving_label) = arriving(blanks.get(i), owns.get(i), others.get(i), skips[i]);
+            for (i, &skip) in skips.iter().enumerate() {
+                let (arriving_blank, arriving_label) = arriving(blanks.get(i), owns.get(i), others.get(i), skip);
                 to_blank.set(i, arriving_blank);
                 to_label.set(i, arriving_label);
                 in_blank.set(i, (arriving_blank * blank).normalised());
@@ -162,8 +177,10 @@ impl<'a, R: Real> Sweep<'a, R> {
         let (pitch, labels) = (self.pitch(), self.label_slots.len());
         alpha.fill_with(0, pitch, |state| if state == 0 { Scaled::ONE } else { Scaled::ZERO });
         for t in 0..self.frames {
-            let (blank, [from, to]) = (self.load(t), [t % rows, (t + 1) % rows].map(|row| row * pitch..(row + 1) * pitch));
-            let [before_mantissas, mantissas] = alpha.mantissas.get_disjoint_mut([from.clone(), to.clone()]).expect("two rows");
+            let (blank, [from, to]) =
+                (self.load(t), [t % rows, (t + 1) % rows].map(|row| row * pitch..(row + 1) * pitch));
+            let [before_mantissas, mantissas] =
+                alpha.mantissas.get_disjoint_mut([from.clone(), to.clone()]).expect("two rows");
             let [before_exponents, exponents] = alpha.exponents.get_disjoint_mut([from, to]).expect("two rows");
             let before = Planes { mantissas: &*before_mantissas, exponents: &*before_exponents };
             self.step(1, blank, before, &mut Planes { mantissas, exponents }, |_, _, _| ());
@@ -182,21 +199,31 @@ impl<'a, R: Real> Sweep<'a, R> {
         for t in (0..self.frames).rev() {
             let (blank, alpha) = (self.load(t), alpha.part((t + 1) * pitch, pitch));
             let (mut blank_sums, mut label_sums) = ([R::ZERO; LANES], [R::ZERO; LANES]);
-            self.step(0, blank, before.run(), &mut after.run_mut(), #[inline(always)] |u, to_blank, to_label| {
-                let (blanks, labels) = (Lanes::load(alpha, u), Lanes::load(alpha, width + u));
-                let mut posteriors = [R::ZERO; LANES];
-                for i in 0..LANES {
-                    blank_sums[i] += (blanks.get(i) * to_blank.get(i) * inverse_total).value();
-                    posteriors[i] = (labels.get(i) * to_label.get(i) * inverse_total).value();
-                    label_sums[i] += posteriors[i];
-                }
-                of_labels[u..][..LANES].copy_from_slice(&posteriors);
-            });
+            self.step(
+                0,
+                blank,
+                before.run(),
+                &mut after.run_mut(),
+                #[inline(always)]
+                |u, to_blank, to_label| {
+                    let (blanks, labels) = (Lanes::load(alpha, u), Lanes::load(alpha, width + u));
+                    let mut posteriors = [R::ZERO; LANES];
+                    for i in 0..LANES {
+                        blank_sums[i] += (blanks.get(i) * to_blank.get(i) * inverse_total).value();
+                        posteriors[i] = (labels.get(i) * to_label.get(i) * inverse_total).value();
+                        label_sums[i] += posteriors[i];
+                    }
+                    of_labels[u..][..LANES].copy_from_slice(&posteriors);
+                },
+            );
             std::mem::swap(&mut before, &mut after);
 
             of_slots.fill(R::ZERO);
             of_slots[self.blank_slot] = blank_sums.into_iter().sum();
-            self.label_slots.iter().zip(&of_labels[1..]).for_each(|(&slot, &posterior)| of_slots[slot as usize] += posterior);
+            self.label_slots
+                .iter()
+                .zip(&of_labels[1..])
+                .for_each(|(&slot, &posterior)| of_slots[slot as usize] += posterior);
             // A frame's posteriors sum to 1. Dividing by their computed sum removes the sweeps' shared rounding drift.
             let factor = R::ONE / (of_slots[self.blank_slot] + label_sums.into_iter().sum::<R>());
             self.replace_slots(t, &of_slots, factor);
@@ -208,7 +235,8 @@ impl<'a, R: Real> Sweep<'a, R> {
         let (slots, is_fused) = (t * posteriors.len()..(t + 1) * posteriors.len(), self.plan.options.fused_log_softmax);
         let (values, classes) = (&mut self.table.mantissas[slots.clone()], &mut self.table.exponents[slots]);
         for ((value, &exponent), &posterior) in values.iter_mut().zip(&*classes).zip(posteriors) {
-            *value = if is_fused { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
+            *value =
+                if is_fused { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
         }
         classes.copy_from_slice(&self.slot_classes);
     }

@@ -75,7 +75,16 @@ pub(super) struct Tile {
 impl Tile {
     pub fn new() -> Self {
         let (none, slots, slot_of_class) = ([NONE; CAPACITY], [0; CAPACITY], [0; 2 * CAPACITY]);
-        Self { first: 0, blanks: none, labels: none, skip_scores: none, slots, classes: Vec::new(), table: none, slot_of_class }
+        Self {
+            first: 0,
+            blanks: none,
+            labels: none,
+            skip_scores: none,
+            slots,
+            classes: Vec::new(),
+            table: none,
+            slot_of_class,
+        }
     }
 
     #[inline(always)]
@@ -118,11 +127,13 @@ impl Tile {
         self.table[1..].iter_mut().zip(&self.classes).for_each(|(slot, &class)| *slot = score(class));
         let blank_score = S::f64s::splat(simd, score(source.blank));
         // From right to left, so that each vector reads its neighbour's label before that is replaced.
-        for i in (wanted.start / lanes..wanted.end.min(TILE_COLUMNS).div_ceil(lanes)).rev().map(|vector| vector * lanes) {
+        for i in (wanted.start / lanes..wanted.end.min(TILE_COLUMNS).div_ceil(lanes)).rev().map(|vector| vector * lanes)
+        {
             let load = |from: &[f64]| S::f64s::from_slice(simd, &from[i..i + lanes]);
             let (blank, left, label) = (load(&self.blanks), load(&self.labels), load(&self.labels[1..]));
             let label_score = S::f64s::from_fn(simd, |lane| self.table[usize::from(self.slots[i + lane]) % CAPACITY]);
-            (label.max(blank).max(left + load(&self.skip_scores)) + label_score).store_slice(&mut self.labels[i + 1..i + 1 + lanes]);
+            (label.max(blank).max(left + load(&self.skip_scores)) + label_score)
+                .store_slice(&mut self.labels[i + 1..i + 1 + lanes]);
             (blank.max(left) + blank_score).store_slice(&mut self.blanks[i..i + lanes]);
         }
     }

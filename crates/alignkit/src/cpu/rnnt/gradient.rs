@@ -73,7 +73,15 @@ impl<R: Real> LogitPass<'_, R> {
 
     /// Writes the gradient of a weighted row. `logits` is `None` for raw scores.
     #[inline(always)]
-    fn write<S: Simd>(&self, simd: S, line: &Line, u: usize, row: (Arcs<R>, R, R), logits: Option<&[R]>, out: &mut [R]) {
+    fn write<S: Simd>(
+        &self,
+        simd: S,
+        line: &Line,
+        u: usize,
+        row: (Arcs<R>, R, R),
+        logits: Option<&[R]>,
+        out: &mut [R],
+    ) {
         let (arcs, bound, scale) = row;
         let (blank, label) = (self.nodes.lattice.vocabulary().blank, line.item.label(self.nodes.labels, u));
         let total = arcs.label + arcs.blank;
@@ -94,7 +102,14 @@ impl<R: Real> LogitPass<'_, R> {
                 Scaled::from_log(logits[class].wide() - sum.top.wide(), sum.inverse_sum).value()
             });
             let value = probability * total - weight;
-            out[class] = scale * if value > bound { bound } else if value < -bound { -bound } else { value };
+            out[class] = scale
+                * if value > bound {
+                    bound
+                } else if value < -bound {
+                    -bound
+                } else {
+                    value
+                };
         }
     }
 
@@ -119,7 +134,12 @@ impl<R: Real> LogitPass<'_, R> {
                             Some(logits) => Some(T::widened(logits.run(offset(logits, u), classes), &mut wide_logits)),
                             None => Some(T::copied(out, &mut wide_logits)),
                         };
-                        T::write_row(out, &mut wide_gradient, #[inline(always)] |out| self.write(simd, &line, u, (arcs, bound, scale), logits, out));
+                        T::write_row(
+                            out,
+                            &mut wide_gradient,
+                            #[inline(always)]
+                            |out| self.write(simd, &line, u, (arcs, bound, scale), logits, out),
+                        );
                     }
                 }
             }

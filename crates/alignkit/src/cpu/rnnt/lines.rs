@@ -24,12 +24,20 @@ impl<'a> Line<'a> {
 }
 
 /// The lines that make up `rows` of a `[B, frames, width]` grid.
-pub(super) fn padded(items: &[Item], [frames, width]: [usize; 2], rows: Range<usize>) -> impl Iterator<Item = Line<'_>> {
+pub(super) fn padded(
+    items: &[Item],
+    [frames, width]: [usize; 2],
+    rows: Range<usize>,
+) -> impl Iterator<Item = Line<'_>> {
     split(items, rows, move |row| (row / (frames * width), row % (frames * width), width))
 }
 
 /// The lines that make up `rows` of the batch's own source.
-pub(super) fn of_source<'a>(batch: &BatchPlan, items: &'a [Item], rows: Range<usize>) -> impl Iterator<Item = Line<'a>> + use<'a> {
+pub(super) fn of_source<'a>(
+    batch: &BatchPlan,
+    items: &'a [Item],
+    rows: Range<usize>,
+) -> impl Iterator<Item = Line<'a>> + use<'a> {
     let packing = batch.packing;
     split(items, rows, move |row| {
         // Empty items share their first node with the next one, so the last match is the right one.

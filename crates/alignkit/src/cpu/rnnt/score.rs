@@ -59,7 +59,12 @@ impl<'a, R: Real> ArcWriter<'a, R> {
             let (scores, inverse_sums) = (&mut scores[..length], &inverse_sums[..length]);
             self.flags.raise(line.b, admit(item, scores, |i| inverse_sums[i], bonus));
             let scores = &*scores;
-            converted.run_mut().fill_with(0, length, #[inline(always)] |i| Scaled::from_log(scores[i], inverse_sums[i]));
+            converted.run_mut().fill_with(
+                0,
+                length,
+                #[inline(always)]
+                |i| Scaled::from_log(scores[i], inverse_sums[i]),
+            );
             for (i, u) in line.nodes.clone().enumerate() {
                 // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.
                 unsafe { arcs.set(slot(item, skew, line.t, u), converted.run().get(i)) };

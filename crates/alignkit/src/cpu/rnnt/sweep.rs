@@ -77,9 +77,19 @@ impl<R: Real> Sweep<'_, R> {
             let (left, labels) = (alpha.part(0, inner), self.arcs.label.part(slot, inner));
             let (same, blanks) = (alpha.part(1, inner), self.arcs.blank.part(slot + 1, inner));
             if self.topology == Topology::Constrained {
-                out.fill_with(first + 1, inner, #[inline(always)] |i| ((same.get(i) + left.get(i) * labels.get(i)) * blanks.get(i)).normalised());
+                out.fill_with(
+                    first + 1,
+                    inner,
+                    #[inline(always)]
+                    |i| ((same.get(i) + left.get(i) * labels.get(i)) * blanks.get(i)).normalised(),
+                );
             } else {
-                out.fill_with(first + 1, inner, #[inline(always)] |i| (same.get(i) * blanks.get(i) + left.get(i) * labels.get(i)).normalised());
+                out.fill_with(
+                    first + 1,
+                    inner,
+                    #[inline(always)]
+                    |i| (same.get(i) * blanks.get(i) + left.get(i) * labels.get(i)).normalised(),
+                );
             }
             out.set(first, (alpha.get(0) * self.arcs.blank.get(slot)).normalised());
             out.set(columns.end, (alpha.get(inner) * self.arcs.label.get(slot + inner)).normalised());
@@ -101,11 +111,19 @@ impl<R: Real> Sweep<'_, R> {
             let (right, labels) = (beta.part(first + 1, labelled), self.arcs.label.part(slot, labelled));
             if self.topology == Topology::Constrained {
                 let paid = self.arcs.blank.part(slot + 1, labelled);
-                out.fill_with(first, labelled, #[inline(always)] |i| {
-                    (same.get(i) * blanks.get(i) + right.get(i) * paid.get(i) * labels.get(i)).normalised()
-                });
+                out.fill_with(
+                    first,
+                    labelled,
+                    #[inline(always)]
+                    |i| (same.get(i) * blanks.get(i) + right.get(i) * paid.get(i) * labels.get(i)).normalised(),
+                );
             } else {
-                out.fill_with(first, labelled, #[inline(always)] |i| (same.get(i) * blanks.get(i) + right.get(i) * labels.get(i)).normalised());
+                out.fill_with(
+                    first,
+                    labelled,
+                    #[inline(always)]
+                    |i| (same.get(i) * blanks.get(i) + right.get(i) * labels.get(i)).normalised(),
+                );
             }
             if columns.end == width {
                 out.set(width - 1, (beta.get(width - 1) * self.arcs.blank.get(slot + labelled)).normalised());

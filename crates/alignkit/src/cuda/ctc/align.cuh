@@ -54,7 +54,7 @@ struct AdvanceArguments {
 
 // A block per tile of columns. Every tile but the first recomputes BLOCK_FRAMES columns of its left neighbour.
 template <class T, bool HAS_TRELLIS> DEVICE void align_advance(const AdvanceArguments& arguments) {
-    __shared__ ViterbiMemory memory;
+    __shared__ ViterbiMemory<ALIGN_THREADS> memory;
     const Aligner& a = arguments.aligner;
     const int b = blockIdx.x / arguments.tiles, tile = blockIdx.x % arguments.tiles;
     if (a.state(b) < 0) return;
@@ -118,8 +118,8 @@ struct TraceArguments {
 // A block per item goes back a block of frames at a time: it recomputes the cone behind the path's state with
 // back-pointers in shared memory, and one thread follows them.
 template <class T> DEVICE void align_trace(const TraceArguments& arguments) {
-    __shared__ ViterbiMemory memory;
-    __shared__ unsigned char moves[BLOCK_FRAMES][2 * TRACE_THREADS];
+    __shared__ ViterbiMemory<TRACE_THREADS> memory;
+    __shared__ uchar2 moves[BLOCK_FRAMES][TRACE_THREADS];
     __shared__ int path[BLOCK_FRAMES + 1];
     const Aligner& a = arguments.aligner;
     const int b = blockIdx.x, end = min(arguments.end, a.items[b].frames);
@@ -131,7 +131,7 @@ template <class T> DEVICE void align_trace(const TraceArguments& arguments) {
         Window before = a.window(b, arguments.first_row);
         before.row += i64(row) * (before.width + 1);
         run_viterbi<T>(a, memory, b, u, before.get(u), start, count, [&](int i, Column, int blank_move, int label_move) {
-            reinterpret_cast<uchar2*>(moves[i])[threadIdx.x] = make_uchar2(blank_move, label_move);
+            moves[i][threadIdx.x] = make_uchar2(blank_move, label_move);
         });
         __syncthreads();  // All moves are written.
         if (threadIdx.x == 0) {
@@ -139,7 +139,7 @@ template <class T> DEVICE void align_trace(const TraceArguments& arguments) {
 #pragma unroll 8
             for (int i = count - 1; i >= 0; --i) {
                 path[i + 1] = local;
-                local -= moves[i][local];
+                local -= reinterpret_cast<const unsigned char*>(moves[i])[local];
             }
             path[0] = local;
         }

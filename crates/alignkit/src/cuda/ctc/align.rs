@@ -112,7 +112,12 @@ impl Kernels {
     }
 
     fn advance(self, has_trellis: bool) -> Kernel<AdvanceArguments> {
-        Kernel::new(HEADER, "align_advance", &[Parameter::Type(self.0), Parameter::Number(has_trellis.into())], ALIGN_THREADS)
+        Kernel::new(
+            HEADER,
+            "align_advance",
+            &[Parameter::Type(self.0), Parameter::Number(has_trellis.into())],
+            ALIGN_THREADS,
+        )
     }
 
     fn conclude(self) -> Kernel<ConcludeArguments> {
@@ -153,9 +158,16 @@ fn tiling(width: usize, items: usize, multiprocessors: usize) -> (usize, usize) 
     (threads.min(width.next_multiple_of(WARP)), tiles(threads))
 }
 
-pub(super) fn align(cuda: &Cuda, plan: &CtcAlignPlan, scores: &View, outputs: &AlignmentViews, workspace: &Workspace) -> Result<()> {
+pub(super) fn align(
+    cuda: &Cuda,
+    plan: &CtcAlignPlan,
+    scores: &View,
+    outputs: &AlignmentViews,
+    workspace: &Workspace,
+) -> Result<()> {
     let (batch, kernels) = (plan.batch(), Kernels(plan.scores.dtype()));
-    let (items, vocabulary, blocks) = (batch.items, batch.vocabulary(), |threads: usize| threads.div_ceil(THREADS as usize));
+    let (items, vocabulary, blocks) =
+        (batch.items, batch.vocabulary(), |threads: usize| threads.div_ceil(THREADS as usize));
     let aligner = Aligner {
         items: workspace.address(&plan.workspace.items),
         labels: workspace.address(&plan.workspace.labels),
@@ -183,11 +195,13 @@ pub(super) fn align(cuda: &Cuda, plan: &CtcAlignPlan, scores: &View, outputs: &A
         Step::Open { level, parent } => {
             let (has_parent, per_item) = (parent.is_some().into(), blocks(level.pitch()));
             let parent = parent.map(|(parent, row)| address(parent, row)).unwrap_or_default();
-            let arguments = OpenArguments { aligner, row: address(level, 0), parent, has_parent, blocks_per_item: per_item as i32 };
+            let arguments =
+                OpenArguments { aligner, row: address(level, 0), parent, has_parent, blocks_per_item: per_item as i32 };
             cuda.launch(&kernels.open(), items * per_item, THREADS, &arguments)
         }
         Step::Advance { level, from, to, frames, goal } => {
-            let ((threads, tiles), trellis) = (tiling(level.width, items, cuda.gpu.multiprocessors), trellis.filter(|_| level.index == 0));
+            let ((threads, tiles), trellis) =
+                (tiling(level.width, items, cuda.gpu.multiprocessors), trellis.filter(|_| level.index == 0));
             let arguments = AdvanceArguments {
                 aligner,
                 rows: [address(level, from), address(level, to)],
@@ -199,18 +213,24 @@ pub(super) fn align(cuda: &Cuda, plan: &CtcAlignPlan, scores: &View, outputs: &A
             cuda.launch(&kernels.advance(trellis.is_some()), items * tiles, threads as u32, &arguments)
         }
         Step::Conclude { level, row } => {
-            let arguments = ConcludeArguments { aligner, row: address(level, row), score: outputs.score.as_view().into() };
+            let arguments =
+                ConcludeArguments { aligner, row: address(level, row), score: outputs.score.as_view().into() };
             cuda.launch(&kernels.conclude(), blocks(items), THREADS, &arguments)
         }
         Step::Trace { level, frames } => {
-            let arguments = TraceArguments { aligner, first_row: address(level, 0), frames: [frames.start as i32, frames.end as i32] };
+            let arguments = TraceArguments {
+                aligner,
+                first_row: address(level, 0),
+                frames: [frames.start as i32, frames.end as i32],
+            };
             cuda.launch(&kernels.trace(), items, TRACE_THREADS, &arguments)
         }
     })?;
 
     let max_labels = outputs.starts.layout().shape()[1];
     let length = max_labels.max(batch.max_frames);
-    let outputs = [&outputs.labels, &outputs.frame_scores, &outputs.starts, &outputs.ends].map(|output| output.as_view().into());
+    let outputs =
+        [&outputs.labels, &outputs.frame_scores, &outputs.starts, &outputs.ends].map(|output| output.as_view().into());
     let arguments = DescribeArguments { aligner, outputs, max_labels: max_labels as i32, length: length as i32 };
     cuda.launch(&kernels.describe(), blocks(items * length), THREADS, &arguments)
 }

@@ -69,7 +69,12 @@ fn score_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreArguments> {
 }
 
 fn sweep_kernel(real: DType, is_second: bool) -> Kernel<Frames> {
-    Kernel::new("ctc/sweep.cuh", "ctc_sweep", &[Parameter::Type(real), Parameter::Number(is_second.into())], STRIP_THREADS)
+    Kernel::new(
+        "ctc/sweep.cuh",
+        "ctc_sweep",
+        &[Parameter::Type(real), Parameter::Number(is_second.into())],
+        STRIP_THREADS,
+    )
 }
 
 fn collect_kernel(real: DType) -> Kernel<Frames> {
@@ -77,7 +82,12 @@ fn collect_kernel(real: DType) -> Kernel<Frames> {
 }
 
 fn gradient_kernel(dtype: DType, is_flat: bool) -> Kernel<GradientArguments> {
-    Kernel::new("ctc/gradient.cuh", "ctc_gradient", &[Parameter::Type(dtype), Parameter::Number(is_flat.into())], SPAN_THREADS)
+    Kernel::new(
+        "ctc/gradient.cuh",
+        "ctc_gradient",
+        &[Parameter::Type(dtype), Parameter::Number(is_flat.into())],
+        SPAN_THREADS,
+    )
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
@@ -85,7 +95,8 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         let scores = Mapping::ALL.map(|mapping| score_kernel(dtype, mapping).variant);
         scores.into_iter().chain([false, true].map(|is_flat| gradient_kernel(dtype, is_flat).variant))
     };
-    let of_real = |real| [sweep_kernel(real, false), sweep_kernel(real, true), collect_kernel(real)].map(|kernel| kernel.variant);
+    let of_real =
+        |real| [sweep_kernel(real, false), sweep_kernel(real, true), collect_kernel(real)].map(|kernel| kernel.variant);
     DType::FLOATS.into_iter().flat_map(of_storage).chain([DType::F32, DType::F64].into_iter().flat_map(of_real))
 }
 
@@ -109,7 +120,14 @@ pub(super) fn forward(cuda: &Cuda, plan: &CtcLossPlan, logits: &View, workspace:
     cuda.launch(&collect_kernel(real), batch.nodes().div_ceil(THREADS as usize / WARP), THREADS, &frames)
 }
 
-pub(super) fn gradient(cuda: &Cuda, plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &View, workspace: &Workspace) -> Result<()> {
+pub(super) fn gradient(
+    cuda: &Cuda,
+    plan: &CtcLossPlan,
+    logits: &View,
+    upstream: &View,
+    gradient: &View,
+    workspace: &Workspace,
+) -> Result<()> {
     let strides = gradient.layout().strides();
     let is_time_major = strides[1] > strides[0];
     let is_flat_in_order = |tensor: &View| {

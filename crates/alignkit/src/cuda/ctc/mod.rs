@@ -18,11 +18,24 @@ impl CtcStages for Cuda {
         loss::forward(self, plan, logits, workspace)
     }
 
-    fn ctc_gradient(&self, plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_gradient(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        upstream: &View,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         loss::gradient(self, plan, logits, upstream, gradient.as_view(), workspace)
     }
 
-    fn ctc_align(&self, plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_align(
+        &self,
+        plan: &CtcAlignPlan,
+        scores: &View,
+        outputs: &mut AlignmentViews,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         align::align(self, plan, scores, outputs, workspace)
     }
 }

@@ -56,17 +56,17 @@ struct alignas(16) StagedFrame {
     DEVICE f64 score(f64 logit) const { return logit - top < least ? -infinity<f64>() : logit - top; }
 };
 
-struct ViterbiMemory {
+template <int THREADS> struct ViterbiMemory {
     StagedFrame frames[BLOCK_FRAMES];
     // Each thread's label, one place on, by the frame's parity.
-    f64 labels[2][ALIGN_THREADS + 1];
+    f64 labels[2][THREADS + 1];
 };
 
 // Takes column u, which is thread 0's plus this thread's number, through `count` frames from `start`. The whole block
 // calls this together. `visit(i, column, blank_move, label_move)` gets the scores after each frame, and how many
 // states earlier their paths were. Columns to the left of thread 0 count as unreachable.
-template <class T, class Visit>
-DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory& memory, int b, int u, Column column, int start, int count, Visit visit) {
+template <class T, int THREADS, class Visit>
+DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory<THREADS>& memory, int b, int u, Column column, int start, int count, Visit visit) {
     constexpr int CHUNK = 8;
     const bool has_label = u < a.items[b].labels;
     const int label = has_label ? a.targets(b)[u] : a.blank;

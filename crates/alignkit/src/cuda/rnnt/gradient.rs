@@ -79,7 +79,9 @@ pub(super) fn logits(
         skip_nan: 0,
     };
     match weights {
-        RowWeights::Given(upstream) => arguments.score_upstreams = [&upstream.label, &upstream.blank].map(Strided::from),
+        RowWeights::Given(upstream) => {
+            arguments.score_upstreams = [&upstream.label, &upstream.blank].map(Strided::from)
+        }
         RowWeights::Posteriors { upstream, options, skip_nan } => {
             arguments.upstream = upstream.into();
             arguments.bound = options.clamp.unwrap_or(f64::INFINITY);
@@ -88,7 +90,12 @@ pub(super) fn logits(
             arguments.skip_nan = skip_nan.into();
         }
     }
-    cuda.launch(&logits_kernel(lattice.dtype, [logits, gradient].iter().all(|tensor| is_flat(tensor, tensor.layout()))), shape.blocks(), SPAN_THREADS, &arguments)
+    cuda.launch(
+        &logits_kernel(lattice.dtype, [logits, gradient].iter().all(|tensor| is_flat(tensor, tensor.layout()))),
+        shape.blocks(),
+        SPAN_THREADS,
+        &arguments,
+    )
 }
 
 pub(super) fn node_values(

@@ -38,15 +38,25 @@ fn arcs_kernel(dtype: DType) -> Kernel<ScoreArcsArguments> {
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(|dtype| {
-        Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([arcs_kernel(dtype).variant])
+        Mapping::ALL
+            .map(|mapping| logits_kernel(dtype, mapping).variant)
+            .into_iter()
+            .chain([arcs_kernel(dtype).variant])
     })
 }
 
-pub(super) fn logits(cuda: &Cuda, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &Workspace) -> Result<()> {
+pub(super) fn logits(
+    cuda: &Cuda,
+    lattice: &Lattice,
+    logits: &View,
+    sink: ScoreSink,
+    workspace: &Workspace,
+) -> Result<()> {
     let vocabulary = lattice.vocabulary();
     let classes_read = if lattice.fused_log_softmax { vocabulary.classes } else { 2 };
     let mapping = Mapping::choose(lattice.dtype, classes_read);
-    let (passes, blocks) = mapping.grid(lattice.batch().nodes(), classes_read * lattice.dtype.size(), cuda.gpu.multiprocessors);
+    let (passes, blocks) =
+        mapping.grid(lattice.batch().nodes(), classes_read * lattice.dtype.size(), cuda.gpu.multiprocessors);
     let arguments = ScoreLogitsArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),

@@ -10,7 +10,8 @@ use crate::Result;
 /// The folder of compiled kernels: `$ALIGNKIT_CACHE_DIR`, or `alignkit` in the user's cache folder.
 pub fn cache_folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_cache = || variable("XDG_CACHE_HOME").or(variable("LOCALAPPDATA")).or(variable("HOME").map(|home| home.join(".cache")));
+    let user_cache =
+        || variable("XDG_CACHE_HOME").or(variable("LOCALAPPDATA")).or(variable("HOME").map(|home| home.join(".cache")));
     variable("ALIGNKIT_CACHE_DIR").or_else(|| Some(user_cache()?.join("alignkit")))
 }
 
@@ -25,7 +26,11 @@ fn seal(key: &str, image: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(key).chain_update(image).finalize().into()
 }
 
-pub(super) fn get_or_build(folder: Option<&Path>, key: &str, build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+pub(super) fn get_or_build(
+    folder: Option<&Path>,
+    key: &str,
+    build: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
     let Some(folder) = folder else { return build() };
     let path = folder.join(key).with_extension("kernel");
     if let Some((digest, image)) = std::fs::read(&path).unwrap_or_default().split_first_chunk()

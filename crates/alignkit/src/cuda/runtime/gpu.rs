@@ -116,7 +116,9 @@ impl Gpu {
     /// Needs the context to be current.
     fn function(&self, variant: &Variant) -> Result<Shared> {
         let is_wanted = |(loaded, _): &&(Variant, Shared)| loaded == variant;
-        if let Some(&(_, function)) = self.functions.read().unwrap_or_else(PoisonError::into_inner).iter().find(is_wanted) {
+        if let Some(&(_, function)) =
+            self.functions.read().unwrap_or_else(PoisonError::into_inner).iter().find(is_wanted)
+        {
             return Ok(function);
         }
         let image = variant.image(self.architecture)?;
@@ -135,7 +137,14 @@ impl Gpu {
     ///
     /// # Safety
     /// `stream` is this GPU's, and the memory that `arguments` leads the kernel to is valid until it has run.
-    pub unsafe fn launch<A>(&self, stream: Shared, kernel: &Kernel<A>, blocks: usize, threads: u32, arguments: &A) -> Result<()> {
+    pub unsafe fn launch<A>(
+        &self,
+        stream: Shared,
+        kernel: &Kernel<A>,
+        blocks: usize,
+        threads: u32,
+        arguments: &A,
+    ) -> Result<()> {
         if blocks == 0 {
             return Ok(());
         }
@@ -148,7 +157,12 @@ impl Gpu {
             let mut pointers = [std::ptr::from_ref(arguments).cast_mut().cast()];
             let pointers = pointers.as_mut_ptr();
             // SAFETY: the kernel's source asserts that it takes one argument of this size; the rest is the caller's.
-            unsafe { call!(self.driver, cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.0, pointers, null_mut())) }
+            unsafe {
+                call!(
+                    self.driver,
+                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.0, pointers, null_mut())
+                )
+            }
         })
     }
 

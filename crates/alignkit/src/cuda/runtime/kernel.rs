@@ -46,7 +46,8 @@ pub(crate) struct Kernel<A> {
 
 impl<A> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
-        let (parameters, argument_bytes) = (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
+        let (parameters, argument_bytes) =
+            (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
         Self { variant: Variant { header, function, parameters, argument_bytes, max_threads }, arguments: PhantomData }
     }
 }
@@ -54,14 +55,18 @@ impl<A> Kernel<A> {
 impl Variant {
     /// The name of the `__global__` function, which is what profilers show.
     pub fn entry(&self) -> String {
-        self.parameters.iter().flatten().fold(format!("alignkit_{}", self.function), |name, parameter| format!("{name}_{parameter}"))
+        self.parameters
+            .iter()
+            .flatten()
+            .fold(format!("alignkit_{}", self.function), |name, parameter| format!("{name}_{parameter}"))
     }
 
     /// Generated source only instantiates a template from a real header.
     fn source(&self) -> String {
         let Self { header, function, argument_bytes, max_threads, .. } = self;
         let parameters: Vec<_> = self.parameters.iter().flatten().map(Parameter::to_string).collect();
-        let function = if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
+        let function =
+            if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
         format!(
             "#pragma nv_diag_suppress declared_but_not_referenced\n{constants}#include \"{header}\"\n\
              template <class A> A argument_of(void (*)(const A&));\n\

@@ -60,7 +60,8 @@ pub fn take_fault(ordinal: usize) -> Option<Fault> {
 impl FaultRecord {
     /// The kinds are `FaultKind` in `item.cuh`.
     pub(crate) fn fault(self) -> Option<Fault> {
-        let (item, position, value, limit) = (self.item as usize, self.position as usize, self.value, self.limit as usize);
+        let (item, position, value, limit) =
+            (self.item as usize, self.position as usize, self.value, self.limit as usize);
         Some(match self.kind {
             1 => Fault::Label { item, position, value, classes: limit },
             2 => Fault::BlankLabel { item, position, blank: value as usize },

@@ -19,7 +19,9 @@ impl Buffer {
         // SAFETY: the pointer is valid, and the bytes that are set were just allocated.
         gpu.with_context(|| unsafe {
             match (gpu.driver.cuMemAlloc_v2)(&mut buffer.address, bytes.max(1)) {
-                OUT_OF_MEMORY => return Err(Error::OutOfMemory { bytes: bytes as u128, device: Device::Cuda(ordinal) }),
+                OUT_OF_MEMORY => {
+                    return Err(Error::OutOfMemory { bytes: bytes as u128, device: Device::Cuda(ordinal) });
+                }
                 status => gpu.driver.check("cuMemAlloc", status)?,
             }
             call!(gpu.driver, cuMemsetD8_v2(buffer.address, 0, bytes.max(1)))?;

@@ -98,7 +98,8 @@ impl Nvrtc {
         unsafe {
             let (names, contents) = (pointers(&names), pointers(&contents));
             let (name, count) = (c"kernel.cu".as_ptr(), names.len() as c_int);
-            let status = (f.nvrtcCreateProgram)(&mut program, source.as_ptr(), name, count, contents.as_ptr(), names.as_ptr());
+            let status =
+                (f.nvrtcCreateProgram)(&mut program, source.as_ptr(), name, count, contents.as_ptr(), names.as_ptr());
             check("nvrtcCreateProgram", status)?;
             let image = if (f.nvrtcCompileProgram)(program, options.len() as c_int, pointers(&options).as_ptr()) == 0 {
                 match output(program, f.nvrtcGetCUBINSize, f.nvrtcGetCUBIN) {

@@ -53,7 +53,9 @@ impl Candidate {
 #[cfg(unix)]
 fn already_loaded(name: &Path) -> Option<Library> {
     // SAFETY: with RTLD_NOLOAD no initialiser runs.
-    unsafe { libloading::os::unix::Library::open(Some(name.as_os_str()), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok().map(Library::from)
+    unsafe { libloading::os::unix::Library::open(Some(name.as_os_str()), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
+        .ok()
+        .map(Library::from)
 }
 
 #[cfg(not(unix))]

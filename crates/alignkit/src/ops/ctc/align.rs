@@ -28,7 +28,13 @@ pub struct AlignOptions {
 impl AlignOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self { blank, fused_log_softmax: false, max_workspace_bytes: None, max_target_length: None, return_trellis: false }
+        Self {
+            blank,
+            fused_log_softmax: false,
+            max_workspace_bytes: None,
+            max_target_length: None,
+            return_trellis: false,
+        }
     }
 }
 
@@ -95,7 +101,8 @@ impl CtcAlignPlan {
             ];
             WorkspacePlan::new(batch, &regions)
         };
-        let for_rows = options.max_workspace_bytes.unwrap_or(DEFAULT_BUDGET).saturating_sub(with_columns(0)?.layout.count());
+        let for_rows =
+            options.max_workspace_bytes.unwrap_or(DEFAULT_BUDGET).saturating_sub(with_columns(0)?.layout.count());
         let schedule = Schedule::new(frames, batch.max_labels + 1, for_rows / size_of::<Column>() / items.max(1));
         let workspace = with_columns(schedule.columns())?;
         if let Some(budget) = options.max_workspace_bytes.filter(|&budget| budget < workspace.layout.count()) {
@@ -111,7 +118,13 @@ impl CtcAlignPlan {
             spans.clone(),
             spans,
         ];
-        Ok(Self { workspace, schedule, fused_log_softmax: options.fused_log_softmax, scores: log_probs.clone(), outputs })
+        Ok(Self {
+            workspace,
+            schedule,
+            fused_log_softmax: options.fused_log_softmax,
+            scores: log_probs.clone(),
+            outputs,
+        })
     }
 
     /// The labels, the frame scores, the score, the starts and the ends.
@@ -127,12 +140,23 @@ impl CtcAlignPlan {
     }
 
     /// Writes every element of `outputs`.
-    pub fn forward(&self, backend: &Backend, log_probs: &View, batch: &Batch, outputs: &mut AlignmentViews, workspace: &mut ViewMut) -> Result<()> {
+    pub fn forward(
+        &self,
+        backend: &Backend,
+        log_probs: &View,
+        batch: &Batch,
+        outputs: &mut AlignmentViews,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
         let stages = backend.stages(self.scores.device())?;
         check::rows_like("log_probs", log_probs.layout(), &self.scores)?;
         let AlignmentViews { labels, frame_scores, score, starts, ends, trellis } = &*outputs;
-        let named = [("labels", labels), ("frame_scores", frame_scores), ("score", score), ("starts", starts), ("ends", ends)];
-        named.into_iter().zip(&self.outputs).try_for_each(|((name, view), layout)| check::like(name, view.layout(), layout))?;
+        let named =
+            [("labels", labels), ("frame_scores", frame_scores), ("score", score), ("starts", starts), ("ends", ends)];
+        named
+            .into_iter()
+            .zip(&self.outputs)
+            .try_for_each(|((name, view), layout)| check::like(name, view.layout(), layout))?;
         if let Some(trellis) = trellis {
             let layouts = self.trellis_layouts()?;
             check::like("trellis.scores", trellis.scores.layout(), &layouts.scores)?;

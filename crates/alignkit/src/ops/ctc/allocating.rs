@@ -2,7 +2,8 @@
 
 use crate::ops::allocating::{LossOutput, loss_of_logits, with_contiguous_rows};
 use crate::{
-    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, Plan, Result, Tensor, Trellis, View,
+    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, Plan, Result, Tensor, Trellis,
+    View,
 };
 
 /// The result of [`ctc_align`]. An item without a path has -1 for all of its labels, starts and ends.
@@ -45,7 +46,8 @@ pub fn ctc_align(log_probs: &View, batch: &Batch, options: &AlignOptions) -> Res
     let mut outputs = AlignmentViews::new(tensors.each_mut().map(Tensor::view_mut));
     if options.return_trellis {
         let Trellis { scores, backpointers } = plan.trellis_layouts()?;
-        let Trellis { scores, backpointers } = trellis.insert(Trellis { scores: Tensor::zeros(&scores)?, backpointers: Tensor::zeros(&backpointers)? });
+        let Trellis { scores, backpointers } =
+            trellis.insert(Trellis { scores: Tensor::zeros(&scores)?, backpointers: Tensor::zeros(&backpointers)? });
         outputs.trellis = Some(Trellis { scores: scores.view_mut(), backpointers: backpointers.view_mut() });
     }
     with_contiguous_rows(log_probs, |log_probs| {

@@ -101,7 +101,14 @@ impl CtcLossPlan {
     }
 
     /// Writes the loss, and keeps in `workspace` what the backward call needs.
-    pub fn forward(&self, backend: &Backend, logits: &View, batch: &Batch, loss: &mut ViewMut, workspace: &mut ViewMut) -> Result<()> {
+    pub fn forward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        batch: &Batch,
+        loss: &mut ViewMut,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
         let stages = backend.stages(self.logits.device())?;
         check::rows_like("logits", logits.layout(), &self.logits)?;
         check::like("loss", loss.layout(), &self.loss)?;
@@ -113,7 +120,14 @@ impl CtcLossPlan {
     }
 
     /// Writes every element of `gradient`, from the logits and the workspace of a forward call. It can be repeated.
-    pub fn backward(&self, backend: &Backend, logits: &View, upstream: &View, gradient: &mut ViewMut, workspace: &mut ViewMut) -> Result<()> {
+    pub fn backward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        upstream: &View,
+        gradient: &mut ViewMut,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
         let stages = backend.stages(self.logits.device())?;
         check::gradient_was_planned(self.options.loss.with_gradient)?;
         check::rows_like("logits", logits.layout(), &self.logits)?;
@@ -135,7 +149,8 @@ impl CtcLossPlan {
     #[inline(always)]
     pub(crate) fn slots(&self, b: usize, item: &Item, t: usize) -> std::ops::Range<usize> {
         let classes = self.vocabulary().classes;
-        let (before, count) = if self.has_class_slots { (b * classes, classes) } else { (item.first_label as usize + b, item.width()) };
+        let (before, count) =
+            if self.has_class_slots { (b * classes, classes) } else { (item.first_label as usize + b, item.width()) };
         let first = before * self.batch().max_frames + t * count;
         first..first + count
     }

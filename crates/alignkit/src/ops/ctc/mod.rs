@@ -35,7 +35,13 @@ pub(crate) trait CtcStages {
     ) -> Result<()>;
 
     /// Writes every element of `outputs`.
-    fn ctc_align(&self, plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, workspace: &mut Workspace) -> Result<()>;
+    fn ctc_align(
+        &self,
+        plan: &CtcAlignPlan,
+        scores: &View,
+        outputs: &mut AlignmentViews,
+        workspace: &mut Workspace,
+    ) -> Result<()>;
 }
 
 /// Validates `[B, T, V]` scores against their targets.

@@ -75,7 +75,8 @@ impl Schedule {
                 break;
             }
             // The first level's rows are the widest, and the more it keeps, the narrower the cones below it.
-            let firsts = std::iter::successors(Some(blocks / 2), |&first| (first > 2).then(|| first - first.div_ceil(8)));
+            let firsts =
+                std::iter::successors(Some(blocks / 2), |&first| (first > 2).then(|| first - first.div_ceil(8)));
             for first in firsts.map(|first| first.max(2)) {
                 let rest = (blocks.div_ceil(first) as f64).powf(1.0 / f64::from(depth - 1)).ceil() as usize;
                 let candidate = Self::with_fan_outs(frames, width, blocks, first, rest.max(2));
@@ -111,7 +112,13 @@ impl Schedule {
         self.solve(&self.levels[0], None, 0..self.frames, &mut step)
     }
 
-    fn solve(&self, level: &Level, parent: Option<(&Level, usize)>, frames: Range<usize>, step: &mut impl FnMut(Step) -> Result<()>) -> Result<()> {
+    fn solve(
+        &self,
+        level: &Level,
+        parent: Option<(&Level, usize)>,
+        frames: Range<usize>,
+        step: &mut impl FnMut(Step) -> Result<()>,
+    ) -> Result<()> {
         step(Step::Open { level, parent })?;
         let segments = pieces(frames.clone(), level.segment);
         // Only the first level has a use for the row after its last segment.
@@ -132,6 +139,9 @@ impl Schedule {
     }
 }
 
-fn pieces(range: Range<usize>, length: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + Clone {
+fn pieces(
+    range: Range<usize>,
+    length: usize,
+) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + Clone {
     range.clone().step_by(length).map(move |start| start..range.end.min(start + length))
 }

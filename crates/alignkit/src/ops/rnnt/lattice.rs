@@ -1,9 +1,9 @@
 use std::str::FromStr;
 
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
+use crate::ops::check;
 use crate::ops::item::Item;
 use crate::ops::workspace::WorkspacePlan;
-use crate::ops::check;
 use crate::{DType, Error, Layout, Result, View, ViewMut};
 
 /// Which arcs leave node (t, u). The blank arc always leads to (t + 1, u), and paths run from (0, 0) to (T, U).
@@ -114,7 +114,15 @@ impl Lattice {
         };
         check::axis(argument, items.max(max_frames).max(width))?;
         let (device, packing) = (scores.device(), Packing::Padded { width });
-        let batch = BatchPlan { device, items, max_frames, max_labels: width - 1, packing, vocabulary: None, source_labels: None };
+        let batch = BatchPlan {
+            device,
+            items,
+            max_frames,
+            max_labels: width - 1,
+            packing,
+            vocabulary: None,
+            source_labels: None,
+        };
         Self::new(batch, scores.dtype(), topology, Kept { lattice: true, beta: with_beta, row_sums: false })
     }
 

@@ -15,20 +15,29 @@ fn frame(row: &[f64], is_fused: bool) -> (Vec<f64>, f64) {
     (row.iter().copied().map(own).collect(), shared)
 }
 
-pub(super) fn align(plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, Parts { items, labels, .. }: Parts) {
+pub(super) fn align(
+    plan: &CtcAlignPlan,
+    scores: &View,
+    outputs: &mut AlignmentViews,
+    Parts { items, labels, .. }: Parts,
+) {
     outputs.trellis.iter_mut().for_each(clear_trellis);
     for (b, item) in items.iter_mut().enumerate() {
         let targets = item.targets(labels);
-        let (states, class) = (2 * targets.len() + 1, |state| class_of(state, targets, plan.batch().vocabulary().blank));
+        let (states, class) =
+            (2 * targets.len() + 1, |state| class_of(state, targets, plan.batch().vocabulary().blank));
         let rows: Vec<_> = (0..item.frames()).map(|t| row(scores, b, t)).collect();
         if rows.iter().flatten().any(|&score| score.is_nan() || score == f64::INFINITY) {
             item.flags |= Item::DIVERGED;
         }
-        let frames: Vec<_> = rows.iter().filter(|_| item.flags == 0).map(|row| frame(row, plan.fused_log_softmax)).collect();
+        let frames: Vec<_> =
+            rows.iter().filter(|_| item.flags == 0).map(|row| frame(row, plan.fused_log_softmax)).collect();
 
         let (mut best, mut shared_sum, mut moves) = (start(states), 0.0, Vec::new());
         for (t, (own, shared)) in frames.iter().enumerate() {
-            let origin = |state| predecessors(state, targets).reduce(|a, b| if best[b] > best[a] { b } else { a }).unwrap_or(state);
+            let origin = |state| {
+                predecessors(state, targets).reduce(|a, b| if best[b] > best[a] { b } else { a }).unwrap_or(state)
+            };
             moves.push((0..states).map(|state| (state - origin(state)) as i8).collect::<Vec<_>>());
             best = (0..states).map(|state| best[state - moves[t][state] as usize] + own[class(state)]).collect();
             shared_sum += shared;
@@ -39,7 +48,8 @@ pub(super) fn align(plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentV
             }
         }
 
-        let (last, score) = conclude(item, best[states - 1], states.checked_sub(2).map_or(f64::NEG_INFINITY, |state| best[state]));
+        let (last, score) =
+            conclude(item, best[states - 1], states.checked_sub(2).map_or(f64::NEG_INFINITY, |state| best[state]));
         outputs.score.set_float(outputs.score.layout().offset(&[b]), score + shared_sum);
         let mut path = Vec::new();
         if let Some(mut state) = last {

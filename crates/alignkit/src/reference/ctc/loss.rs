@@ -35,8 +35,10 @@ impl Lattice<'_> {
     fn alphas(&self, flags: &mut u32) -> (Vec<Vec<f64>>, f64) {
         let mut alphas = vec![start(self.states())];
         for t in 0..self.item.frames() {
-            let arriving = |state| predecessors(state, self.targets).map(|from| alphas[t][from]).fold(f64::NEG_INFINITY, log_add);
-            let alpha = self.scores(t, flags).1.iter().enumerate().map(|(state, score)| arriving(state) + score).collect();
+            let arriving =
+                |state| predecessors(state, self.targets).map(|from| alphas[t][from]).fold(f64::NEG_INFINITY, log_add);
+            let alpha =
+                self.scores(t, flags).1.iter().enumerate().map(|(state, score)| arriving(state) + score).collect();
             alphas.push(alpha);
         }
         let total = alphas[self.item.frames()].iter().rev().take(2).copied().fold(f64::NEG_INFINITY, log_add);
@@ -46,24 +48,33 @@ impl Lattice<'_> {
     /// Hands `write` each frame and class that the loss depends on, with the derivative.
     fn derivatives(&self, mut write: impl FnMut(usize, usize, f64)) {
         let (alphas, total) = self.alphas(&mut 0);
-        let mut beta: Vec<f64> = (0..self.states()).map(|state| if state + 2 < self.states() { f64::NEG_INFINITY } else { 0.0 }).collect();
+        let mut beta: Vec<f64> =
+            (0..self.states()).map(|state| if state + 2 < self.states() { f64::NEG_INFINITY } else { 0.0 }).collect();
         for t in (0..self.item.frames()).rev() {
             let (row, scores) = self.scores(t, &mut 0);
-            let mut derivatives: Vec<_> = row.iter().map(|score| self.plan.options.fused_log_softmax.then(|| score.exp())).collect();
+            let mut derivatives: Vec<_> =
+                row.iter().map(|score| self.plan.options.fused_log_softmax.then(|| score.exp())).collect();
             let mut before = vec![f64::NEG_INFINITY; self.states()];
             for state in 0..self.states() {
-                *derivatives[self.class(state)].get_or_insert(0.0) -= (alphas[t + 1][state] + beta[state] - total).exp();
-                predecessors(state, self.targets).for_each(|from| before[from] = log_add(before[from], scores[state] + beta[state]));
+                *derivatives[self.class(state)].get_or_insert(0.0) -=
+                    (alphas[t + 1][state] + beta[state] - total).exp();
+                predecessors(state, self.targets)
+                    .for_each(|from| before[from] = log_add(before[from], scores[state] + beta[state]));
             }
             beta = before;
-            derivatives.into_iter().enumerate().filter_map(|(class, value)| Some((class, value?))).for_each(|(class, value)| write(t, class, value));
+            derivatives
+                .into_iter()
+                .enumerate()
+                .filter_map(|(class, value)| Some((class, value?)))
+                .for_each(|(class, value)| write(t, class, value));
         }
     }
 }
 
 pub(super) fn forward(plan: &CtcLossPlan, logits: &View, Parts { items, labels, .. }: Parts) {
     for (b, item) in items.iter_mut().enumerate() {
-        let (_, total) = Lattice { plan, logits, b, item: *item, targets: item.targets(labels) }.alphas(&mut item.flags);
+        let (_, total) =
+            Lattice { plan, logits, b, item: *item, targets: item.targets(labels) }.alphas(&mut item.flags);
         set_log_total(item, total);
     }
 }
@@ -75,9 +86,14 @@ pub(super) fn gradient(plan: &CtcLossPlan, logits: &View, upstream: &View, gradi
         let mut write = |t, class, value| gradient.set_float(layout.offset(&[b, t, class]), value);
         match item.gradient_kind(plan.options.loss.skip_nan) {
             GradientKind::Zero => {}
-            GradientKind::Nan => (0..item.frames()).for_each(|t| (0..layout.shape()[2]).for_each(|class| write(t, class, f64::NAN))),
+            GradientKind::Nan => {
+                (0..item.frames()).for_each(|t| (0..layout.shape()[2]).for_each(|class| write(t, class, f64::NAN)))
+            }
             GradientKind::Posteriors => {
-                let (lattice, scale) = (Lattice { plan, logits, b, item: *item, targets: item.targets(parts.labels) }, upstream_scale(upstream, b, item));
+                let (lattice, scale) = (
+                    Lattice { plan, logits, b, item: *item, targets: item.targets(parts.labels) },
+                    upstream_scale(upstream, b, item),
+                );
                 lattice.derivatives(|t, class, value| write(t, class, value * scale));
             }
         }

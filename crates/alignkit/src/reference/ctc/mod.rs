@@ -27,11 +27,24 @@ impl CtcStages for Reference {
         Parts::of(workspace).map(|parts| loss::forward(plan, logits, parts))
     }
 
-    fn ctc_gradient(&self, plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_gradient(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        upstream: &View,
+        gradient: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         Parts::of(workspace).map(|parts| loss::gradient(plan, logits, upstream, gradient, parts))
     }
 
-    fn ctc_align(&self, plan: &CtcAlignPlan, scores: &View, outputs: &mut AlignmentViews, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_align(
+        &self,
+        plan: &CtcAlignPlan,
+        scores: &View,
+        outputs: &mut AlignmentViews,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         Parts::of(workspace).map(|parts| align::align(plan, scores, outputs, parts))
     }
 }

@@ -45,7 +45,9 @@ fn row(nodes: &Nodes, weights: RowWeights, [b, t, u]: [usize; 3], scores: &[f64]
                 };
                 (occupancy > 0.0 && occupancy >= options.skip_below).then(|| {
                     let gradient = through_scores(nodes, scores, label, of_scores).into_iter().enumerate();
-                    gradient.map(|(class, g)| if is_read(class) { g.clamp(-bound, bound) * scale } else { 0.0 }).collect()
+                    gradient
+                        .map(|(class, g)| if is_read(class) { g.clamp(-bound, bound) * scale } else { 0.0 })
+                        .collect()
                 })
             }
         },
