@@ -53,7 +53,7 @@ def emissions(request):
     """Pairs of float16 log-probs `[T, V]`, with blank 0, and their labels."""
     folder = request.config.getoption("--emissions")
     if folder is None:
-        pytest.skip("needs real log-probs: pass --emissions FOLDER")
+        pytest.skip("needs real log-probs: pass --emissions=FOLDER")
     names = [str(path).removesuffix(".tokens.npy") for path in sorted(folder.glob("*.tokens.npy"))]
     assert names, f"{folder} has no *.tokens.npy"
     return [[torch.from_numpy(numpy.load(name + suffix)) for suffix in (".npy", ".tokens.npy")] for name in names]
