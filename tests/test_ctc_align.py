@@ -190,7 +190,7 @@ def test_a_trellis_of_over_two_to_the_31_states(device):
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="uses an interval timer")
 def test_ctrl_c_stops_a_long_run():
-    """The run would take hours, so the timer's second signal, which is fatal, would come first."""
+    """Left alone the run would take hours, and the alarm would kill it first."""
     script = """
 import signal, torch
 from alignkit.torch import ctc_align

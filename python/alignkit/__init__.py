@@ -1,4 +1,4 @@
-"""Fast, exact losses for speech and handwriting models. The functions are in `alignkit.torch`."""
+"""Fast, exact losses and alignments for speech and handwriting models. The functions are in `alignkit.torch`."""
 
 from alignkit import _core, _libraries
 

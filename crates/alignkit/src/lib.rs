@@ -1,4 +1,4 @@
-//! Fast, exact losses for the alignment lattices of speech and handwriting models, on NVIDIA GPUs and CPUs.
+//! Fast, exact RNN-T and CTC losses and CTC forced alignment, on NVIDIA GPUs and CPUs.
 //!
 //! Each operation comes in two forms. A function such as [`rnnt_loss`] allocates its results, runs on the device
 //! that holds its input, and waits:

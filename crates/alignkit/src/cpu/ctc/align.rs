@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::dispatch;
 
-use super::tile::{Frame, Source, TILE_COLUMNS, Tile, UNREACHABLE, moves};
+use super::block::{Window, advance_tile, trace_block};
+use super::tile::{Frame, Source, TILE_COLUMNS, Tile, UNREACHABLE};
 use crate::cpu::Cpu;
 use crate::cpu::admission::Flags;
 use crate::cpu::real::{Real, Storage};
@@ -64,23 +65,6 @@ struct Aligner<'a, T: Storage> {
     /// Each item's state on the path, or -1 without one, and then each level's origin.
     cursors: &'a mut [[i32; CURSOR_SLOTS]],
     path: &'a mut [i32],
-}
-
-/// A row of a level. It is unreachable outside its window.
-struct Window<'a> {
-    origin: usize,
-    row: &'a [Column],
-}
-
-impl Window<'_> {
-    #[inline(always)]
-    fn get(&self, u: usize) -> Column {
-        self.row[..self.row.len() - 1].get(u.wrapping_sub(self.origin)).copied().unwrap_or(UNREACHABLE)
-    }
-
-    fn shared_sum(&self) -> f64 {
-        self.row[self.row.len() - 1].blank
-    }
 }
 
 impl<'a, T: Storage> Aligner<'a, T> {
@@ -193,79 +177,6 @@ impl<'a, T: Storage> Aligner<'a, T> {
         self.cursors.iter_mut().zip(states).for_each(|(cursor, state)| cursor[0] = state);
         self.path = path;
     }
-}
-
-/// Computes the columns `wanted` after `frames` into `after`.
-#[inline(always)]
-fn advance_tile<T: Storage, S: Simd>(
-    simd: S,
-    source: &Source<T>,
-    before: &Window,
-    wanted: Range<usize>,
-    frames: Range<usize>,
-    after: &mut [Column],
-    trellis: Option<&Trellis<ViewMut>>,
-) {
-    let (mut tile, mut shared_sum) = (Tile::new(), before.shared_sum());
-    tile.load(source, wanted.start.saturating_sub(frames.len())..wanted.end, |u| before.get(u));
-    let own = wanted.start - tile.first..wanted.end - tile.first;
-    let states =
-        |i: usize, first: usize| (2 * (first + i)..(2 * (first + i) + 2).min(2 * source.targets.len() + 1)).enumerate();
-    for t in frames.clone() {
-        if let Some(Trellis { backpointers, .. }) = trellis {
-            for i in own.clone() {
-                let moves = moves(tile.column(i), tile.labels[i], source.may_skip(tile.first + i));
-                for (which, state) in states(i, tile.first) {
-                    let offset = backpointers.layout().offset(&[source.b, t, state]);
-                    // SAFETY: only this tile has these states in these frames.
-                    unsafe { backpointers.shared_run(offset, 1)[0] = if t == 0 { 0 } else { moves[which] as i8 } };
-                }
-            }
-        }
-        tile.step(simd, source, t, own.start.saturating_sub(frames.end - 1 - t)..own.end);
-        if let Some(Trellis { scores, .. }) = trellis {
-            shared_sum += source.frames[t][1].wide();
-            for (i, (which, state)) in own.clone().flat_map(|i| states(i, tile.first).map(move |state| (i, state))) {
-                let score = [tile.blanks[i], tile.labels[i + 1]][which] + shared_sum;
-                // SAFETY: as above.
-                unsafe { scores.set_shared_float(scores.layout().offset(&[source.b, t, state]), score) };
-            }
-        }
-    }
-    after.iter_mut().zip(own).for_each(|(column, i)| *column = tile.column(i));
-}
-
-/// Fills `path`, which starts at frame `start` and ends in `state`, and returns the state before it.
-#[inline(always)]
-fn trace_block<T: Storage, S: Simd>(
-    simd: S,
-    source: &Source<T>,
-    before: &Window,
-    start: usize,
-    mut state: usize,
-    path: &mut [i32],
-    (tile, cone): (&mut Tile, &mut Vec<f64>),
-) -> usize {
-    let last = state / 2;
-    tile.load(source, last.saturating_sub(path.len())..last + 1, |u| before.get(u));
-    let (width, frames) = (last + 1 - tile.first, path.len());
-    // The scores before each frame, from the first column that can matter: the blanks, and then the labels.
-    let first_kept = |frame: usize| (width - 1).saturating_sub(frames - frame);
-    cone.clear();
-    for frame in 0..frames {
-        cone.extend_from_slice(&tile.blanks[first_kept(frame)..width]);
-        cone.extend_from_slice(&tile.labels[first_kept(frame)..width + 1]);
-        tile.step(simd, source, start + frame, first_kept(frame + 1)..width);
-    }
-    for frame in (0..frames).rev() {
-        let (kept, i) = (width - first_kept(frame), state / 2 - tile.first - first_kept(frame));
-        let (blanks, labels) = cone[cone.len() - 2 * kept - 1..].split_at(kept);
-        path[frame] = state as i32;
-        state -=
-            moves(Column { blank: blanks[i], label: labels[i + 1] }, labels[i], source.may_skip(state / 2))[state % 2];
-        cone.truncate(cone.len() - 2 * kept - 1);
-    }
-    state
 }
 
 pub(super) fn align<T: Storage>(

@@ -1,4 +1,5 @@
 mod align;
+mod block;
 mod gradient;
 mod score;
 mod sweep;
