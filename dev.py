@@ -3,7 +3,7 @@
 example [ARGUMENTS]  train the example transducer
 test [ARGUMENTS]     run the Rust and Python tests; the arguments go to pytest
 bench [ARGUMENTS]    run the benchmarks
-lint                 run rustfmt, clippy, rustdoc, ruff and mypy
+lint                 run rustfmt, clippy, rustdoc, clang-format, ruff and mypy
 """
 
 import os
@@ -54,6 +54,7 @@ def lint() -> None:
     run("cargo", "fmt", "--check")
     run("cargo", "clippy", "--workspace", "--all-targets", "--", "--deny", "warnings")
     run("cargo", "doc", "--package", "alignkit", "--no-deps", RUSTDOCFLAGS="--deny warnings")
+    run(PROGRAMS / "clang-format", "--dry-run", "--Werror", *ROOT.glob("crates/**/*.cuh"))
     run(PYTHON, "-m", "ruff", "check")
     run(PYTHON, "-m", "ruff", "format", "--check")
     run(PYTHON, "-m", "mypy")

@@ -65,13 +65,16 @@ DEVICE Offsets sum_lengths(const PrepareArguments& a, int first) {
     Offsets offsets = {group_sum<WARP>(nodes_before), group_sum<WARP>(labels_before), {}};
     if (first_bad < a.item_count) offsets.fault = length_fault(a, first_bad);
     else if (a.packed_rows >= 0 && nodes != a.packed_rows) offsets.fault = {BAD_ROW_TOTAL, 0, 0, nodes, a.packed_rows};
-    else if (a.concatenated_labels >= 0 && labels != a.concatenated_labels) offsets.fault = {BAD_LABEL_TOTAL, 0, 0, labels, a.concatenated_labels};
+    else if (a.concatenated_labels >= 0 && labels != a.concatenated_labels)
+        offsets.fault = {BAD_LABEL_TOTAL, 0, 0, labels, a.concatenated_labels};
     return offsets;
 }
 
 // Copies an item's labels to the workspace, and returns the first bad one.
 DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, const Item& item) {
-    auto label = [&](int u) { return a.concatenated_labels >= 0 ? a.targets.get(item.first_label + u) : a.targets.get(b, u); };
+    auto label = [&](int u) {
+        return a.concatenated_labels >= 0 ? a.targets.get(item.first_label + u) : a.targets.get(b, u);
+    };
     int first_bad = item.labels;
     constexpr int DEPTH = 8;
     for (int first = threadIdx.x % WARP; first < item.labels; first += DEPTH * WARP) {
@@ -137,7 +140,8 @@ struct FinishArguments {
 // `combine` over the whole block, in every thread and in a fixed order.
 template <class Combine> DEVICE f64 block_reduce(f64 value, Combine combine) {
     __shared__ f64 of_warp[FINISH_THREADS / WARP];
-    for (int distance = WARP / 2; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     __syncthreads();  // The previous reduction may still be reading.
     if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
     __syncthreads();  // Every warp has written.

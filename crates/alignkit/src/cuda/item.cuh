@@ -2,7 +2,15 @@
 #pragma once
 #include "scaled.cuh"
 
-enum FaultKind { NO_FAULT, BAD_LABEL, BLANK_LABEL, BAD_LOGIT_LENGTH, BAD_TARGET_LENGTH, BAD_ROW_TOTAL, BAD_LABEL_TOTAL };
+enum FaultKind {
+    NO_FAULT,
+    BAD_LABEL,
+    BLANK_LABEL,
+    BAD_LOGIT_LENGTH,
+    BAD_TARGET_LENGTH,
+    BAD_ROW_TOTAL,
+    BAD_LABEL_TOTAL
+};
 
 struct FaultRecord {
     int kind, item;

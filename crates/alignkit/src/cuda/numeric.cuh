@@ -34,7 +34,9 @@ template <class T> using RealInteger = typename Accumulator<T>::Integer;
 
 template <class Real> DEVICE Real infinity() { return __int_as_float(0x7f800000); }
 template <class Real> DEVICE Real not_a_number() { return __int_as_float(0x7fc00000); }
-template <class Real> DEVICE Real lowest() { return sizeof(Real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308; }
+template <class Real> DEVICE Real lowest() {
+    return sizeof(Real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+}
 
 // exp of a value that is at most 0. In f32, the error is small next to 1, not next to a tiny result.
 DEVICE f32 fast_exp(f32 x) {
@@ -115,7 +117,8 @@ template <int GROUP, class T> DEVICE T group_sum(T value) {
 }
 template <int GROUP, class T> DEVICE T group_max(T value) {
 #pragma unroll
-    for (int distance = GROUP / 2; distance > 0; distance /= 2) value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    for (int distance = GROUP / 2; distance > 0; distance /= 2)
+        value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 

@@ -21,7 +21,9 @@ template <class T> struct Pack<T, false> {
     DEVICE void store(T* to) const { *to = value; }
     DEVICE static Pack of(const RealOf<T>* values) { return {narrow<T>(values[0])}; }
     DEVICE void unpack(RealOf<T>* values) const { values[0] = widen(value); }
-    template <int COUNT> DEVICE static RealOf<T> largest(const Pack (&packs)[COUNT]) { return largest_unpacked<RealOf<T>>(packs); }
+    template <int COUNT> DEVICE static RealOf<T> largest(const Pack (&packs)[COUNT]) {
+        return largest_unpacked<RealOf<T>>(packs);
+    }
 };
 
 template <class T> struct Pack<T, true> {

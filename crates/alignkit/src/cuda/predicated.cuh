@@ -41,7 +41,8 @@ template <class T> DEVICE void store_if(bool condition, T* to, const T& value) {
 }
 
 DEVICE void prefetch_if(bool condition, const void* address) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(address), "r"(int(condition)));
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(address),
+                 "r"(int(condition)));
 }
 
 // Hides how a pointer was formed, so that the compiler keeps it instead of forming it again at each use.

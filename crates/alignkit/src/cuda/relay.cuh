@@ -22,7 +22,9 @@ template <class Real, int CHUNK> struct Relay {
 
     // Before the first chunk, whose parity is 0. `inflow(i)` is what thread 0 receives in its step i.
     template <class Inflow> DEVICE void start(Inflow inflow) const {
-        if (threadIdx.x % WARP < CHUNK) buffer[0][threadIdx.x / WARP][threadIdx.x % WARP] = threadIdx.x < WARP ? inflow(threadIdx.x) : Number::zero();
+        if (threadIdx.x % WARP < CHUNK)
+            buffer[0][threadIdx.x / WARP][threadIdx.x % WARP] =
+                threadIdx.x < WARP ? inflow(threadIdx.x) : Number::zero();
         barrier();
     }
 

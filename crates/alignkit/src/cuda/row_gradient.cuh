@@ -15,7 +15,8 @@ template <class Real> struct alignas(16) Softmax {
     DEVICE static Softmax constant(Real value) { return {0, not_a_number<Real>(), 0, value}; }
     // Field by field, which keeps both in registers.
     DEVICE static Softmax select(bool is_first, Softmax a, Softmax b) {
-        return {is_first ? a.top : b.top, is_first ? a.factor : b.factor, is_first ? a.bound : b.bound, is_first ? a.scale : b.scale};
+        return {is_first ? a.top : b.top, is_first ? a.factor : b.factor, is_first ? a.bound : b.bound,
+                is_first ? a.scale : b.scale};
     }
     DEVICE bool reads_logits() const { return bound != 0; }
     DEVICE Real of(Real logit) const { return min(fast_exp(logit - top) * factor, bound) * scale; }
@@ -30,7 +31,8 @@ struct SpanShape {
 template <class T, bool IS_FLAT> struct Span {
     typedef RealOf<T> Real;
     typedef Pack<T, IS_FLAT> Body;
-    static constexpr int WIDTH = Body::WIDTH, STRIDE = SPAN_THREADS * WIDTH, DEPTH = IS_FLAT ? (sizeof(T) == 2 ? 2 : 4) : 8;
+    static constexpr int WIDTH = Body::WIDTH, STRIDE = SPAN_THREADS * WIDTH,
+                         DEPTH = IS_FLAT ? (sizeof(T) == 2 ? 2 : 4) : 8;
 
     struct Rows {
         Softmax<Real> softmax[SPAN_THREADS + 1];
@@ -53,7 +55,9 @@ template <class T, bool IS_FLAT> struct Span {
     DEVICE i64 own_row() const { return position(threadIdx.x, 0) < length ? first_row + threadIdx.x : -1; }
     DEVICE i64 position(int row, int column) const { return i64(row) * classes + column - first_column; }
     // Whether this column, which may be -1, of the span's row `row` is this block's to write.
-    DEVICE bool has(int row, int column) const { return column >= 0 && position(row, column) >= 0 && position(row, column) < length; }
+    DEVICE bool has(int row, int column) const {
+        return column >= 0 && position(row, column) >= 0 && position(row, column) < length;
+    }
 
     // Every thread calls this, with its own row or a constant zero. `logits` and `gradient` are the whole tensors if
     // IS_FLAT and the own rows if not; they may be the same. On return the span is written, and owners may correct it.
@@ -95,9 +99,11 @@ template <class T, bool IS_FLAT> struct Span {
             for (int i = 0; i < DEPTH; ++i) {
                 // A vector is no wider than a row, so it touches at most two.
                 const int last_row = row + (column + WIDTH > classes);
-                is_read[i] = first + i * STRIDE < whole && (rows.softmax[row].reads_logits() | rows.softmax[last_row].reads_logits());
+                is_read[i] = first + i * STRIDE < whole &&
+                             (rows.softmax[row].reads_logits() | rows.softmax[last_row].reads_logits());
                 packs[i] = {};
-                if (is_read[i]) packs[i] = Body::load(IS_FLAT ? logits + first + i * STRIDE : rows.logits[row] + column);
+                if (is_read[i])
+                    packs[i] = Body::load(IS_FLAT ? logits + first + i * STRIDE : rows.logits[row] + column);
                 pack_rows[i] = row, pack_columns[i] = column;
                 row += row_step, column += column_step;
                 if (column >= classes) ++row, column -= classes;
@@ -111,12 +117,14 @@ template <class T, bool IS_FLAT> struct Span {
                 packs[i].unpack(values);
                 if (is_read[i]) {
 #pragma unroll
-                    for (int j = 0; j < WIDTH; ++j) values[j] = Softmax<Real>::select(j == 0 || j < in_own, own, next).of(values[j]);
+                    for (int j = 0; j < WIDTH; ++j)
+                        values[j] = Softmax<Real>::select(j == 0 || j < in_own, own, next).of(values[j]);
                 } else {
 #pragma unroll
                     for (int j = 0; j < WIDTH; ++j) values[j] = 0 * (j == 0 || j < in_own ? own.scale : next.scale);
                 }
-                Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE : rows.gradient[pack_rows[i]] + pack_columns[i]);
+                Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE
+                                               : rows.gradient[pack_rows[i]] + pack_columns[i]);
             }
         }
     }

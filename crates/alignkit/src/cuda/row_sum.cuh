@@ -38,7 +38,8 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
         for (int pass = 0; pass < passes; ++pass) {
             if (IS_VECTOR && member() == pass) while_cached();
             Real group_top, group_sum;
-            sum_in_group(reinterpret_cast<const T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), pass, GROUP)), group_top, group_sum);
+            sum_in_group(reinterpret_cast<const T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), pass, GROUP)),
+                         group_top, group_sum);
             if (member() == pass) top = group_top, sum = group_sum;
         }
         return inverted(top, sum);

@@ -29,7 +29,9 @@ template <class Real> struct Scaled : ScaledFields<Real> {
     DEVICE static Scaled of(Real mantissa, int exponent) { return {{mantissa, exponent}}; }
     DEVICE static Scaled zero() { return of(1, ZERO_EXPONENT); }
     DEVICE static Scaled one() { return of(1, 0); }
-    DEVICE static Scaled select(bool is_first, Scaled a, Scaled b) { return of(is_first ? a.mantissa : b.mantissa, is_first ? a.exponent : b.exponent); }
+    DEVICE static Scaled select(bool is_first, Scaled a, Scaled b) {
+        return of(is_first ? a.mantissa : b.mantissa, is_first ? a.exponent : b.exponent);
+    }
 
     // exp(high + low) * factor, for a score of at most MAX_PATH_GAIN, a small `low` and a positive normal factor.
     DEVICE static Scaled from_log(Real high, Real low, Real factor) {
@@ -51,7 +53,8 @@ template <class Real> struct Scaled : ScaledFields<Real> {
     DEVICE Scaled normalised() const {
         if constexpr (sizeof(Real) == 4) {
             const int bits = __float_as_int(mantissa);
-            return of(__int_as_float((bits & 0x007fffff) | 0x3f800000), max(exponent - 127 + (bits >> 23), ZERO_EXPONENT));
+            return of(__int_as_float((bits & 0x007fffff) | 0x3f800000),
+                      max(exponent - 127 + (bits >> 23), ZERO_EXPONENT));
         } else {
             const int bits = __double2hiint(mantissa);
             const f64 fraction = __hiloint2double((bits & 0x000fffff) | 0x3ff00000, __double2loint(mantissa));

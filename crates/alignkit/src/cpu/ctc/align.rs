@@ -169,7 +169,9 @@ impl<'a, T: Storage> Aligner<'a, T> {
                 let (before, first) = (self.window(b, level, row), item.first_node as usize);
                 // SAFETY: only this task has this item's frames.
                 let path = unsafe { shared_path.slice(first + start..first + end.min(start + BLOCK_FRAMES)) };
-                state = dispatch!(self.cpu.level, simd => trace_block(simd, &source, &before, start, state, path, (&mut tile, &mut cone)));
+                state = dispatch!(self.cpu.level, simd => {
+                    trace_block(simd, &source, &before, start, state, path, (&mut tile, &mut cone))
+                });
             }
             // SAFETY: only this task has this item.
             unsafe { shared_states.set(b, state as i32) };

@@ -21,10 +21,14 @@ pub(super) fn gradient<T: Storage>(
     let (batch, classes, strides) = (plan.batch(), plan.vocabulary().classes, gradient.layout().strides());
     // Rows are taken in the gradient's memory order, so that threads keep to their own pages.
     let is_time_major = strides[1] > strides[0];
+    let place = |row: usize| match is_time_major {
+        true => (row % batch.items, row / batch.items),
+        false => (row / batch.max_frames, row % batch.max_frames),
+    };
     cpu.threads.ranges(batch.nodes(), classes, |rows| dispatch!(cpu.level, simd => {
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
         for row in rows {
-            let (b, t) = if is_time_major { (row % batch.items, row / batch.items) } else { (row / batch.max_frames, row % batch.max_frames) };
+            let (b, t) = place(row);
             let item = &frames.items[b];
             // SAFETY: this row is this thread's, and the gradient does not overlap itself.
             let out: &mut [T] = unsafe { gradient.shared_run(gradient.layout().offset(&[b, t]), classes) };
@@ -35,13 +39,15 @@ pub(super) fn gradient<T: Storage>(
                     let scale = T::Real::of(upstream_scale(upstream, b, item));
                     if plan.options.fused_log_softmax {
                         let sum = frames.row_sums[b * batch.max_frames + t];
-                        let logits = T::widened(logits.run(logits.layout().offset(&[b, t]), classes), &mut wide_logits);
-                        Softmax { top: sum.top, factor: sum.inverse_sum, bound: T::Real::INFINITY, scale }.write(simd, logits, out);
+                        let logits = logits.run(logits.layout().offset(&[b, t]), classes);
+                        let softmax = Softmax { top: sum.top, factor: sum.inverse_sum, bound: T::Real::INFINITY, scale };
+                        softmax.write(simd, T::widened(logits, &mut wide_logits), out);
                     } else {
                         out.fill(T::Real::ZERO);
                     }
                     let slots = plan.slots(b, item, t);
-                    for (&value, &class) in frames.table.mantissas[slots.clone()].iter().zip(&frames.table.exponents[slots]) {
+                    let values = &frames.table.mantissas[slots.clone()];
+                    for (&value, &class) in values.iter().zip(&frames.table.exponents[slots]) {
                         if let Some(element) = out.get_mut(class as usize) {
                             *element = value * scale;
                         }

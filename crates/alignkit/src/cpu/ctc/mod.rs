@@ -53,7 +53,9 @@ impl CtcStages for Cpu {
         workspace: &mut Workspace,
     ) -> Result<()> {
         prefer_huge_pages(gradient);
-        with_storage!(plan.logits.dtype(), T => gradient::gradient::<T>(self, &Frames::of(plan, workspace)?, logits, upstream, gradient));
+        with_storage!(plan.logits.dtype(), T => {
+            gradient::gradient::<T>(self, &Frames::of(plan, workspace)?, logits, upstream, gradient);
+        });
         Ok(())
     }
 

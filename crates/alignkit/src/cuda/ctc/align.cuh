@@ -9,7 +9,8 @@ struct ReadFramesArguments {
 };
 
 // A group of lanes per frame (see row_sum.cuh). The sum is needed even for log-probabilities, to find NaN and +inf.
-template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void align_read_frames(const ReadFramesArguments& arguments) {
+template <class T, int GROUP, bool IS_VECTOR, int DEPTH>
+DEVICE void align_read_frames(const ReadFramesArguments& arguments) {
     typedef RealOf<T> Real;
     const Aligner& a = arguments.aligner;
     const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {1, a.classes};
@@ -71,17 +72,18 @@ template <class T, bool HAS_TRELLIS> DEVICE void align_advance(const AdvanceArgu
     Column column = Column::unreachable();
     f64 shared_sum = before.shared_sum();
     if (!is_idle || (tile == 0 && arguments.from.level == 0)) {
-        column = run_viterbi<T>(a, memory, b, u, before.get(u), start, end - start, [&](int i, Column now, int blank_move, int label_move) {
-            shared_sum += memory.frames[i].shared;
-            if (!HAS_TRELLIS || !is_own) return;
-            const int t = start + i;
-            auto write = [&](int state, f64 score, int move) {
-                *arguments.trellis.at<RealOf<T>>(b, t, state) = score + shared_sum;
-                *arguments.backpointers.at<signed char>(b, t, state) = t == 0 ? 0 : move;
-            };
-            if (u <= item.labels) write(2 * u, now.blank, blank_move);
-            if (u < item.labels) write(2 * u + 1, now.label, label_move);
-        });
+        column = run_viterbi<T>(a, memory, b, u, before.get(u), start, end - start,
+                                [&](int i, Column now, int blank_move, int label_move) {
+                                    shared_sum += memory.frames[i].shared;
+                                    if (!HAS_TRELLIS || !is_own) return;
+                                    const int t = start + i;
+                                    auto write = [&](int state, f64 score, int move) {
+                                        *arguments.trellis.at<RealOf<T>>(b, t, state) = score + shared_sum;
+                                        *arguments.backpointers.at<signed char>(b, t, state) = t == 0 ? 0 : move;
+                                    };
+                                    if (u <= item.labels) write(2 * u, now.blank, blank_move);
+                                    if (u < item.labels) write(2 * u + 1, now.label, label_move);
+                                });
     }
     if (is_own) after.row[u - after.origin] = column;
     if (tile == 0 && threadIdx.x == 0) after.shared_sum() = shared_sum;
@@ -130,9 +132,10 @@ template <class T> DEVICE void align_trace(const TraceArguments& arguments) {
         const int first = max(state / 2 - count, 0), u = first + threadIdx.x;
         Window before = a.window(b, arguments.first_row);
         before.row += i64(row) * (before.width + 1);
-        run_viterbi<T>(a, memory, b, u, before.get(u), start, count, [&](int i, Column, int blank_move, int label_move) {
-            moves[i][threadIdx.x] = make_uchar2(blank_move, label_move);
-        });
+        run_viterbi<T>(a, memory, b, u, before.get(u), start, count,
+                       [&](int i, Column, int blank_move, int label_move) {
+                           moves[i][threadIdx.x] = make_uchar2(blank_move, label_move);
+                       });
         __syncthreads();  // All moves are written.
         if (threadIdx.x == 0) {
             int local = state - 2 * first;

@@ -29,19 +29,23 @@ struct Frames {
 
     // Where a direction's sweep stopped: a plane of blanks and one of labels, in the order of that sweep's threads.
     template <class Real> DEVICE Scaled<Real>* middle(int b, bool is_forward) const {
-        return static_cast<Scaled<Real>*>(middle_data) + 4 * first_column(b) + (is_forward ? 0 : 2 * i64(items[b].width()));
+        return static_cast<Scaled<Real>*>(middle_data) + 4 * first_column(b) +
+               (is_forward ? 0 : 2 * i64(items[b].width()));
     }
 
     // A frame's plane of blanks, which its plane of labels follows.
     template <class Real> DEVICE Scaled<Real>* lattice(int b, int t) const {
-        return static_cast<Scaled<Real>*>(lattice_data) + 2 * (first_column(b) * max_frames + i64(t) * items[b].width());
+        return static_cast<Scaled<Real>*>(lattice_data) +
+               2 * (first_column(b) * max_frames + i64(t) * items[b].width());
     }
 
     DEVICE int slot_count(int b) const { return has_class_slots ? classes : items[b].width(); }
     DEVICE i64 first_slot(int b) const { return has_class_slots ? i64(b) * classes : first_column(b); }
     DEVICE int blank_slot(int b) const { return has_class_slots ? blank : items[b].labels; }
     DEVICE int label_slot(int b, int u) const { return has_class_slots ? targets(b)[u] : u; }
-    DEVICE int class_of(int b, int slot) const { return has_class_slots ? slot : slot < items[b].labels ? targets(b)[slot] : blank; }
+    DEVICE int class_of(int b, int slot) const {
+        return has_class_slots ? slot : slot < items[b].labels ? targets(b)[slot] : blank;
+    }
 
     template <class Slot> DEVICE Slot* table(int b, int t) const {
         return static_cast<Slot*>(table_data) + first_slot(b) * max_frames + i64(t) * slot_count(b);

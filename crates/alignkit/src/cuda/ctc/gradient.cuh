@@ -9,7 +9,8 @@
 template <class Real> DEVICE void ctc_collect(const Frames& frames) {
     const i64 row = global_thread() / WARP;
     if (row >= frames.rows) return;
-    const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames, lane = threadIdx.x % WARP;
+    const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames,
+              lane = threadIdx.x % WARP;
     const Item& item = frames.items[b];
     if (t >= item.frames || item.gradient_kind(true) != POSTERIOR_GRADIENT) return;
 
@@ -32,7 +33,8 @@ template <class Real> DEVICE void ctc_collect(const Frames& frames) {
     Scaled<Real>* table = frames.table<Scaled<Real>>(b, t);
     for (int slot = lane; slot < slots; slot += WARP) {
         const Real probability = frames.is_fused ? table[slot].value() : 0;
-        const int first = first_labels[slot], class_index = first >= 0 || slot == blank_slot ? frames.class_of(b, slot) : -1;
+        const int first = first_labels[slot],
+                  class_index = first >= 0 || slot == blank_slot ? frames.class_of(b, slot) : -1;
         Real posterior = slot == blank_slot ? of_blanks : 0;
         for (int u = first; u >= 0; u = next_labels[u]) posterior += columns[u].label;
         const SlotGradient<Real> gradient = {probability - posterior * factor, class_index};
@@ -73,7 +75,8 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         const GradientKind kind = t < item.frames ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
         if (kind == NAN_GRADIENT) softmax.scale = not_a_number<Real>();
         if (kind == POSTERIOR_GRADIENT) {
-            own = {frames.table<SlotGradient<Real>>(b, t), own.gradient, upstream_scale<Real>(a.upstream, b, item), frames.slot_count(b)};
+            own = {frames.table<SlotGradient<Real>>(b, t), own.gradient, upstream_scale<Real>(a.upstream, b, item),
+                   frames.slot_count(b)};
             const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
             if (frames.is_fused) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
         }
@@ -88,7 +91,8 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
     for (int first = threadIdx.x - index * team; first < row.count; first += BATCH * team) {
         SlotGradient<Real> slots[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) slots[i] = first + i * team < row.count ? row.slots[first + i * team] : SlotGradient<Real>{0, -1};
+        for (int i = 0; i < BATCH; ++i)
+            slots[i] = first + i * team < row.count ? row.slots[first + i * team] : SlotGradient<Real>{0, -1};
 #pragma unroll
         for (const SlotGradient<Real>& slot : slots) {
             if (span.has(index, slot.class_index)) row.gradient[slot.class_index] = narrow<T>(slot.value * row.scale);

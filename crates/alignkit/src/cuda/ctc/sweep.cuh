@@ -43,14 +43,16 @@ template <class Real, bool IS_SECOND> struct CtcStrip {
         const int first_frame = IS_SECOND ? middle - !is_forward : is_forward ? 0 : item.frames - 1;
         const unsigned own_count = column < width ? count : 0, label_count = column < labels ? count : 0;
         const int blank = is_forward ? column : labels - column, label = blank - !is_forward;
-        const bool may_skip = column > 0 && column < labels && frames.targets(b)[label] != frames.targets(b)[label - direction];
+        const bool may_skip =
+            column > 0 && column < labels && frames.targets(b)[label] != frames.targets(b)[label - direction];
 
         // Each of these is at the frame of this thread's next load or store.
         int loading = -relay.lag(), storing = loading;
         const int own_frame = first_frame + direction * loading;
         const i64 table_step = direction * frames.slot_count(b), lattice_step = 2 * i64(direction) * width;
         const Number* blank_slot = opaque(frames.table<Number>(b, own_frame) + frames.blank_slot(b));
-        const Number* label_slot = opaque(frames.table<Number>(b, own_frame) + (column < labels ? frames.label_slot(b, label) : 0));
+        const Number* label_slot =
+            opaque(frames.table<Number>(b, own_frame) + (column < labels ? frames.label_slot(b, label) : 0));
         Number* blank_entry = opaque(frames.lattice<Real>(b, own_frame) + blank);
         const Number* stored_entry = blank_entry;
         const int to_label_entry = width + label - blank;
@@ -81,16 +83,20 @@ template <class Real, bool IS_SECOND> struct CtcStrip {
             for (int i = 0; i < CHUNK; ++i) {
                 const bool is_active = unsigned(storing) < own_count;
                 const States<Real> arriving = states.arriving(relay.pass(states.label, parity, i), may_skip);
-                const States<Real> after = {arriving.blank * chunk[i].emitted.blank, arriving.label * chunk[i].emitted.label};
+                const States<Real> after = {arriving.blank * chunk[i].emitted.blank,
+                                            arriving.label * chunk[i].emitted.label};
                 if (IS_SECOND) {
-                    const ColumnPosteriors<Real> posteriors = {(after.blank * chunk[i].stored.blank * inverse_total).value(),
-                                                               (after.label * chunk[i].stored.label * inverse_total).value()};
+                    const ColumnPosteriors<Real> posteriors = {
+                        (after.blank * chunk[i].stored.blank * inverse_total).value(),
+                        (after.label * chunk[i].stored.label * inverse_total).value()};
                     store_if(is_active, reinterpret_cast<ColumnPosteriors<Real>*>(blank_entry), posteriors);
                 } else {
                     store_if(is_active && has_lattice, blank_entry, arriving.blank);
-                    store_if(unsigned(storing) < label_count && has_lattice, blank_entry + to_label_entry, arriving.label);
+                    store_if(unsigned(storing) < label_count && has_lattice, blank_entry + to_label_entry,
+                             arriving.label);
                 }
-                states = {Number::select(is_active, after.blank, states.blank), Number::select(is_active, after.label, states.label)};
+                states = {Number::select(is_active, after.blank, states.blank),
+                          Number::select(is_active, after.label, states.label)};
                 ++storing, blank_entry += lattice_step;
             }
             // Mantissas grow at most 6-fold in a step, so once a chunk is enough.
@@ -105,7 +111,8 @@ template <class Real, bool IS_SECOND> struct CtcStrip {
         // The last column has no label, and keeps these zeros.
         Step even[CHUNK], odd[CHUNK];
 #pragma unroll
-        for (int i = 0; i < CHUNK; ++i) even[i] = odd[i] = {{Number::zero(), Number::zero()}, {Number::zero(), Number::zero()}};
+        for (int i = 0; i < CHUNK; ++i)
+            even[i] = odd[i] = {{Number::zero(), Number::zero()}, {Number::zero(), Number::zero()}};
         load(even);
         relay.start(inflow);
         for (int step = 0, end = count + relay.longest_lag(); step < end; step += 2 * CHUNK) {
@@ -135,9 +142,11 @@ template <class Real> DEVICE Scaled<Real> total_at_middle(const Frames& frames, 
         total = (total + (arriving.blank * backward[labels - u] + arriving.label * onward_label)).normalised();
     }
     for (int distance = WARP / 2; distance > 0; distance /= 2) {
-        total = total + Number::of(__shfl_down_sync(ALL_LANES, total.mantissa, distance), __shfl_down_sync(ALL_LANES, total.exponent, distance));
+        total = total + Number::of(__shfl_down_sync(ALL_LANES, total.mantissa, distance),
+                                   __shfl_down_sync(ALL_LANES, total.exponent, distance));
     }
-    return Number::of(__shfl_sync(ALL_LANES, total.mantissa, 0), __shfl_sync(ALL_LANES, total.exponent, 0)).normalised();
+    return Number::of(__shfl_sync(ALL_LANES, total.mantissa, 0), __shfl_sync(ALL_LANES, total.exponent, 0))
+        .normalised();
 }
 
 // Builds the lists of the labels that share a class, so that their posteriors are added in a fixed order.

@@ -39,19 +39,25 @@ struct Aligner {
     i64 item_columns;
     int item_count, max_frames, classes, blank;
 
-    template <class Real> DEVICE Frame<Real>& frame(int b, int t) const { return static_cast<Frame<Real>*>(frames_data)[i64(b) * max_frames + t]; }
+    template <class Real> DEVICE Frame<Real>& frame(int b, int t) const {
+        return static_cast<Frame<Real>*>(frames_data)[i64(b) * max_frames + t];
+    }
     DEVICE const int* targets(int b) const { return labels + items[b].first_label; }
     DEVICE int* path_of(int b) const { return path + i64(b) * max_frames; }
     // The item's state on the path, or -1 without one.
     DEVICE int& state(int b) const { return cursors[i64(b) * CURSOR_SLOTS]; }
     DEVICE int& origin(int b, int level) const { return cursors[i64(b) * CURSOR_SLOTS + 1 + level]; }
-    DEVICE Window window(int b, RowAddress row) const { return {columns + b * item_columns + row.offset, origin(b, row.level), row.width}; }
+    DEVICE Window window(int b, RowAddress row) const {
+        return {columns + b * item_columns + row.offset, origin(b, row.level), row.width};
+    }
 };
 
 struct alignas(16) StagedFrame {
     f64 top, least, blank, shared;
 
-    template <class Real> DEVICE static StagedFrame of(Frame<Real> frame) { return {frame.top, ABSENT_BELOW - frame.shared, 0, frame.shared}; }
+    template <class Real> DEVICE static StagedFrame of(Frame<Real> frame) {
+        return {frame.top, ABSENT_BELOW - frame.shared, 0, frame.shared};
+    }
 
     DEVICE f64 score(f64 logit) const { return logit - top < least ? -infinity<f64>() : logit - top; }
 };
@@ -66,7 +72,8 @@ template <int THREADS> struct ViterbiMemory {
 // calls this together. `visit(i, column, blank_move, label_move)` gets the scores after each frame, and how many
 // states earlier their paths were. Columns to the left of thread 0 count as unreachable.
 template <class T, int THREADS, class Visit>
-DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory<THREADS>& memory, int b, int u, Column column, int start, int count, Visit visit) {
+DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory<THREADS>& memory, int b, int u, Column column, int start,
+                          int count, Visit visit) {
     constexpr int CHUNK = 8;
     const bool has_label = u < a.items[b].labels;
     const int label = has_label ? a.targets(b)[u] : a.blank;

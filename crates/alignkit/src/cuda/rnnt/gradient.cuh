@@ -82,7 +82,8 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
         if (columns[i] < 0) continue;
-        const Real value = fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total - (i ? weights.blank : weights.label);
+        const Real value =
+            fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total - (i ? weights.blank : weights.label);
         gradient[columns[i]] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
     }
 }

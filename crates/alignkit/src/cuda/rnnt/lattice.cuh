@@ -39,7 +39,9 @@ struct Lattice {
     DEVICE int skew() const { return topology == REGULAR; }
 
     // Where node (t, u) is stored. A step's nodes are adjacent, and wrapping steps around T wastes no room.
-    DEVICE i64 slot(const Item& item, int t, int u) const { return item.node(unsigned(t + skew() * u) % unsigned(item.frames), u); }
+    DEVICE i64 slot(const Item& item, int t, int u) const {
+        return item.node(unsigned(t + skew() * u) % unsigned(item.frames), u);
+    }
 
     // Row `row` of a [B, frames, width] grid.
     DEVICE Place locate_padded(i64 row, int frames, int width) const {
@@ -81,7 +83,8 @@ struct Lattice {
         } else {
             const f64 bonus = delay_penalty * (0.5 * (item.frames - 1) - place.t);
             const f64 score = (f64(label) - top) + bonus;
-            if (admission.admits(label, bonus, flags)) arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
+            if (admission.admits(label, bonus, flags))
+                arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
         }
         this->arcs<Real>()[slot(item, place.t, place.u)] = arcs;
         if (flags) atomicOr(&item.flags, flags);
@@ -105,9 +108,13 @@ struct Lattice {
         Real paying = 0;
         if (topology == CONSTRAINED) {
             if (has_label) across = arcs<Real>()[here + 1].blank * across;
-            if (u > 0) paying = (alpha<Real>()[here - 1].normalised() * arcs<Real>()[here - 1].label * after_blank * inverse_total).value();
+            if (u > 0)
+                paying =
+                    (alpha<Real>()[here - 1].normalised() * arcs<Real>()[here - 1].label * after_blank * inverse_total)
+                        .value();
         }
         const Number share = before.normalised() * inverse_total;
-        return {has_label ? (share * (own.label * across).normalised()).value() : 0, (share * after_blank).value(), paying};
+        return {has_label ? (share * (own.label * across).normalised()).value() : 0, (share * after_blank).value(),
+                paying};
     }
 };

@@ -55,7 +55,8 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         // Of the two candidates, the one outside the item is the larger as an unsigned number.
         DEVICE void advance(unsigned stride, unsigned nodes, int steps = 1) {
             frame += steps;
-            row_start = IS_FORWARD ? min(row_start + stride, row_start + (stride - nodes)) : min(row_start - stride, row_start + (nodes - stride));
+            row_start = IS_FORWARD ? min(row_start + stride, row_start + (stride - nodes))
+                                   : min(row_start - stride, row_start + (nodes - stride));
         }
     };
 
@@ -69,7 +70,8 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         const int end_step = frames + SKEW * (columns - 1) + relay.longest_lag(), own_step = first_step - relay.lag();
         auto cursor_at = [&](int step) {
             const int row = IS_FORWARD ? SKEW * first + step : frames - 1 + SKEW * (item.labels - first) - step;
-            return Cursor{step - SKEW * lane, unsigned((row % frames + frames) % frames) * width, lane < columns ? unsigned(frames) : 0};
+            return Cursor{step - SKEW * lane, unsigned((row % frames + frames) % frames) * width,
+                          lane < columns ? unsigned(frames) : 0};
         };
         Cursor loading = cursor_at(own_step), storing = loading;
         // A chunk is too short to cover device memory's latency, so arcs are first fetched into L2. The lanes that

@@ -27,7 +27,9 @@ function_table!(Driver {
     fn cuThreadExchangeStreamCaptureMode(*mut c_int);
     fn cuModuleLoadData(*mut Handle, *const c_void);
     fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
-    fn cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuLaunchKernel(
+        Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
+    );
     fn cuStreamSynchronize(Handle);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);
