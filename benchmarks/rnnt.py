@@ -126,7 +126,8 @@ def memory(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
         nodes, gradient = problem.logits[..., 0].numel(), problem.logits.nbytes
         row = {"Dtype": dtype_name, "The gradient": f"{gradient / nodes:,.0f}"}
         losses: dict[str, Loss] = {"alignkit": ours, **{peer: loss for peer, loss in peers.items() if peer == "Apex"}}
-        for name, loss in {**losses, "alignkit, in place": partial(ours, inplace=True)}.items():
+        losses["alignkit, in place"] = partial(ours, inplace=True)
+        for name, loss in losses.items():
             runs = name not in peers or can_run(name, problem.logits)
             row[name] = f"{peak_bytes(problem.step(loss)) / nodes:,.1f}" if runs else "not run"
         yield row
