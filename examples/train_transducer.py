@@ -5,7 +5,9 @@ Without one, a few seconds of synthesised speech are used.
 """
 
 import argparse
+import io
 import random
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,6 +75,8 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=3e-3)
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a transcript's characters.
     random.seed(settings.seed)
     torch.manual_seed(settings.seed)
     try:
