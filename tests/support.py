@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from alignkit.torch import rnnt_loss
 from alignkit.torch._tensors import reference_backend
 
 ROOT = Path(__file__).parents[1]
 INF, NAN = float("inf"), float("nan")
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity"]
 TOPOLOGIES = ["regular", "modified", "constrained"]
 REDUCTIONS = ["none", "sum", "mean_batch", "mean_volume", "mean_per_label"]
 # Relative to the element, and to the largest element. Half precision is allowed one rounding of the result.
@@ -20,6 +22,7 @@ TOLERANCES = {
     torch.float32: (1e-5, 3e-6),
     torch.float64: (1e-9, 1e-11),
 }
+JOINER_TOLERANCES = {torch.float16: 3e-3, torch.bfloat16: 2.4e-2, torch.float32: 2e-5, torch.float64: 1e-11}
 
 
 @dataclass
@@ -76,6 +79,46 @@ def ctc(frames, labels, classes, dtype=torch.float32, blank=0, spare=(0, 0), sca
     return _random_problem((len(frames), max(frames) + spare[0], classes), frames, labels, dtype, blank, spare, scale)
 
 
+@dataclass
+class Joiner:
+    encoder: torch.Tensor
+    predictor: torch.Tensor
+    weight: torch.Tensor
+    bias: torch.Tensor
+    targets: torch.Tensor
+    frames: torch.Tensor
+    labels: torch.Tensor
+
+    @property
+    def inputs(self):
+        return [self.encoder, self.predictor, self.weight, self.bias]
+
+    @property
+    def batch(self):
+        return self.targets, self.frames, self.labels
+
+    def to(self, device):
+        return Joiner(*(each.to(device) for each in (*self.inputs, *self.batch)))
+
+
+def joiner(frames, labels, classes, depth, dtype=torch.float32, blank=0, spare=(0, 0), scale=1.0, padding=NAN):
+    """Random inputs, whose logits have about this scale. They lie on a grid on which sums are exact in any dtype."""
+    shape = (len(frames), max(frames) + spare[0], max(labels) + spare[1] + 1)
+    encoder, predictor = ((16 * torch.randn(shape[0], size, depth)).round() / 16 for size in shape[1:])
+    lattice = _random_problem((shape[0], 0, classes), frames, labels, dtype, blank, spare, 0)
+    encoder[torch.arange(shape[1]) >= lattice.frames[:, None]] = padding
+    predictor[torch.arange(shape[2]) > lattice.labels[:, None]] = padding
+    layer = [scale * torch.randn(classes, depth) / max(depth, 1) ** 0.5, torch.randn(classes)]
+    return Joiner(*(each.to(dtype) for each in (encoder, predictor, *layer)), *lattice.batch)
+
+
+def unfused(encoder, predictor, weight, bias, *batch, activation, mask=1, **options):
+    """What `joint_rnnt_loss` computes. It needs finite padding."""
+    activate = torch.positive if activation == "identity" else getattr(torch, activation)
+    hidden = activate(encoder[:, :, None] + predictor[:, None]) * mask
+    return rnnt_loss(torch.nn.functional.linear(hidden, weight, bias), *batch, **options)
+
+
 def time_major(tensor):
     return tensor.transpose(0, 1).contiguous().transpose(0, 1)
 
@@ -123,6 +166,26 @@ def check(function, scores, batch, upstream=None, **options):
         assert got.dtype == (dtype if is_gradient else accumulator)
         assert got.device == scores[0].device
         assert_close(got, wanted, at_least=0.05 if is_gradient else 1.0)
+    return actual
+
+
+def check_joiner(function, problem, upstream=None, oracle=on_reference, dtype=None, **options):
+    """`check` for a joiner, whose sums are long, so that errors are relative to a whole tensor and not an element."""
+    options = {"blank": 0, "activation": "tanh", "reduction": "none", **options}
+    expected = oracle(function, problem.inputs, problem.batch, upstream, **options)
+    actual = differentiate(function, problem.inputs, problem.batch, upstream, **options)
+    tolerance = JOINER_TOLERANCES[dtype or problem.encoder.dtype]
+    assert [each.dtype for each in actual[1:]] == [each.dtype for each in problem.inputs]
+    for name, got, wanted in zip(["loss", "encoder", "predictor", "weight", "bias"], actual, expected, strict=True):
+        scale = max([0.05, *wanted[wanted.isfinite()].abs().flatten().sort().values[-1:].tolist()])
+        torch.testing.assert_close(
+            got.cpu().double(),
+            wanted.cpu(),
+            rtol=0,
+            atol=tolerance * scale,
+            equal_nan=True,
+            msg=f"{name}: {{}}".format,
+        )
     return actual
 
 

@@ -2,8 +2,17 @@
 
 import pytest
 import torch
-from alignkit.torch import RNNTLoss, ctc_align, ctc_loss, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
-from support import TOPOLOGIES, assert_close, differentiate, same_bits, time_major, transducer
+from alignkit.torch import (
+    RNNTLoss,
+    ctc_align,
+    ctc_loss,
+    joint_rnnt_loss,
+    rnnt_lattice_loss,
+    rnnt_logprobs,
+    rnnt_loss,
+    rnnt_posteriors,
+)
+from support import TOPOLOGIES, assert_close, differentiate, joiner, same_bits, time_major, transducer
 from torch.utils.checkpoint import checkpoint
 
 LOSS = ("mean_batch", False, False)
@@ -32,7 +41,13 @@ def operator_calls(device):
     scores = [each.detach().double().requires_grad_() for each in padded.arc_scores()]
     frames = time_major(padded.logits.detach()[:, :, 0]).requires_grad_()
     lengths = (None, *padded.batch[1:])
+    joint = joiner([5, 3], [2, 3], 7, 6, padding=0).to(device)
+    inputs = [each.requires_grad_() for each in joint.inputs]
+    frozen = [inputs[0], inputs[1], inputs[2].detach(), None, torch.tensor(5, device=device)]
+    plain, mixed = (0, "tanh", 0.0, None, False, None), (0, "relu", 0.25, torch.bfloat16, False, 1 << 26)
     return {
+        "joint-loss": (ops.joint_rnnt_loss, *inputs, None, *joint.batch, *plain, *RNNT[2:], *LOSS, True),
+        "frozen-joint-loss": (ops.joint_rnnt_loss, *frozen, *joint.batch, *mixed, *RNNT[2:], "none", True, True, True),
         "loss": (ops.rnnt_loss, padded.logits, *padded.batch, *RNNT, *LOSS, True),
         "loss-alone": (ops.rnnt_loss, padded.logits.detach(), *padded.batch, *RNNT, *LOSS, False),
         "packed-raw-loss": (ops.rnnt_loss, packed.logits, *packed.batch, 0, False, *RNNT[2:], "none", True, True, True),
@@ -70,6 +85,8 @@ def everything(logits, targets, frames, labels):
     direct = rnnt_loss(logits + 1, targets, frames, labels, blank=0, reduction="none", clamp=0.4, inplace=True)
     connectionist = ctc_loss(logits[:, :, 0], targets, frames, labels, blank=0, zero_infinity=True)
     aligned = ctc_align(logits[:, :, 1], targets, frames, labels, blank=0).frame_scores[:, 0]
+    inputs = (logits[:, :, 0], logits[:, 0], logits[0, 0, :1] * logits[0, 0, 0, :, None], None)
+    direct = direct + joint_rnnt_loss(*inputs, targets, frames, labels, blank=0, activation="tanh", dropout=0.1, seed=3)
     return connectionist + aligned + direct + rnnt_lattice_loss(*scores, frames, labels) + posteriors.label[:, 0, 0]
 
 

@@ -9,17 +9,17 @@ BYTES_PER_LABEL: int
 
 class Plan:
     def __new__(
-        cls, name: str, scores: tuple[Tensor, ...], batch: tuple[Any, ...], options: tuple[Any, ...]
+        cls, name: str, scores: tuple[Tensor | None, ...], batch: tuple[Any, ...], options: tuple[Any, ...]
     ) -> Plan: ...
     @property
     def workspace_bytes(self) -> int: ...
     def backward(
-        self, saved: tuple[Tensor, ...], upstreams: tuple[Tensor, ...], inplace: bool
+        self, saved: tuple[Tensor | None, ...], wanted: tuple[bool, ...], upstreams: tuple[Tensor, ...], inplace: bool
     ) -> tuple[Tensor | None, ...]: ...
 
 def forward(
     name: str,
-    scores: tuple[Tensor, ...],
+    scores: tuple[Tensor | None, ...],
     batch: tuple[Any, ...],
     options: tuple[Any, ...],
     with_gradient: bool,

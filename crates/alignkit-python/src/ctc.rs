@@ -6,7 +6,7 @@ use alignkit::{
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Operation};
+use crate::operation::{Backward, Forward, Inputs, Operation};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -17,11 +17,11 @@ pub fn ctc_workspace_terms(dtype: &Bound<PyAny>, is_gpu: bool, with_gradient: bo
     Ok([terms.middle + terms.links, terms.lattice, terms.table, terms.row_sums + terms.carry])
 }
 
-pub fn plan_loss(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = CtcOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.loss = given.loss()?;
-    let plan = batch.target_shape().and_then(|targets| CtcLossPlan::new(logits, targets, &options));
+    let plan = batch.target_shape().and_then(|targets| CtcLossPlan::new(inputs.layout(), targets, &options));
     Ok(Box::new(plan.map_err(to_python)?))
 }
 
@@ -31,25 +31,28 @@ impl Operation for CtcLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &call.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
+        self.forward(backend, &call.inputs.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
-        self.backward(backend, &call.scores[0], &call.upstreams[0], &mut call.gradients[0], &mut call.workspace)
+        let gradient = &mut call.sole_gradient();
+        self.backward(backend, &call.inputs.scores[0], &call.upstreams[0], gradient, &mut call.workspace)
     }
 }
 
 /// An alignment, and the layouts of its trellis if that is wanted.
 struct Align(CtcAlignPlan, Option<Trellis<Layout>>);
 
-pub fn plan_align(log_probs: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_align(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = AlignOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.max_workspace_bytes = given.size("max_workspace_bytes")?;
     options.max_target_length = given.size("max_target_length")?;
     options.return_trellis = given.flag("return_trellis")?;
-    let plan =
-        batch.target_shape().and_then(|targets| CtcAlignPlan::new(log_probs, targets, &options)).map_err(to_python)?;
+    let plan = batch
+        .target_shape()
+        .and_then(|targets| CtcAlignPlan::new(inputs.layout(), targets, &options))
+        .map_err(to_python)?;
     let trellis = options.return_trellis.then(|| plan.trellis_layouts()).transpose().map_err(to_python)?;
     Ok(Box::new(Align(plan, trellis)))
 }
@@ -74,7 +77,7 @@ impl Operation for Align {
         let mut views = call.outputs.into_iter();
         let mut outputs = AlignmentViews::new(std::array::from_fn(|_| views.next().expect("five outputs")));
         outputs.trellis = views.next().zip(views.next()).map(|(scores, backpointers)| Trellis { scores, backpointers });
-        self.0.forward(backend, &call.scores[0], &call.batch, &mut outputs, &mut call.workspace)
+        self.0.forward(backend, &call.inputs.scores[0], &call.batch, &mut outputs, &mut call.workspace)
     }
 
     fn is_interruptible(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod ctc;
 mod errors;
+mod joint;
 mod operation;
 mod options;
 mod rnnt;

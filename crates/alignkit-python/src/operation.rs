@@ -5,22 +5,45 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::options::Options;
-use crate::{ctc, rnnt};
+use crate::{ctc, joint, rnnt};
+
+/// An operation's inputs, in the order of its [`Signature`].
+#[derive(Default)]
+pub struct Inputs {
+    pub scores: Vec<View<'static>>,
+    pub optional: Vec<Option<View<'static>>>,
+}
+
+impl Inputs {
+    /// The layout of the first scores.
+    pub fn layout(&self) -> &Layout {
+        self.scores[0].layout()
+    }
+}
 
 /// The tensors of a forward call. `outputs` follow [`Operation::outputs`].
 pub struct Forward {
-    pub scores: Vec<View<'static>>,
+    pub inputs: Inputs,
     pub batch: Batch<'static>,
     pub outputs: Vec<ViewMut<'static>>,
     pub workspace: ViewMut<'static>,
+    pub scratch: Option<ViewMut<'static>>,
 }
 
-/// The tensors of a backward call. Without `scores`, the gradients hold them on entry.
+/// The tensors of a backward call. `gradients` follow the inputs; without scores, they hold those on entry.
 pub struct Backward {
-    pub scores: Vec<View<'static>>,
+    pub inputs: Inputs,
     pub upstreams: Vec<View<'static>>,
-    pub gradients: Vec<ViewMut<'static>>,
+    pub gradients: Vec<Option<ViewMut<'static>>>,
     pub workspace: ViewMut<'static>,
+    pub scratch: Option<ViewMut<'static>>,
+}
+
+impl Backward {
+    /// The gradient of an operation with one input.
+    pub fn sole_gradient(&mut self) -> ViewMut<'static> {
+        self.gradients[0].take().expect("a sole input's gradient is wanted")
+    }
 }
 
 pub trait Operation: alignkit::Plan + Send + Sync {
@@ -31,25 +54,40 @@ pub trait Operation: alignkit::Plan + Send + Sync {
         unreachable!("this operation has no gradient")
     }
 
+    /// The scratch of a forward call and that of a backward call, if they take one.
+    fn scratch(&self) -> Option<[&Layout; 2]> {
+        None
+    }
+
     /// Whether a forward call can run long, and stops when the back end's interrupt says so.
     fn is_interruptible(&self) -> bool {
         false
     }
 }
 
-/// Plans an operation from its first scores.
-pub type Planner = fn(&Layout, &Batch, &mut Options) -> PyResult<Box<dyn Operation>>;
+pub type Planner = fn(&Inputs, &Batch, &mut Options) -> PyResult<Box<dyn Operation>>;
 
-/// An operation's planner, and the names of its floating-point inputs. A sole one has a class axis.
-pub fn named(name: &str) -> PyResult<(Planner, &'static [&'static str])> {
-    const ARC_SCORES: &[&str] = &["label_scores", "blank_scores"];
+/// The inputs that an operation takes beside its batch.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    /// The floating-point inputs that it needs. A sole one has a class axis.
+    pub scores: &'static [&'static str],
+    pub optional: &'static [&'static str],
+    /// Whether a backward call can leave out the gradients that are not wanted.
+    pub skips_gradients: bool,
+}
+
+pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
+    let of = |scores| Signature { scores, optional: &[], skips_gradients: false };
+    let arc_scores = of(&["label_scores", "blank_scores"]);
     Ok(match name {
-        "rnnt_loss" => (rnnt::plan_loss, &["logits"]),
-        "rnnt_logprobs" => (rnnt::plan_logprobs, &["logits"]),
-        "rnnt_lattice_loss" => (rnnt::plan_lattice_loss, ARC_SCORES),
-        "rnnt_posteriors" => (rnnt::plan_posteriors, ARC_SCORES),
-        "ctc_loss" => (ctc::plan_loss, &["logits"]),
-        "ctc_align" => (ctc::plan_align, &["log_probs"]),
+        "rnnt_loss" => (rnnt::plan_loss, of(&["logits"])),
+        "rnnt_logprobs" => (rnnt::plan_logprobs, of(&["logits"])),
+        "rnnt_lattice_loss" => (rnnt::plan_lattice_loss, arc_scores),
+        "rnnt_posteriors" => (rnnt::plan_posteriors, arc_scores),
+        "joint_rnnt_loss" => (joint::plan_loss, joint::SIGNATURE),
+        "ctc_loss" => (ctc::plan_loss, of(&["logits"])),
+        "ctc_align" => (ctc::plan_align, of(&["log_probs"])),
         _ => return Err(PyValueError::new_err(format!("there is no operation {name:?}"))),
     })
 }

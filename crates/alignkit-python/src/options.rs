@@ -1,12 +1,13 @@
 use std::str::FromStr;
 
-use alignkit::{GradientOptions, LossOptions};
+use alignkit::{DType, GradientOptions, LossOptions};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyTuple};
 
 use crate::errors::to_python;
+use crate::torch_tensor::Torch;
 
 /// A call's options, read in the order in which the Python side lists them.
 pub struct Options<'a, 'py> {
@@ -44,6 +45,13 @@ impl<'a, 'py> Options<'a, 'py> {
 
     pub fn size(&mut self, name: &str) -> PyResult<Option<usize>> {
         self.get(name, "an integer of at least 0, or None")
+    }
+
+    pub fn dtype(&mut self, name: &str) -> PyResult<Option<DType>> {
+        let dtype: Option<Bound<PyAny>> = self.get(name, "a dtype or None")?;
+        let (torch, unknown) =
+            (Torch::get(self.values.py())?, |dtype| format!("{name} is {dtype}, which is not supported"));
+        dtype.map(|dtype| torch.dtype(&dtype).ok_or_else(|| PyTypeError::new_err(unknown(dtype)))).transpose()
     }
 
     pub fn blank(&mut self) -> PyResult<i64> {

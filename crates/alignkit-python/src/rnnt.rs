@@ -6,7 +6,7 @@ use alignkit::{
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Operation};
+use crate::operation::{Backward, Forward, Inputs, Operation};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -23,14 +23,14 @@ pub fn rnnt_bytes_per_node(dtype: &Bound<PyAny>, lattice: bool, beta: bool, row_
     Ok(Kept { lattice, beta, row_sums }.bytes_per_node(dtype))
 }
 
-pub fn plan_loss(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = RnntOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.topology = given.choice("topology")?;
     options.delay_penalty = given.number("delay_penalty")?;
     options.gradient = given.gradient()?;
     options.loss = given.loss()?;
-    let plan = batch.target_shape().and_then(|targets| RnntLossPlan::new(logits, targets, &options));
+    let plan = batch.target_shape().and_then(|targets| RnntLossPlan::new(inputs.layout(), targets, &options));
     Ok(Box::new(plan.map_err(to_python)?))
 }
 
@@ -40,24 +40,24 @@ impl Operation for RnntLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &call.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
+        self.forward(backend, &call.inputs.scores[0], &call.batch, &mut call.outputs[0], &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
-        let (upstream, gradient) = (&call.upstreams[0], &mut call.gradients[0]);
-        match call.scores.first() {
+        let (gradient, upstream) = (&mut call.sole_gradient(), &call.upstreams[0]);
+        match call.inputs.scores.first() {
             Some(logits) => self.backward(backend, logits, upstream, gradient, &mut call.workspace),
             None => self.backward_in_place(backend, gradient, upstream, &mut call.workspace),
         }
     }
 }
 
-pub fn plan_logprobs(logits: &Layout, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_logprobs(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = LogprobsOptions::new(given.blank()?);
     options.max_logit_length = given.size("max_logit_length")?;
     options.max_target_length = given.size("max_target_length")?;
     options.with_gradient = given.with_gradient;
-    let plan = batch.target_shape().and_then(|targets| RnntLogprobsPlan::new(logits, targets, &options));
+    let plan = batch.target_shape().and_then(|targets| RnntLogprobsPlan::new(inputs.layout(), targets, &options));
     Ok(Box::new(plan.map_err(to_python)?))
 }
 
@@ -67,19 +67,20 @@ impl Operation for RnntLogprobsPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &call.scores[0], &call.batch, &mut arcs(call.outputs), &mut call.workspace)
+        self.forward(backend, &call.inputs.scores[0], &call.batch, &mut arcs(call.outputs), &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
-        self.backward(backend, &call.scores[0], &arcs(call.upstreams), &mut call.gradients[0], &mut call.workspace)
+        let gradient = &mut call.sole_gradient();
+        self.backward(backend, &call.inputs.scores[0], &arcs(call.upstreams), gradient, &mut call.workspace)
     }
 }
 
-pub fn plan_lattice_loss(scores: &Layout, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_lattice_loss(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
     let mut options = LatticeLossOptions::default();
     options.topology = given.choice("topology")?;
     options.loss = given.loss()?;
-    Ok(Box::new(RnntLatticeLossPlan::new(scores, &options).map_err(to_python)?))
+    Ok(Box::new(RnntLatticeLossPlan::new(inputs.layout(), &options).map_err(to_python)?))
 }
 
 impl Operation for RnntLatticeLossPlan {
@@ -88,16 +89,16 @@ impl Operation for RnntLatticeLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        self.forward(backend, &arcs(call.scores), &call.batch, &mut call.outputs[0], &mut call.workspace)
+        self.forward(backend, &arcs(call.inputs.scores), &call.batch, &mut call.outputs[0], &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
-        self.backward(backend, &call.upstreams[0], &mut arcs(call.gradients), &mut call.workspace)
+        self.backward(backend, &call.upstreams[0], &mut arcs(call.gradients.into_iter().flatten()), &mut call.workspace)
     }
 }
 
-pub fn plan_posteriors(scores: &Layout, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
-    Ok(Box::new(RnntPosteriorsPlan::new(scores, given.choice("topology")?).map_err(to_python)?))
+pub fn plan_posteriors(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+    Ok(Box::new(RnntPosteriorsPlan::new(inputs.layout(), given.choice("topology")?).map_err(to_python)?))
 }
 
 impl Operation for RnntPosteriorsPlan {
@@ -111,6 +112,6 @@ impl Operation for RnntPosteriorsPlan {
         let mut outputs = PosteriorViews::new(loss);
         outputs.arcs = Some(Arcs { label, blank });
         outputs.sweeps = Some([log_alpha, log_beta]);
-        self.forward(backend, &arcs(call.scores), &call.batch, &mut outputs, &mut call.workspace)
+        self.forward(backend, &arcs(call.inputs.scores), &call.batch, &mut outputs, &mut call.workspace)
     }
 }

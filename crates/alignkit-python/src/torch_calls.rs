@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::errors::{guard, to_python, warn_of_fault};
-use crate::operation::{self, Backward, Forward, Operation};
+use crate::operation::{self, Backward, Forward, Inputs, Operation, Signature};
 use crate::options::Options;
 use crate::signals::Signals;
 use crate::torch_tensor::{Tensor, Torch, allocated};
@@ -39,7 +39,7 @@ fn backend(py: Python<'_>, torch: &Torch, device: Device) -> PyResult<Backend> {
 #[pyclass(frozen, module = "alignkit._core")]
 pub struct Plan {
     operation: Box<dyn Operation>,
-    score_names: &'static [&'static str],
+    signature: Signature,
 }
 
 /// A plan with views of its inputs, and the tensors that those borrow.
@@ -47,7 +47,23 @@ struct Planned<'py> {
     plan: Plan,
     scores: Vec<Tensor<'py>>,
     _batch: [Option<Tensor<'py>>; 3],
-    views: (Vec<alignkit::View<'static>>, alignkit::Batch<'static>),
+    views: (Inputs, alignkit::Batch<'static>),
+}
+
+/// Replaces the tensors that cannot be read as they are by copies.
+fn read_inputs(torch: &Torch, signature: Signature, tensors: &mut [Tensor]) -> PyResult<Inputs> {
+    let Signature { scores: names, optional: optional_names, .. } = signature;
+    if tensors.len() != names.len() + optional_names.len() {
+        return Err(PyValueError::new_err(format!("the inputs must be {:?}", [names, optional_names].concat())));
+    }
+    let (scores, optional) = tensors.split_at_mut(names.len());
+    let read = |(tensor, name): (&mut Tensor, &&str)| torch.readable(name, tensor, names.len() == 1);
+    let optional =
+        optional.iter_mut().zip(optional_names).map(|pair| (!pair.0.is_none()).then(|| read(pair)).transpose());
+    Ok(Inputs {
+        scores: scores.iter_mut().zip(names).map(read).collect::<PyResult<_>>()?,
+        optional: optional.collect::<PyResult<_>>()?,
+    })
 }
 
 fn plan<'py>(
@@ -58,15 +74,13 @@ fn plan<'py>(
     with_gradient: bool,
 ) -> PyResult<Planned<'py>> {
     let torch = Torch::get(scores.py())?;
-    let (planner, score_names) = operation::named(name)?;
+    let (planner, signature) = operation::named(name)?;
     let mut scores: Vec<_> = scores.iter().collect();
-    let readable = |(tensor, name): (_, &&str)| torch.readable(name, tensor, score_names.len() == 1);
-    let score_views: Vec<_> = scores.iter_mut().zip(score_names).map(readable).collect::<PyResult<_>>()?;
-    let layout = score_views.first().ok_or_else(|| PyValueError::new_err("there are no scores"))?.layout();
+    let inputs = read_inputs(torch, signature, &mut scores)?;
     let mut batch = <(_, _, _)>::into(batch.extract()?);
-    let batch_views = torch.batch(&mut batch, &scores[0], layout.device())?;
-    let operation = guard(|| Ok(planner(layout, &batch_views, &mut Options::new(options, with_gradient))))??;
-    Ok(Planned { plan: Plan { operation, score_names }, scores, _batch: batch, views: (score_views, batch_views) })
+    let batch_views = torch.batch(&mut batch, &scores[0], inputs.layout().device())?;
+    let operation = guard(|| Ok(planner(&inputs, &batch_views, &mut Options::new(options, with_gradient))))??;
+    Ok(Planned { plan: Plan { operation, signature }, scores, _batch: batch, views: (inputs, batch_views) })
 }
 
 /// Returns the plan, the outputs, the workspace, and the scores as they were read: copies, where need be.
@@ -92,7 +106,9 @@ pub fn forward<'py>(
     let (workspace, workspace_view) = torch.empty(&scores[0], operation.workspace_layout())?;
     let outputs = operation.outputs().into_iter().map(|layout| torch.empty(&scores[0], layout));
     let (outputs, output_views): (Vec<_>, _) = outputs.collect::<PyResult<_>>()?;
-    let call = Forward { scores: views.0, batch: views.1, outputs: output_views, workspace: workspace_view };
+    let (_scratch, scratch) =
+        operation.scratch().map(|[layout, _]| torch.empty(&scores[0], layout)).transpose()?.unzip();
+    let call = Forward { inputs: views.0, batch: views.1, outputs: output_views, workspace: workspace_view, scratch };
     py.detach(|| guard(|| operation.run_forward(&backend, call)))
         .map_err(|error| signals.and_then(|signals| signals.take()).unwrap_or(error))?;
     Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
@@ -122,29 +138,34 @@ impl Plan {
         self.operation.workspace_bytes()
     }
 
-    /// `saved` is this plan's workspace and then the scores. Returns their gradients, after a None for the workspace.
+    /// `saved` is this plan's workspace and then the inputs, and `wanted` says which of those need a gradient.
+    /// Returns a gradient or None for each.
     fn backward<'py>(
         &self,
         saved: &Bound<'py, PyTuple>,
+        wanted: &Bound<'py, PyTuple>,
         upstreams: &Bound<'py, PyTuple>,
         inplace: bool,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let (py, torch, layout) = (saved.py(), Torch::get(saved.py())?, self.operation.workspace_layout());
         let workspace = allocated(&saved.get_item(0)?, layout)?;
-        let mut call = Backward { scores: Vec::new(), upstreams: Vec::new(), gradients: Vec::new(), workspace };
-        let mut inputs: Vec<_> = saved.iter().skip(1).chain(upstreams).collect();
-        let (scores, upstreams) = inputs.split_at_mut(saved.len() - 1);
-        let mut gradients = vec![py.None().into_bound(py)];
-        for (tensor, name) in scores.iter_mut().zip(self.score_names) {
-            let view = torch.readable(name, tensor, self.score_names.len() == 1)?;
-            let (gradient, gradient_view) = if inplace {
-                (tensor.call_method0("detach")?, torch.view_mut(name, tensor)?)
-            } else {
-                call.scores.push(view);
-                torch.empty_gradient(tensor)?
-            };
+        let mut tensors: Vec<_> = saved.iter().skip(1).chain(upstreams).collect();
+        let (inputs, upstreams) = tensors.split_at_mut(saved.len() - 1);
+        let views = read_inputs(torch, self.signature, inputs)?;
+        let (_scratch, scratch) =
+            self.operation.scratch().map(|[_, layout]| torch.empty(&inputs[0], layout)).transpose()?.unzip();
+        let views = if inplace { Inputs::default() } else { views };
+        let mut call = Backward { inputs: views, upstreams: Vec::new(), gradients: Vec::new(), workspace, scratch };
+        let mut gradients = vec![None];
+        for (tensor, is_wanted) in inputs.iter().zip(wanted.iter_borrowed().skip(1)) {
+            let (gradient, view) = match inplace {
+                _ if self.signature.skips_gradients && !is_wanted.is_truthy()? => None,
+                true => Some((tensor.call_method0("detach")?, torch.view_mut(self.signature.scores[0], tensor)?)),
+                false => Some(torch.empty_gradient(tensor)?),
+            }
+            .unzip();
             gradients.push(gradient);
-            call.gradients.push(gradient_view);
+            call.gradients.push(view);
         }
         for upstream in upstreams {
             call.upstreams.push(torch.readable("the upstream gradient", upstream, false)?);

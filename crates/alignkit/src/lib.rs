@@ -1,4 +1,4 @@
-//! Fast, exact RNN-T and CTC losses and CTC forced alignment, on NVIDIA GPUs and CPUs.
+//! Fast, exact RNN-T and CTC losses, a fused joiner and CTC forced alignment, on NVIDIA GPUs and CPUs.
 //!
 //! Each operation comes in two forms. A function such as [`rnnt_loss`] allocates its results, runs on the device
 //! that holds its input, and waits:
@@ -62,6 +62,7 @@ pub use ops::batch::{Batch, TargetShape};
 pub use ops::ctc::{
     AlignOptions, Alignment, AlignmentViews, CtcAlignPlan, CtcLossPlan, CtcOptions, Trellis, ctc_align, ctc_loss,
 };
+pub use ops::joint::{Activation, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, joint_rnnt_loss};
 pub use ops::options::{GradientOptions, LossOptions, Reduction};
 pub use ops::rnnt::{
     Arcs, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntLatticeLossPlan, RnntLogprobsPlan,

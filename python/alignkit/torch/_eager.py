@@ -24,6 +24,9 @@ class _Gradient(torch.autograd.Function):
         refuse_second_derivative()
 
 
+tie: Any = _Gradient.apply
+
+
 class _Alignkit(torch.autograd.Function):
     """Attaches outputs that are already queued, so that a GPU works while autograd does its bookkeeping."""
 
@@ -42,13 +45,13 @@ class _Alignkit(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        gradients: tuple[Tensor | None, ...] = ctx.plan.backward(saved, upstreams, ctx.inplace)
+        gradients: tuple[Tensor | None, ...] = ctx.plan.backward(saved, ctx.needs_input_grad, upstreams, ctx.inplace)
         if ctx.inplace:
             # This stops a second backward pass, and anything that saved the logits since the forward one.
             torch.autograd.graph.increment_version(saved[1])
         if torch.is_grad_enabled():
             scores = [saved[1].detach().requires_grad_()] if ctx.inplace else saved[1:]
-            return None, *(_Gradient.apply(each, *scores, *upstreams) for each in gradients[1:])  # type: ignore[no-untyped-call]
+            return None, *(None if each is None else tie(each, *scores, *upstreams) for each in gradients[1:])
         return gradients
 
 

@@ -4,25 +4,46 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from alignkit.torch._ctc import ctc_loss
+from alignkit.torch._joint import joint_rnnt_loss
 from alignkit.torch._rnnt import rnnt_loss
 from alignkit.torch._tensors import Integers
 
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "identity": torch.positive,
+}
 
-class _Loss(nn.Module):
+
+class _WithOptions(nn.Module):
     """Holds a loss function's keyword options as attributes, which are read at each call."""
 
     _function: ClassVar[Callable[..., Tensor]]
 
-    def __init__(self, *, blank: int, **options: Any) -> None:
+    def __init__(self, **options: Any) -> None:
         super().__init__()
-        arguments = inspect.signature(type(self)._function).bind(None, None, blank=blank, **options)
+        parameters = inspect.signature(type(self)._function).parameters.values()
+        arguments = inspect.Signature([each for each in parameters if each.kind == each.KEYWORD_ONLY]).bind(**options)
         arguments.apply_defaults()
         self._option_names = tuple(arguments.kwargs)
         for name, value in arguments.kwargs.items():
             setattr(self, name, value)
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._option_names}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+
+
+class _Loss(_WithOptions):
+    def __init__(self, *, blank: int, **options: Any) -> None:
+        super().__init__(blank=blank, **options)
 
     def forward(
         self,
@@ -31,11 +52,7 @@ class _Loss(nn.Module):
         logit_lengths: Integers | None = None,
         target_lengths: Integers | None = None,
     ) -> Tensor:
-        options = {name: getattr(self, name) for name in self._option_names}
-        return type(self)._function(logits, targets, logit_lengths, target_lengths, **options)
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._option_names)
+        return type(self)._function(logits, targets, logit_lengths, target_lengths, **self._options())
 
 
 class RNNTLoss(_Loss):
@@ -48,3 +65,60 @@ class CTCLoss(_Loss):
     """`ctc_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
     _function = staticmethod(ctc_loss)
+
+
+class JointRNNTLoss(_WithOptions):
+    """`joint_rnnt_loss` as a module that owns the output layer. Dropout follows `.training`.
+
+    `weight` and `bias` are those of `nn.Linear(features, classes)`, whose state dict loads as it is. The other
+    keywords are the function's options, which are kept as attributes.
+    """
+
+    _function = staticmethod(joint_rnnt_loss)
+    activation: str
+    dropout: float
+
+    def __init__(
+        self,
+        features: int,
+        classes: int,
+        *,
+        blank: int,
+        activation: str,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(blank=blank, activation=activation, **options)
+        if activation not in _ACTIVATIONS:
+            raise ValueError(f"activation is {activation!r}, but must be one of {', '.join(map(repr, _ACTIVATIONS))}")
+        layer = nn.Linear(features, classes, bias, device, dtype)
+        self.weight = layer.weight
+        self.bias: Tensor | None
+        self.register_parameter("bias", layer.bias)
+
+    def reset_parameters(self) -> None:
+        nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
+
+    def forward(
+        self,
+        encoder: Tensor,
+        predictor: Tensor,
+        targets: Integers,
+        logit_lengths: Integers | None = None,
+        target_lengths: Integers | None = None,
+    ) -> Tensor:
+        """The loss, from `[B, T, D]` and `[B, U + 1, D]`."""
+        options = self._options() | {"dropout": self.dropout if self.training else 0.0}
+        batch = (targets, logit_lengths, target_lengths)
+        return joint_rnnt_loss(encoder, predictor, self.weight, self.bias, *batch, **options)
+
+    def logits(self, encoder: Tensor, predictor: Tensor) -> Tensor:
+        """Plain logits `[..., V]` for decoding, from frames and states `[..., D]` that broadcast together."""
+        hidden = nn.functional.dropout(_ACTIVATIONS[self.activation](encoder + predictor), self.dropout, self.training)
+        return nn.functional.linear(hidden, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        classes, features = self.weight.shape
+        return f"{features}, {classes}, bias={self.bias is not None}, {super().extra_repr()}"

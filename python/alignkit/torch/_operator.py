@@ -1,6 +1,7 @@
 """One of the core's operations, called eagerly or through the `torch.ops.alignkit` operators that tracers see."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from alignkit import _core
 from alignkit.torch._eager import attach, refuse_second_derivative
-from alignkit.torch._shapes import Options, Shapes
+from alignkit.torch._shapes import Inputs, Options, Shapes
 from alignkit.torch._tensors import BATCH_NAMES, Batch, Integers, as_integers, as_scores
 
 LOSS_OPTIONS = {"reduction": "str", "zero_infinity": "bool", "skip_nan": "bool"}
@@ -28,14 +29,16 @@ def _define(name: str, arguments: list[str], results: list[str], real: Any, fake
 
 class Operator:
     """The forward operator takes the scores, the batch, the options, `with_gradient` and `validate`, and returns
-    the outputs and the workspace. The backward one takes the same first three, the workspace and the upstreams.
+    the outputs and the workspace. The backward one takes the same first three, the workspace, which of the scores
+    want a gradient, and the upstreams; it returns those gradients.
 
     Args:
-        score_names: The floating-point inputs. A sole one has a class axis.
+        score_names: The floating-point inputs that it needs. A sole one has a class axis.
         option_types: Each option's type in a schema, in the order in which the core reads them.
         upstream_count: The number of outputs of an operation with a gradient. One without has None, and its
             operator returns a list of the outputs alone.
-        shapes: What the plan would report, from the first scores, the batch, the options and `with_gradient`.
+        shapes: What the plan would report, from the scores, the batch, the options and `with_gradient`.
+        optional_names: Inputs that follow the scores and count among them, and may be None.
     """
 
     def __init__(
@@ -44,26 +47,29 @@ class Operator:
         score_names: tuple[str, ...],
         option_types: dict[str, str],
         upstream_count: int | None,
-        shapes: Callable[[Tensor, Batch, Options, bool], Shapes],
+        shapes: Callable[[Inputs, Batch, Options, bool], Shapes],
+        optional_names: tuple[str, ...] = (),
     ) -> None:
-        self.name, self.score_names, self.option_names = name, score_names, tuple(option_types)
+        self.name, self.score_names, self.option_names = name, score_names + optional_names, tuple(option_types)
+        self.optional_names = optional_names
         self.shapes, self.is_differentiable = shapes, upstream_count is not None
-        shared = [f"Tensor {each}" for each in score_names] + [f"Tensor? {each}" for each in BATCH_NAMES]
+        shared = [f"Tensor {each}" for each in score_names] + [
+            f"Tensor? {each}" for each in optional_names + BATCH_NAMES
+        ]
         shared += [f"{kind} {option}" for option, kind in option_types.items()]
         arguments = [*shared, "bool with_gradient", "bool validate"]
         results = ["Tensor[]"] if upstream_count is None else ["Tensor"] * (upstream_count + 1)
         self.forward = _define(name, arguments, results, self._forward, self._fake_forward)
         if upstream_count is not None:
-            arguments = [*shared, "Tensor workspace", *(f"Tensor upstream{i}" for i in range(upstream_count))]
-            self.backward = _define(
-                f"{name}_backward", arguments, ["Tensor"] * len(score_names), self._backward, self._fake_backward
-            )
+            arguments = [*shared, "Tensor workspace", "bool[] wanted"]
+            arguments += [f"Tensor upstream{i}" for i in range(upstream_count)]
+            self.backward = _define(f"{name}_backward", arguments, ["Tensor[]"], self._backward, self._fake_backward)
             torch.library.register_autograd(self.forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
             torch.library.register_autograd(self.backward, refuse_second_derivative, lib=_LIBRARY)
 
     def run(
         self,
-        scores: tuple[Tensor, ...],
+        scores: tuple[Any, ...],
         batch: tuple[Integers | None, ...],
         options: tuple[Any, ...],
         validate: bool,
@@ -79,8 +85,10 @@ class Operator:
         with_gradient = False
         for each in scores:
             if type(each) not in _PLAIN_TYPES or each.layout is not torch.strided or each.is_nested or each.is_meta:
+                self._check_types(scores)
+                if each is None:
+                    continue
                 is_traced = True
-                scores = tuple(as_scores(*pair) for pair in zip(self.score_names, scores, strict=True))
             with_gradient = with_gradient or each.requires_grad
         with_gradient = with_gradient and self.is_differentiable and torch.is_grad_enabled()
         for value in batch:
@@ -90,13 +98,18 @@ class Operator:
 
         if is_traced:
             # A traced graph may not overwrite its input in the backward pass, so `inplace` has no effect here.
-            scores = scores if with_gradient else tuple(each.detach() for each in scores)
+            scores = scores if with_gradient else tuple(None if each is None else each.detach() for each in scores)
             results: Sequence[Tensor] = self.forward(*scores, *batch, *options, with_gradient, validate)
             return results[:-1] if self.is_differentiable else results
         if inplace:
             _core.check_inplace(scores[0])
         plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
         return attach((plan, outputs, workspace, inplace), *scores) if with_gradient else outputs
+
+    def _check_types(self, scores: tuple[Any, ...]) -> None:
+        for name, each in zip(self.score_names, scores, strict=True):
+            if each is not None or name not in self.optional_names:
+                as_scores(name, each)
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
         """The scores, the batch, the options and the rest."""
@@ -111,17 +124,18 @@ class Operator:
         return (*outputs, workspace) if self.is_differentiable else list(outputs)
 
     def _fake_forward(self, *arguments: Any) -> Sequence[Tensor]:
-        (first, *_), batch, options, (with_gradient, _) = self._split(arguments)
-        outputs, size = self.shapes(first, batch, dict(zip(self.option_names, options, strict=True)), with_gradient)
-        results = [first.new_empty(shape, dtype=dtype) for dtype, shape in outputs]
-        return (*results, first.new_empty(size, dtype=torch.uint8)) if self.is_differentiable else results
+        scores, batch, options, (with_gradient, _) = self._split(arguments)
+        outputs, size = self.shapes(scores, batch, dict(zip(self.option_names, options, strict=True)), with_gradient)
+        results = [scores[0].new_empty(shape, dtype=dtype) for dtype, shape in outputs]
+        return (*results, scores[0].new_empty(size, dtype=torch.uint8)) if self.is_differentiable else results
 
     def _backward(self, *arguments: Any) -> Any:
-        scores, batch, options, (workspace, *upstreams) = self._split(arguments)
+        scores, batch, options, (workspace, wanted, *upstreams) = self._split(arguments)
         plan = _core.Plan(self.name, scores, batch, options)
         if (workspace.shape, workspace.device) != ((plan.workspace_bytes,), scores[0].device):
             raise ValueError(f"workspace is not that of a call of {self.name} with with_gradient=True")
-        return _unwrap(plan.backward((workspace.contiguous(), *scores), tuple(upstreams), False)[1:])
+        gradients = plan.backward((workspace.contiguous(), *scores), (False, *wanted), tuple(upstreams), False)
+        return list(compress(gradients[1:], wanted))
 
     def _fake_backward(self, *arguments: Any) -> Any:
         def gradient(scores: Tensor) -> Tensor:
@@ -129,7 +143,8 @@ class Operator:
             like = torch.empty_like(scores)
             return like if _has_contiguous_rows(like) and not is_copied else scores.new_empty(scores.shape)
 
-        return _unwrap([gradient(each) for each in self._split(arguments)[0]])
+        scores, _, _, (_, wanted, *_) = self._split(arguments)
+        return [gradient(each) for each in compress(scores, wanted)]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         scores, batch, ctx.options, _ = self._split(tuple(inputs))
@@ -137,15 +152,11 @@ class Operator:
 
     def _differentiate(self, ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, workspace = ctx.saved_tensors
-        gradients = self.backward(*tensors, *ctx.options, workspace, *upstreams[:-1])
-        gradients = [gradients] if isinstance(gradients, Tensor) else gradients
-        return *gradients, *[None] * (len(BATCH_NAMES) + len(ctx.options) + 2)
+        wanted = list(ctx.needs_input_grad[: len(self.score_names)])
+        gradients = iter(self.backward(*tensors, *ctx.options, workspace, wanted, *upstreams[:-1]))
+        of_scores = [next(gradients) if is_wanted else None for is_wanted in wanted]
+        return *of_scores, *[None] * (len(BATCH_NAMES) + len(ctx.options) + 2)
 
 
 def _has_contiguous_rows(tensor: Tensor) -> bool:
     return tensor.stride(-1) == 1 or tensor.shape[-1] == 1 or tensor.numel() == 0
-
-
-def _unwrap(results: Sequence[Tensor | None]) -> Any:
-    """A schema with one result takes no tuple."""
-    return results[0] if len(results) == 1 else tuple(results)

@@ -8,10 +8,7 @@ from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
 from alignkit.torch._tensors import Integers, as_integers, as_scores, longest
 
-_SCORES = ("label_scores", "blank_scores")
-_LOSS_OPTIONS = {
-    "blank": "int",
-    "fused_log_softmax": "bool",
+RNNT_OPTIONS = {
     "topology": "str",
     "delay_penalty": "float",
     "clamp": "float?",
@@ -19,6 +16,8 @@ _LOSS_OPTIONS = {
     "skip_below": "float",
     **LOSS_OPTIONS,
 }
+_SCORES = ("label_scores", "blank_scores")
+_LOSS_OPTIONS = {"blank": "int", "fused_log_softmax": "bool", **RNNT_OPTIONS}
 _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_length": "SymInt?"}
 
 _LOSS = Operator("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss)

@@ -10,6 +10,7 @@ from torch import Tensor
 from alignkit import _core
 from alignkit.torch._tensors import Batch
 
+Inputs: TypeAlias = tuple[Any, ...]
 Options: TypeAlias = dict[str, Any]
 # The dtype and shape of each output, and the bytes of the workspace if a backward call takes it.
 Shapes: TypeAlias = tuple[list[tuple[torch.dtype, Sequence[int]]], int]
@@ -38,13 +39,15 @@ def _rnnt_workspace(scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, 
     return _batch_bytes(_items(scores, batch), labels) + nodes * per_node
 
 
-def rnnt_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    logits = inputs[0]
     row_sums = with_gradient and options["fused_log_softmax"]
     workspace = _rnnt_workspace(logits, batch, lattice=True, beta=with_gradient, row_sums=row_sums)
     return [_loss(logits, batch, options)], workspace
 
 
-def rnnt_logprobs(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def rnnt_logprobs(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    logits = inputs[0]
     shape = list(logits.shape[:-1])
     if logits.dim() == 2 and (targets := batch[0]) is not None:
         frames, labels = options["max_logit_length"], options["max_target_length"]
@@ -57,17 +60,27 @@ def rnnt_logprobs(logits: Tensor, batch: Batch, options: Options, with_gradient:
     return [(_accumulator(logits), shape)] * 2, workspace
 
 
-def rnnt_lattice_loss(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def rnnt_lattice_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    scores = inputs[0]
     workspace = _rnnt_workspace(scores, batch, lattice=True, beta=with_gradient, row_sums=False)
     return [_loss(scores, batch, options)], workspace
 
 
-def rnnt_posteriors(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def rnnt_posteriors(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    scores = inputs[0]
     real = _accumulator(scores)
     return [*[(real, scores.shape)] * 4, (real, scores.shape[:1])], 0
 
 
-def ctc_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def joint_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    encoder, predictor = inputs[:2]
+    items, frames, width = (*encoder.shape, 0, 0)[:2] + (*predictor.shape, 0, 0)[1:2]
+    logits = encoder.new_empty((), dtype=options["compute_dtype"]).expand(items, frames, width, 1)
+    return rnnt_loss((logits,), batch, {**options, "fused_log_softmax": True}, with_gradient)
+
+
+def ctc_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    logits = inputs[0]
     items, frames, classes = (*logits.shape, 0, 0, 0)[:3]
     labels = 0 if batch[0] is None else batch[0].numel()
     per_column, per_node, per_slot, per_row = _core.ctc_workspace_terms(logits.dtype, logits.is_cuda, with_gradient)
@@ -76,7 +89,8 @@ def ctc_loss(logits: Tensor, batch: Batch, options: Options, with_gradient: bool
     return [_loss(logits, batch, options)], _batch_bytes(items, labels) + columns * per_column + frames * per_frame
 
 
-def ctc_align(scores: Tensor, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+def ctc_align(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    scores = inputs[0]
     items, frames = (*scores.shape, 0, 0)[:2]
     real, labels = _accumulator(scores), options["max_target_length"]
     if labels is None:

@@ -2,6 +2,7 @@
 
 mod admission;
 mod ctc;
+pub(crate) mod joint;
 mod pages;
 mod real;
 mod rnnt;
@@ -19,7 +20,7 @@ use fearless_simd::Level;
 
 use crate::host::Host;
 use crate::{Error, Result};
-use threads::Threads;
+pub(crate) use threads::Threads;
 
 /// Asked between the steps of a long run whether to stop.
 #[derive(Clone, Default)]

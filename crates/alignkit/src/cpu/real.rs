@@ -212,20 +212,39 @@ impl Storage for bf16 {
     }
 }
 
-/// exp of values that are at most 0, or NaN. Results below the normal range are 0.
+/// For `x` of at most 0: exp(x) is `(1 + series * rest) * power`, unless it is below the normal range.
 #[inline(always)]
-pub(super) fn exp<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> Vector<R, S> {
+fn exp_terms<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> [Vector<R, S>; 3] {
     let splat = |value: R| Vector::<R, S>::splat(simd, value);
     // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
     let rounder = R::of(1.5 * (1u64 << R::MANTISSA_BITS) as f64 + f64::from(R::EXPONENT_BIAS));
     let biased = x.mul_add(splat(R::of(std::f64::consts::LOG2_E)), splat(rounder));
     let exponent = biased - rounder;
     let rest = exponent.mul_add(splat(-R::LN_2[1]), exponent.mul_add(splat(-R::LN_2[0]), x));
-    let mut mantissa = splat(R::EXP_POLYNOMIAL[0]);
-    for &coefficient in &R::EXP_POLYNOMIAL[1..] {
-        mantissa = mantissa.mul_add(rest, splat(coefficient));
+    let mut series = splat(R::EXP_POLYNOMIAL[0]);
+    for &coefficient in &R::EXP_POLYNOMIAL[1..R::EXP_POLYNOMIAL.len() - 1] {
+        series = series.mul_add(rest, splat(coefficient));
     }
-    let power = Vector::<R, S>::from_bits(biased.to_bits() << R::MANTISSA_BITS);
-    let smallest = R::of(f64::from(2 - R::EXPONENT_BIAS) * std::f64::consts::LN_2);
-    x.simd_lt(splat(smallest)).select(splat(R::ZERO), mantissa * power)
+    [series, rest, Vector::<R, S>::from_bits(biased.to_bits() << R::MANTISSA_BITS)]
+}
+
+#[inline(always)]
+fn underflow_limit<R: Real>() -> R {
+    R::of(f64::from(2 - R::EXPONENT_BIAS) * std::f64::consts::LN_2)
+}
+
+/// exp of values that are at most 0, or NaN. Results below the normal range are 0.
+#[inline(always)]
+pub(super) fn exp<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> Vector<R, S> {
+    let splat = |value: R| Vector::<R, S>::splat(simd, value);
+    let [series, rest, power] = exp_terms::<R, S>(simd, x);
+    x.simd_lt(splat(underflow_limit())).select(splat(R::ZERO), series.mul_add(rest, splat(R::ONE)) * power)
+}
+
+/// Likewise exp(x) - 1, which keeps its digits near 0.
+#[inline(always)]
+pub(super) fn exp_minus_one<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> Vector<R, S> {
+    let splat = |value: R| Vector::<R, S>::splat(simd, value);
+    let [series, rest, power] = exp_terms::<R, S>(simd, x);
+    x.simd_lt(splat(underflow_limit())).select(splat(-R::ONE), (series * rest).mul_add(power, power - R::ONE))
 }

@@ -12,7 +12,7 @@ const PIECES_PER_THREAD: usize = 8;
 
 /// The most threads that a call may use, the caller's included.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Threads(pub NonZeroUsize);
+pub(crate) struct Threads(pub NonZeroUsize);
 
 impl Threads {
     fn useful(self, work: usize) -> usize {

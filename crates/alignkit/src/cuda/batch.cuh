@@ -1,5 +1,6 @@
 // The first and last kernels of every operation: checking labels and lengths, and the reduction.
 #pragma once
+#include "block_reduce.cuh"
 #include "item.cuh"
 
 struct UploadArguments {
@@ -137,19 +138,6 @@ struct FinishArguments {
     int item_count, reduction, zero_infinity, is_f64;
 };
 
-// `combine` over the whole block, in every thread and in a fixed order.
-template <class Combine> DEVICE f64 block_reduce(f64 value, Combine combine) {
-    __shared__ f64 of_warp[FINISH_THREADS / WARP];
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
-    __syncthreads();  // The previous reduction may still be reading.
-    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
-    __syncthreads();  // Every warp has written.
-    value = of_warp[0];
-    for (int warp = 1; warp < FINISH_THREADS / WARP; ++warp) value = combine(value, of_warp[warp]);
-    return value;
-}
-
 DEVICE void report(Mailbox* mailbox, const FaultRecord& fault) {
     if (atomicCAS(&mailbox->state, EMPTY, BEING_WRITTEN) != EMPTY) return;
     mailbox->fault = fault;
@@ -167,12 +155,12 @@ DEVICE void finish(const FinishArguments& a) {
     f64 divisor = a.reduction == MEAN_BATCH || a.reduction == MEAN_PER_LABEL ? a.item_count : 1;
     if (a.reduction == MEAN_VOLUME) {
         f64 volume = 0;
-        for (int b = threadIdx.x; b < a.item_count; b += FINISH_THREADS) volume += a.items[b].labels;
+        for (int b = threadIdx.x; b < a.item_count; b += REDUCE_THREADS) volume += a.items[b].labels;
         divisor = max(block_reduce(volume, add), 1.0);
     }
     f64 sum = 0;
     int first_bad = a.item_count;
-    for (int b = threadIdx.x; b < a.item_count; b += FINISH_THREADS) {
+    for (int b = threadIdx.x; b < a.item_count; b += REDUCE_THREADS) {
         Item& item = a.items[b];
         if (item.flags & BAD) first_bad = min(first_bad, b);
         const f64 weight = 1 / (a.reduction == MEAN_PER_LABEL ? divisor * max(item.labels, 1) : divisor);

@@ -13,7 +13,7 @@ use crate::{Batch, DType, LossOptions, Reduction, Result, TargetShape, View, Vie
 const HEADER: &str = "batch.cuh";
 /// As many as fit the 4 KiB that a kernel's arguments may have.
 pub(super) const UPLOAD_VALUES: usize = 1000;
-pub(super) const FINISH_THREADS: u32 = 256;
+pub(super) const REDUCE_THREADS: u32 = 256;
 const THREADS: u32 = 128;
 /// With packed input every warp sums all the lengths, so their number is bounded.
 const MAX_PREPARE_WARPS: usize = 1024;
@@ -61,7 +61,7 @@ struct PrepareArguments {
 }
 
 #[repr(C)]
-struct FinishArguments {
+pub(super) struct FinishArguments {
     items: u64,
     mailbox: u64,
     loss: Strided,
@@ -80,7 +80,7 @@ fn prepare_kernel() -> Kernel<PrepareArguments> {
 }
 
 fn finish_kernel() -> Kernel<FinishArguments> {
-    Kernel::new(HEADER, "finish", &[], FINISH_THREADS)
+    Kernel::new(HEADER, "finish", &[], REDUCE_THREADS)
 }
 
 pub(super) fn variants() -> [Variant; 3] {
@@ -180,17 +180,22 @@ impl BatchStages for Cuda {
     }
 
     fn finish(&self, loss: Option<(&LossOptions, &mut ViewMut)>, workspace: &mut Workspace) -> Result<()> {
+        self.launch(&finish_kernel(), 1, REDUCE_THREADS, &FinishArguments::new(self, loss, workspace))
+    }
+}
+
+impl FinishArguments {
+    pub fn new(cuda: &Cuda, loss: Option<(&LossOptions, &mut ViewMut)>, workspace: &Workspace) -> Self {
         let options = loss.as_ref().map(|(options, _)| **options);
         let loss = loss.as_ref().map(|(_, loss)| loss.as_view());
-        let arguments = FinishArguments {
+        Self {
             items: workspace.address(&workspace.plan.items),
-            mailbox: self.gpu.mailbox.device_address,
+            mailbox: cuda.gpu.mailbox.device_address,
             loss: loss.map(Strided::from).unwrap_or_default(),
             item_count: workspace.plan.batch.items as i32,
             reduction: options.map_or(Reduction::None, |options| options.reduction) as i32,
             zero_infinity: options.is_some_and(|options| options.zero_infinity).into(),
             is_f64: loss.is_some_and(|loss| loss.layout().dtype() == DType::F64).into(),
-        };
-        self.launch(&finish_kernel(), 1, FINISH_THREADS, &arguments)
+        }
     }
 }

@@ -6,6 +6,7 @@
 mod arguments;
 mod batch;
 mod ctc;
+pub(crate) mod joint;
 mod rnnt;
 mod row_gradient;
 mod row_sum;
@@ -13,6 +14,8 @@ mod runtime;
 mod sources;
 
 use std::ffi::c_void;
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 
 pub use runtime::cache::cache_folder;
 pub use runtime::mailbox::take_fault;
@@ -20,9 +23,11 @@ pub(crate) use runtime::memory::Buffer;
 pub use runtime::search::add_library_folder;
 
 use crate::Result;
+use crate::cpu::Threads;
 use runtime::driver::Driver;
 use runtime::gpu::{Gpu, Shared};
 use runtime::kernel::Kernel;
+use runtime::target::Target;
 
 const WARP: usize = 32;
 const VECTOR_BYTES: usize = 16;
@@ -32,17 +37,29 @@ pub fn device_count() -> Result<usize> {
     Driver::get()?.device_count()
 }
 
-/// Compiles every kernel for compute capability `architecture` (90 for sm_90) into the cache, and returns their
-/// number. This needs NVRTC but no GPU, so it can fill the cache of an image ahead of time.
+/// Compiles every kernel for compute capability `architecture` (90 for sm_90) into the cache, on all cores,
+/// and returns their number. This needs NVRTC but no GPU, so it can fill the cache of an image ahead of time.
 pub fn compile_all(architecture: u32) -> Result<usize> {
-    let mut compiled = Vec::new();
-    for variant in batch::variants().into_iter().chain(rnnt::variants()).chain(ctc::variants()) {
-        if !compiled.contains(&variant) {
-            variant.image(architecture)?;
-            compiled.push(variant);
+    let (target, mut variants) = (Target::new(architecture)?, Vec::new());
+    let of_joiner = joint::variants(target.is_hopper());
+    for variant in batch::variants().into_iter().chain(rnnt::variants()).chain(of_joiner).chain(ctc::variants()) {
+        if !variants.contains(&variant) {
+            variants.push(variant);
         }
     }
-    Ok(compiled.len())
+    let failure = OnceLock::new();
+    Threads(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)).each(
+        variants.len(),
+        usize::MAX,
+        |index| {
+            if failure.get().is_none()
+                && let Err(error) = variants[index].image(target)
+            {
+                failure.get_or_init(|| error);
+            }
+        },
+    );
+    failure.into_inner().map_or(Ok(variants.len()), Err)
 }
 
 /// A stream on a GPU. Only [`Backend::cuda`](crate::Backend::cuda) makes one, under its contract.

@@ -122,4 +122,14 @@ template <int GROUP, class T> DEVICE T group_max(T value) {
     return value;
 }
 
+// The sum over this lane and those before it in the warp.
+DEVICE int running_sum(int value) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int before = __shfl_up_sync(ALL_LANES, value, distance);
+        if (threadIdx.x % WARP >= distance) value += before;
+    }
+    return value;
+}
+
 DEVICE i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -11,6 +11,8 @@
 // digits on large logits. inverse_sum is NaN for a row with NaN or +inf, and 0 for a row of -inf.
 template <class Real> struct alignas(2 * sizeof(Real)) RowSum {
     Real top, inverse_sum;
+
+    DEVICE static RowSum of(Real top, Real sum) { return {top, sum == 0 ? 0 : 1 / sum}; }
 };
 
 template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
@@ -42,17 +44,15 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
                          group_top, group_sum);
             if (member() == pass) top = group_top, sum = group_sum;
         }
-        return inverted(top, sum);
+        return RowSum<Real>::of(top, sum);
     }
 
     // The sum of the one row, which may be null, that all of this lane's group are given.
     DEVICE RowSum<Real> sum_of_group(const T* row) const {
         Real top, sum;
         sum_in_group(row, top, sum);
-        return inverted(top, sum);
+        return RowSum<Real>::of(top, sum);
     }
-
-    DEVICE static RowSum<Real> inverted(Real top, Real sum) { return {top, sum == 0 ? 0 : 1 / sum}; }
 
     DEVICE void sum_in_group(const T* row, Real& row_top, Real& row_sum) const {
         const int length = row ? classes : 0;

@@ -1,7 +1,8 @@
 //! The device code that is built into the library.
 
-use super::batch::{FINISH_THREADS, UPLOAD_VALUES};
+use super::batch::{REDUCE_THREADS, UPLOAD_VALUES};
 use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
+use super::joint::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_ROWS, TILE_THREADS};
 use super::rnnt::SWEEP_THREADS;
 use super::row_gradient::SPAN_THREADS;
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
@@ -19,6 +20,7 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "predicated.cuh",
     "scaled.cuh",
     "item.cuh",
+    "block_reduce.cuh",
     "batch.cuh",
     "relay.cuh",
     "row_sum.cuh",
@@ -33,6 +35,20 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "rnnt/score.cuh",
     "rnnt/sweep.cuh",
     "rnnt/gradient.cuh",
+    "joint/atom.cuh",
+    "joint/multiply.cuh",
+    "joint/feed.cuh",
+    "joint/joiner.cuh",
+    "joint/copy.cuh",
+    "joint/hidden.cuh",
+    "joint/logits.cuh",
+    "joint/score.cuh",
+    "joint/backward.cuh",
+    "joint/live.cuh",
+    "joint/logit_gradient.cuh",
+    "joint/products.cuh",
+    "joint/gather.cuh",
+    "joint/results.cuh",
 ];
 
 /// The constants that the host and the device must agree on, as the start of every kernel's source.
@@ -50,12 +66,17 @@ pub(super) fn constants() -> String {
         "int" ZERO_EXPONENT,
         "int" ITEM_BYTES,
         "int" UPLOAD_VALUES,
-        "int" FINISH_THREADS,
+        "int" REDUCE_THREADS,
         "int" SWEEP_THREADS,
         "int" SPAN_THREADS,
         "int" ALIGN_THREADS,
         "int" TRACE_THREADS,
         "int" BLOCK_FRAMES,
         "int" CURSOR_SLOTS,
+        "int" TILE_ROWS,
+        "int" TILE_THREADS,
+        "int" MARK_THREADS,
+        "int" BULK_RING_BYTES,
+        "int" THREAD_RING_BYTES,
     ]
 }

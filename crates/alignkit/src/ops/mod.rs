@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod check;
 pub(crate) mod ctc;
 pub(crate) mod item;
+pub(crate) mod joint;
 pub(crate) mod options;
 pub(crate) mod rnnt;
 pub(crate) mod workspace;
@@ -31,9 +32,9 @@ pub(crate) trait BatchStages {
 }
 
 /// All that a back end does.
-pub(crate) trait Stages: BatchStages + rnnt::RnntStages + ctc::CtcStages {}
+pub(crate) trait Stages: BatchStages + rnnt::RnntStages + joint::JointStages + ctc::CtcStages {}
 
-impl<T: BatchStages + rnnt::RnntStages + ctc::CtcStages> Stages for T {}
+impl<T: BatchStages + rnnt::RnntStages + joint::JointStages + ctc::CtcStages> Stages for T {}
 
 /// What every plan reports.
 pub trait Plan {

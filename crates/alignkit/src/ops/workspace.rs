@@ -50,27 +50,29 @@ impl WorkspacePlan {
 
     /// Checks the caller's memory against this plan.
     pub fn bind<'a>(&'a self, memory: &'a mut ViewMut) -> Result<Workspace<'a>> {
-        let first = memory.as_mut_ptr();
-        let (found, needed) = (memory.layout(), self.layout.count());
-        if found.dtype() != DType::U8 {
-            return Err(Error::dtype("workspace", format!("is {}, but must be uint8", found.dtype())));
-        }
-        if found.device() != self.batch.device {
-            return Err(Error::Device { argument: "workspace", found: found.device(), expected: self.batch.device });
-        }
-        if found.count() < needed || !found.is_contiguous() {
-            let problem = format!("has {} bytes, but must have {needed} contiguous ones", found.count());
-            return Err(Error::shape("workspace", problem));
-        }
-        if needed > 0 && !first.addr().is_multiple_of(ALIGNMENT) {
-            return Err(Error::shape(
-                "workspace",
-                format!("is at {first:p}, but must be at a multiple of {ALIGNMENT}"),
-            ));
-        }
-        // SAFETY: these are the first `needed` bytes of `memory`, which stays borrowed exclusively.
-        Ok(Workspace { plan: self, memory: unsafe { ViewMut::from_raw(first, self.layout.clone()) }? })
+        Ok(Workspace { plan: self, memory: bind_bytes("workspace", memory, &self.layout)? })
     }
+}
+
+/// The start of the caller's `memory`, if it can hold the bytes of `layout`.
+pub(crate) fn bind_bytes<'a>(argument: &'static str, memory: &'a mut ViewMut, layout: &Layout) -> Result<ViewMut<'a>> {
+    let first = memory.as_mut_ptr();
+    let (found, needed) = (memory.layout(), layout.count());
+    if found.dtype() != DType::U8 {
+        return Err(Error::dtype(argument, format!("is {}, but must be uint8", found.dtype())));
+    }
+    if found.device() != layout.device() {
+        return Err(Error::Device { argument, found: found.device(), expected: layout.device() });
+    }
+    if found.count() < needed || !found.is_contiguous() {
+        let problem = format!("has {} bytes, but must have {needed} contiguous ones", found.count());
+        return Err(Error::shape(argument, problem));
+    }
+    if needed > 0 && !first.addr().is_multiple_of(ALIGNMENT) {
+        return Err(Error::shape(argument, format!("is at {first:p}, but must be at a multiple of {ALIGNMENT}")));
+    }
+    // SAFETY: these are the first `needed` bytes of `memory`, which stays borrowed exclusively.
+    unsafe { ViewMut::from_raw(first, layout.clone()) }
 }
 
 /// Memory that fits its plan.

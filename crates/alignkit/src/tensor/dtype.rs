@@ -41,6 +41,17 @@ impl DType {
     pub(crate) fn accumulator(self) -> Self {
         if self == Self::F64 { Self::F64 } else { Self::F32 }
     }
+
+    /// The nearest value of this floating-point type.
+    #[inline(always)]
+    pub(crate) fn round(self, value: f64) -> f64 {
+        match self {
+            Self::F16 => f16::from_f64(value).to_f64(),
+            Self::BF16 => bf16::from_f64(value).to_f64(),
+            Self::F32 => f64::from(value as f32),
+            _ => value,
+        }
+    }
 }
 
 impl fmt::Display for DType {

@@ -11,6 +11,7 @@ use super::rows::RowSum;
 use super::scaled::RunMut;
 use super::{Cpu, with_storage};
 use crate::host::{Parts, typed};
+use crate::ops::BatchStages;
 use crate::ops::ctc::CtcStages;
 use crate::ops::item::Item;
 use crate::ops::workspace::Workspace;
@@ -35,13 +36,20 @@ impl<'a, R: Real> Frames<'a, R> {
 }
 
 impl CtcStages for Cpu {
-    fn ctc_forward(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
+    fn ctc_forward(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        loss: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
         with_storage!(plan.logits.dtype(), T => {
             let mut frames = Frames::<<T as Storage>::Real>::of(plan, workspace)?;
             score::score::<T>(self, &mut frames, logits);
             sweep::sweep(self, frames)
-        })
+        })?;
+        self.finish(Some((&plan.options.loss, loss)), workspace)
     }
 
     fn ctc_gradient(

@@ -10,7 +10,7 @@ use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, Topology};
 
 /// The workspace. Row sums are row-major; the rest is stored by [`slot`].
-pub(super) struct Nodes<'a, R> {
+pub(in crate::cpu) struct Nodes<'a, R> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
@@ -36,7 +36,7 @@ pub(super) fn slot(item: &Item, skew: usize, t: usize, u: usize) -> usize {
 
 /// The posteriors of the arcs that read one node's scores.
 #[derive(Clone, Copy)]
-pub(super) struct Flow<R> {
+pub(in crate::cpu) struct Flow<R> {
     pub label: R,
     pub blank: R,
     /// Under the constrained topology, the label arc of (t, u - 1), which pays this node's blank score.

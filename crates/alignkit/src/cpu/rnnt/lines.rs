@@ -6,7 +6,7 @@ use crate::ops::batch::{BatchPlan, Packing};
 use crate::ops::item::Item;
 
 /// Consecutive columns of frame `t` of item `b`.
-pub(super) struct Line<'a> {
+pub(in crate::cpu) struct Line<'a> {
     pub b: usize,
     pub item: &'a Item,
     pub t: usize,
@@ -33,7 +33,7 @@ pub(super) fn padded(
 }
 
 /// The lines that make up `rows` of the batch's own source.
-pub(super) fn of_source<'a>(
+pub(in crate::cpu) fn of_source<'a>(
     batch: &BatchPlan,
     items: &'a [Item],
     rows: Range<usize>,
@@ -44,6 +44,18 @@ pub(super) fn of_source<'a>(
         let b = items.partition_point(|item| item.first_node as usize <= row) - 1;
         let width = if let Packing::Padded { width } = packing { width } else { items[b].width() };
         (b, row - items[b].first_node as usize, width)
+    })
+}
+
+/// The lines that make up `rows` of the valid nodes alone. `firsts` has each item's first among those.
+pub(in crate::cpu) fn of_nodes<'a>(
+    items: &'a [Item],
+    firsts: &'a [usize],
+    rows: Range<usize>,
+) -> impl Iterator<Item = Line<'a>> {
+    split(items, rows, move |row| {
+        let b = firsts.partition_point(|&first| first <= row) - 1;
+        (b, row - firsts[b], items[b].width())
     })
 }
 

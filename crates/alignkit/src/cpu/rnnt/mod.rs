@@ -1,8 +1,10 @@
+pub(super) mod arcs;
 mod gradient;
-mod lattice;
-mod lines;
-mod score;
+pub(super) mod lattice;
+pub(super) mod lines;
+pub(super) mod score;
 mod sweep;
+pub(super) mod weights;
 
 use super::pages::prefer_huge_pages;
 use super::real::Storage;

@@ -1,13 +1,22 @@
 // From the states' posteriors to the table, and from the table back to the logits.
 #pragma once
+#include "batch.cuh"
 #include "ctc/frames.cuh"
 #include "predicated.cuh"
 #include "row_gradient.cuh"
 #include "row_sum.cuh"
 
+struct CtcCollectArguments {
+    Frames frames;
+    FinishArguments finish;
+};
+
 // A warp per frame adds up the posteriors of each class, and replaces the frame's slots by their gradients.
-template <class Real> DEVICE void ctc_collect(const Frames& frames) {
-    const i64 row = global_thread() / WARP;
+// The first block writes the loss instead, since a launch of its own would cost the host more than that work.
+template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
+    if (blockIdx.x == 0) return finish(a.finish);
+    const Frames& frames = a.frames;
+    const i64 row = (global_thread() - REDUCE_THREADS) / WARP;
     if (row >= frames.rows) return;
     const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames,
               lane = threadIdx.x % WARP;

@@ -1,12 +1,14 @@
 //! The launchers of `score.cuh`, `sweep.cuh` and `gradient.cuh`.
 
 use crate::cuda::arguments::Strided;
+use crate::cuda::batch::{FinishArguments, REDUCE_THREADS};
 use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
+use crate::ops::BatchStages;
 use crate::ops::workspace::{REGIONS, Workspace};
-use crate::{CtcLossPlan, DType, Result, View};
+use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 
 /// The widest strip. It leaves each thread the registers for two chunks of probabilities and stored states.
 const STRIP_THREADS: u32 = 256;
@@ -54,6 +56,12 @@ struct ScoreArguments {
 }
 
 #[repr(C)]
+struct CollectArguments {
+    frames: Frames,
+    finish: FinishArguments,
+}
+
+#[repr(C)]
 struct GradientArguments {
     frames: Frames,
     logits: Strided,
@@ -77,8 +85,8 @@ fn sweep_kernel(real: DType, is_second: bool) -> Kernel<Frames> {
     )
 }
 
-fn collect_kernel(real: DType) -> Kernel<Frames> {
-    Kernel::new("ctc/gradient.cuh", "ctc_collect", &[Parameter::Type(real)], THREADS)
+fn collect_kernel(real: DType) -> Kernel<CollectArguments> {
+    Kernel::new("ctc/gradient.cuh", "ctc_collect", &[Parameter::Type(real)], REDUCE_THREADS)
 }
 
 fn gradient_kernel(dtype: DType, is_flat: bool) -> Kernel<GradientArguments> {
@@ -96,14 +104,21 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         scores.into_iter().chain([false, true].map(|is_flat| gradient_kernel(dtype, is_flat).variant))
     };
     let of_real =
-        |real| [sweep_kernel(real, false), sweep_kernel(real, true), collect_kernel(real)].map(|kernel| kernel.variant);
+        |real| [sweep_kernel(real, false).variant, sweep_kernel(real, true).variant, collect_kernel(real).variant];
     DType::FLOATS.into_iter().flat_map(of_storage).chain([DType::F32, DType::F64].into_iter().flat_map(of_real))
 }
 
-pub(super) fn forward(cuda: &Cuda, plan: &CtcLossPlan, logits: &View, workspace: &Workspace) -> Result<()> {
+pub(super) fn forward(
+    cuda: &Cuda,
+    plan: &CtcLossPlan,
+    logits: &View,
+    loss: &mut ViewMut,
+    workspace: &mut Workspace,
+) -> Result<()> {
+    let loss = Some((&plan.options.loss, loss));
     let (batch, frames, dtype) = (plan.batch(), Frames::new(plan, workspace), plan.logits.dtype());
     if batch.nodes() == 0 {
-        return Ok(());
+        return cuda.finish(loss, workspace);
     }
     let mapping = Mapping::choose(dtype, plan.vocabulary().classes);
     let arguments = ScoreArguments { frames, logits: logits.into() };
@@ -114,10 +129,17 @@ pub(super) fn forward(cuda: &Cuda, plan: &CtcLossPlan, logits: &View, workspace:
     cuda.launch(&sweep_kernel(real, false), batch.items * (2 + usize::from(with_gradient)), threads, &frames)?;
     if !with_gradient {
         // One warp finds the total.
-        return cuda.launch(&sweep_kernel(real, true), batch.items, WARP as u32, &frames);
+        cuda.launch(&sweep_kernel(real, true), batch.items, WARP as u32, &frames)?;
+        return cuda.finish(loss, workspace);
     }
     cuda.launch(&sweep_kernel(real, true), batch.items * 2, threads, &frames)?;
-    cuda.launch(&collect_kernel(real), batch.nodes().div_ceil(THREADS as usize / WARP), THREADS, &frames)
+    let arguments = CollectArguments { frames, finish: FinishArguments::new(cuda, loss, workspace) };
+    cuda.launch(
+        &collect_kernel(real),
+        1 + batch.nodes().div_ceil(REDUCE_THREADS as usize / WARP),
+        REDUCE_THREADS,
+        &arguments,
+    )
 }
 
 pub(super) fn gradient(

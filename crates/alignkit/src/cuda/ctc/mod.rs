@@ -14,8 +14,14 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 }
 
 impl CtcStages for Cuda {
-    fn ctc_forward(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
-        loss::forward(self, plan, logits, workspace)
+    fn ctc_forward(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        loss: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        loss::forward(self, plan, logits, loss, workspace)
     }
 
     fn ctc_gradient(

@@ -34,9 +34,8 @@ template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments
     if (kind != POSTERIOR_GRADIENT) return kind == NAN_GRADIENT ? diverged : RowWeights<Real>{};
     const Real scale = upstream_scale<Real>(a.upstream, place.b, item), boost = a.label_boost;
     const Flow<Real> flow = a.lattice.flow<Real>(item, place.t, place.u);
-    const Real occupancy = flow.label + flow.blank + flow.paying;
-    if (occupancy == 0 || occupancy < Real(a.skip_below)) return {};
-    return {true, 0, boost * flow.label, flow.blank + boost * flow.paying, scale};
+    if (!flow.is_live(a.skip_below)) return {};
+    return {true, 0, flow.label_weight(boost), flow.blank_weight(boost), scale};
 }
 
 // See row_gradient.cuh for the thread mapping.
@@ -60,7 +59,7 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
         gradient = lattice.row_of<T>(a.gradient, row, place);
         if (place.is_node) {
             const Item& item = lattice.items[place.b];
-            if (a.is_fused) sum = static_cast<const RowSum<Real>*>(lattice.row_sums_data)[item.node(place.t, place.u)];
+            if (a.is_fused) sum = lattice.row_sum<Real>(item, place.t, place.u);
             const int label = lattice.label_of(item, place.u);
             weights = weigh(a, place, sum);
             softmax.scale = weights.fill;

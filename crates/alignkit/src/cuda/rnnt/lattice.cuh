@@ -1,6 +1,7 @@
 // How the GPU stores an RNN-T lattice, and the posteriors that follow from it.
 #pragma once
 #include "item.cuh"
+#include "row_sum.cuh"
 
 enum Topology { REGULAR, MODIFIED, CONSTRAINED };
 
@@ -18,6 +19,14 @@ struct Place {
 // of (t, u - 1), which pays this node's blank score.
 template <class Real> struct Flow {
     Real label, blank, paying;
+
+    DEVICE bool is_live(Real skip_below) const {
+        const Real occupancy = label + blank + paying;
+        return occupancy != 0 && occupancy >= skip_below;
+    }
+    // What flows back into the two scores. `boost` is FastEmit's factor.
+    DEVICE Real label_weight(Real boost) const { return boost * label; }
+    DEVICE Real blank_weight(Real boost) const { return blank + boost * paying; }
 };
 
 struct Lattice {
@@ -34,6 +43,9 @@ struct Lattice {
     template <class Real> DEVICE Arcs<Real>* arcs() const { return static_cast<Arcs<Real>*>(arcs_data); }
     template <class Real> DEVICE Scaled<Real>* alpha() const { return static_cast<Scaled<Real>*>(alpha_data); }
     template <class Real> DEVICE Scaled<Real>* beta() const { return static_cast<Scaled<Real>*>(beta_data); }
+    template <class Real> DEVICE RowSum<Real>& row_sum(const Item& item, int t, int u) const {
+        return static_cast<RowSum<Real>*>(row_sums_data)[item.node(t, u)];
+    }
 
     // The sweep step that visits (t, u) is t + skew * u: every arc leads from one step to the next.
     DEVICE int skew() const { return topology == REGULAR; }

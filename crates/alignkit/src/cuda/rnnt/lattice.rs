@@ -3,8 +3,9 @@ use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
 
 /// `Lattice` in `lattice.cuh`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct DeviceLattice {
+pub(in crate::cuda) struct DeviceLattice {
     items: u64,
     labels: u64,
     regions: [u64; 4],

@@ -3,6 +3,7 @@ mod lattice;
 mod score;
 mod sweep;
 
+pub(super) use lattice::DeviceLattice;
 pub(super) use sweep::SWEEP_THREADS;
 
 use super::Cuda;

@@ -31,8 +31,7 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logit
     else read_arcs();
     if (!place.is_node) return;
 
-    if (lattice.row_sums_data)
-        static_cast<RowSum<Real>*>(lattice.row_sums_data)[lattice.items[place.b].node(place.t, place.u)] = sum;
+    if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[place.b], place.t, place.u) = sum;
     if (lattice.arcs_data)
         return lattice.store_arcs(place, widen(label_logit), widen(blank_logit), sum.top, sum.inverse_sum);
     const Real log_factor = log(sum.inverse_sum);

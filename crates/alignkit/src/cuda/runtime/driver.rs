@@ -27,6 +27,7 @@ function_table!(Driver {
     fn cuThreadExchangeStreamCaptureMode(*mut c_int);
     fn cuModuleLoadData(*mut Handle, *const c_void);
     fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    fn cuFuncSetAttribute(Handle, c_int, c_int);
     fn cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
     );

@@ -5,12 +5,13 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use super::driver::{Driver, Handle, call};
 use super::kernel::{Kernel, Variant};
 use super::mailbox::Mailbox;
+use super::target::{OLDEST_ARCHITECTURE, Target};
 use crate::{Error, Result};
 
-const OLDEST_ARCHITECTURE: u32 = 75;
 const MAX_BLOCKS: usize = i32::MAX as usize;
 const MULTIPROCESSOR_COUNT: c_int = 16;
 const COMPUTE_CAPABILITY: [c_int; 2] = [75, 76];
+const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const RELAXED_CAPTURE: c_int = 2;
 
 /// A driver handle. The driver lets any thread use them.
@@ -28,7 +29,7 @@ pub(crate) struct Gpu {
     pub ordinal: usize,
     pub multiprocessors: usize,
     pub mailbox: Mailbox,
-    architecture: u32,
+    pub target: Target,
     context: Shared,
     functions: RwLock<Vec<(Variant, Shared)>>,
 }
@@ -106,7 +107,8 @@ impl Gpu {
         let context = Shared(context);
         let mailbox = with_context(driver, context, || outside_capture(driver, || Mailbox::new(driver)))?;
         let multiprocessors = attribute(MULTIPROCESSOR_COUNT)? as usize;
-        Ok(Self { driver, ordinal, multiprocessors, mailbox, architecture, context, functions: RwLock::default() })
+        let target = Target::new(architecture)?;
+        Ok(Self { driver, ordinal, multiprocessors, mailbox, target, context, functions: RwLock::default() })
     }
 
     pub fn with_context<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -121,13 +123,14 @@ impl Gpu {
         {
             return Ok(function);
         }
-        let image = variant.image(self.architecture)?;
+        let image = variant.image(self.target)?;
         let entry = CString::new(variant.entry()).expect("names have no NUL");
         let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: the image is whole output of NVRTC. The module stays loaded for good.
         outside_capture(self.driver, || unsafe {
             call!(self.driver, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-            call!(self.driver, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
+            call!(self.driver, cuModuleGetFunction(&mut function, module, entry.as_ptr()))?;
+            call!(self.driver, cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_BYTES, variant.shared_bytes as c_int))
         })?;
         self.functions.write().unwrap_or_else(PoisonError::into_inner).push((*variant, Shared(function)));
         Ok(Shared(function))
@@ -155,12 +158,12 @@ impl Gpu {
         self.with_context(|| {
             let (function, blocks) = (self.function(&kernel.variant)?.0, blocks as u32);
             let mut pointers = [std::ptr::from_ref(arguments).cast_mut().cast()];
-            let pointers = pointers.as_mut_ptr();
+            let (pointers, shared) = (pointers.as_mut_ptr(), kernel.variant.shared_bytes);
             // SAFETY: the kernel's source asserts that it takes one argument of this size; the rest is the caller's.
             unsafe {
                 call!(
                     self.driver,
-                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.0, pointers, null_mut())
+                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.0, pointers, null_mut())
                 )
             }
         })

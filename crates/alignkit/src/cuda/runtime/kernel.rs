@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 
 use super::cache;
 use super::nvrtc::Nvrtc;
+use super::target::Target;
 use crate::cuda::sources::{HEADERS, constants};
 use crate::{DType, Result};
 
@@ -35,7 +36,9 @@ pub(crate) struct Variant {
     parameters: [Option<Parameter>; 4],
     pub function: &'static str,
     header: &'static str,
-    max_threads: u32,
+    pub max_threads: u32,
+    /// Of dynamic shared memory.
+    pub shared_bytes: u32,
 }
 
 /// A variant whose only argument is an `A`, which mirrors the device function's own struct.
@@ -48,7 +51,14 @@ impl<A> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
         let (parameters, argument_bytes) =
             (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
-        Self { variant: Variant { header, function, parameters, argument_bytes, max_threads }, arguments: PhantomData }
+        let variant = Variant { header, function, parameters, argument_bytes, max_threads, shared_bytes: 0 };
+        Self { variant, arguments: PhantomData }
+    }
+
+    /// For a kernel that may also have all the registers of a multiprocessor.
+    pub fn with_shared_bytes(mut self, shared_bytes: u32) -> Self {
+        self.variant.shared_bytes = shared_bytes;
+        self
     }
 }
 
@@ -72,17 +82,18 @@ impl Variant {
              template <class A> A argument_of(void (*)(const A&));\n\
              typedef decltype(argument_of({function})) Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
-             extern \"C\" __global__ void __launch_bounds__({max_threads})\n\
+             extern \"C\" __global__ void __launch_bounds__({max_threads}{min_blocks})\n\
              {entry}(const __grid_constant__ Arguments arguments) {{ {function}(arguments); }}\n",
             constants = constants(),
             entry = self.entry(),
+            min_blocks = if self.shared_bytes > 0 { ", 1" } else { "" },
         )
     }
 
-    /// The loadable image for a GPU of compute capability `architecture`, from the cache or the compiler.
-    pub fn image(&self, architecture: u32) -> Result<Vec<u8>> {
+    /// The loadable image for `target`, from the cache or the compiler.
+    pub fn image(&self, target: Target) -> Result<Vec<u8>> {
         let nvrtc = Nvrtc::get()?;
-        let (source, options, version) = (self.source(), nvrtc.options(architecture)?, format!("{:?}", nvrtc.version));
+        let (source, options, version) = (self.source(), target.options(nvrtc)?, format!("{:?}", nvrtc.version));
         let inputs = [&source, &version].into_iter().chain(&options).map(String::as_str);
         let key = cache::key(inputs.chain(HEADERS.iter().map(|&(_, contents)| contents)));
         cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, HEADERS, &options))

@@ -8,6 +8,7 @@ pub(super) mod mailbox;
 pub(super) mod memory;
 pub(super) mod nvrtc;
 pub(super) mod search;
+pub(super) mod target;
 
 /// Declares a struct of C functions that all return a status, with a `load` that looks them up by name.
 macro_rules! function_table {

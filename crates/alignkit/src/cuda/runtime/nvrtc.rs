@@ -27,7 +27,7 @@ function_table!(Functions {
 pub(crate) struct Nvrtc {
     functions: Functions,
     pub version: [i32; 2],
-    architectures: Vec<c_int>,
+    pub architectures: Vec<c_int>,
 }
 
 fn check(call: &'static str, status: c_int) -> Result<()> {
@@ -72,18 +72,6 @@ impl Nvrtc {
         let path = search::file_of(functions.nvrtcVersion as *const _).unwrap_or_else(|| candidate.path.clone());
         search::load_builtins(&path, version);
         Some(Self { functions, version, architectures })
-    }
-
-    /// The options for a GPU of compute capability `architecture`, such as 90. For a GPU that is newer than this
-    /// compiler they ask for PTX, which the driver then finishes.
-    pub fn options(&self, architecture: u32) -> Result<Vec<String>> {
-        let known = self.architectures.iter().map(|&known| known as u32).filter(|&known| known <= architecture).max();
-        let target = match known {
-            Some(known) if known == architecture => format!("sm_{known}"),
-            Some(known) => format!("compute_{known}"),
-            None => return Err(Error::CudaUnavailable(format!("this NVRTC cannot compile for sm_{architecture}"))),
-        };
-        Ok(vec![format!("--gpu-architecture={target}"), "--std=c++17".into(), "-default-device".into()])
     }
 
     /// A cubin, or PTX with its final NUL. `headers` are names and contents.

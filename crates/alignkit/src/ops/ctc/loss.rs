@@ -115,8 +115,7 @@ impl CtcLossPlan {
         self.batch().check(batch)?;
         let workspace = &mut self.workspace.bind(workspace)?;
         stages.prepare(batch, workspace)?;
-        stages.ctc_forward(self, logits, workspace)?;
-        stages.finish(Some((&self.options.loss, loss)), workspace)
+        stages.ctc_forward(self, logits, loss, workspace)
     }
 
     /// Writes every element of `gradient`, from the logits and the workspace of a forward call. It can be repeated.

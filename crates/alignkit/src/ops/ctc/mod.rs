@@ -21,8 +21,15 @@ use crate::{Layout, Result, TargetShape, View, ViewMut};
 
 /// The CTC stages. Their arguments have been checked against the plan, and `prepare` has run.
 pub(crate) trait CtcStages {
-    /// Computes each item's total, and keeps what the gradient needs if one is planned.
-    fn ctc_forward(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()>;
+    /// Writes the loss, and keeps what the gradient needs if one is planned. It includes `finish`, so that a GPU can
+    /// save that launch.
+    fn ctc_forward(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        loss: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()>;
 
     /// Writes every element of `gradient`.
     fn ctc_gradient(

@@ -105,6 +105,13 @@ impl Lattice {
         Ok(Self { workspace, dtype, topology, delay_penalty: 0.0, fused_log_softmax: false, kept })
     }
 
+    pub fn with_delay_penalty(self, delay_penalty: f64) -> Result<Self> {
+        if !delay_penalty.is_finite() {
+            return Err(Error::option("delay_penalty", format!("is {delay_penalty}, but must be finite")));
+        }
+        Ok(Self { delay_penalty, ..self })
+    }
+
     /// The lattice of arc scores that are given directly.
     pub fn of_scores(scores: &Layout, topology: Topology, with_beta: bool) -> Result<Self> {
         let argument = Self::SCORES[0];

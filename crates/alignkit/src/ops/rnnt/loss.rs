@@ -1,8 +1,6 @@
 use super::{Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::check;
-use crate::{
-    Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut,
-};
+use crate::{Backend, Batch, DType, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of the RNN-T loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,13 +52,10 @@ impl RnntLossPlan {
         let batch = logits::plan_batch(logits, targets, options.blank)?;
         let options = RnntOptions { gradient: options.gradient.resolve(logits.dtype())?, ..*options };
         let RnntOptions { fused_log_softmax, delay_penalty, loss, .. } = options;
-        if !delay_penalty.is_finite() {
-            return Err(Error::option("delay_penalty", format!("is {delay_penalty}, but must be finite")));
-        }
         let kept = Kept { lattice: true, beta: loss.with_gradient, row_sums: loss.with_gradient && fused_log_softmax };
-        let lattice = Lattice::new(batch, logits.dtype(), options.topology, kept)?;
+        let lattice = Lattice::new(batch, logits.dtype(), options.topology, kept)?.with_delay_penalty(delay_penalty)?;
         Ok(Self {
-            lattice: Lattice { delay_penalty, fused_log_softmax, ..lattice },
+            lattice: Lattice { fused_log_softmax, ..lattice },
             options,
             logits: logits.clone(),
             loss: loss.layout(logits.dtype(), batch.device, batch.items)?,

@@ -3,6 +3,7 @@ mod loss;
 
 use super::Reference;
 use crate::host::Parts;
+use crate::ops::BatchStages;
 use crate::ops::ctc::CtcStages;
 use crate::ops::workspace::Workspace;
 use crate::{AlignmentViews, CtcAlignPlan, CtcLossPlan, Result, View, ViewMut};
@@ -23,8 +24,15 @@ fn row(scores: &View, b: usize, t: usize) -> Vec<f64> {
 }
 
 impl CtcStages for Reference {
-    fn ctc_forward(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
-        Parts::of(workspace).map(|parts| loss::forward(plan, logits, parts))
+    fn ctc_forward(
+        &self,
+        plan: &CtcLossPlan,
+        logits: &View,
+        loss: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        Parts::of(workspace).map(|parts| loss::forward(plan, logits, parts))?;
+        self.finish(Some((&plan.options.loss, loss)), workspace)
     }
 
     fn ctc_gradient(

@@ -1,0 +1,190 @@
+//! The backward pass, over the live nodes, a chunk at a time. Every sum has one owner and a fixed order.
+
+use std::ops::Range;
+
+use fearless_simd::{Simd, dispatch};
+
+use super::layer::Layer;
+use super::matrix::Matrix;
+use super::parts::{BLOCK, Buffers, TILE_ROWS, block_size, blocks, splits};
+use super::results::write_results;
+use crate::cpu::Cpu;
+use crate::cpu::real::Real;
+use crate::cpu::rnnt::lattice::Nodes;
+use crate::cpu::rnnt::lines;
+use crate::cpu::rnnt::score::NODE_COST;
+use crate::cpu::rnnt::weights::{Row, Weigher};
+use crate::cpu::rows::row_sum;
+use crate::cpu::shared::Shared;
+use crate::ops::joint::{Joint, Pass, Scratch, Upstream};
+use crate::ops::rnnt::RowWeights;
+use crate::ops::workspace::Workspace;
+use crate::{Joiner, JoinerGradients, Result, View, ViewMut};
+
+/// The columns whose gradients one task gathers.
+const SLAB: usize = 64;
+
+fn mark_live<R: Real>(cpu: &Cpu, weigher: &Weigher<R>, is_live: &mut [u8]) {
+    let (batch, is_live) = (weigher.nodes.lattice.batch(), Shared::new(is_live));
+    cpu.threads.ranges(batch.nodes(), NODE_COST, |rows| {
+        // SAFETY: the ranges are disjoint.
+        let mut flags = unsafe { is_live.slice(rows.clone()) }.iter_mut();
+        for line in lines::of_source(batch, weigher.nodes.items, rows) {
+            for (u, flag) in (line.nodes.start..line.padding.end).zip(&mut flags) {
+                *flag = (u < line.nodes.end && matches!(weigher.weigh([line.b, line.t, u]), Row::Weighted(_))).into();
+            }
+        }
+    });
+}
+
+/// Takes a tile from its nodes to the gradients of its logits and, if there is room for them, of its sums.
+#[inline(always)]
+fn run_tile<R: Real, S: Simd>(
+    simd: S,
+    layer: &Layer<R>,
+    weigher: &Weigher<R>,
+    nodes: &[[usize; 3]],
+    [hidden, logits]: [&mut [R]; 2],
+    of_sums: Option<&mut [R]>,
+) {
+    for (&node, row) in nodes.iter().zip(hidden.chunks_exact_mut(layer.stride)) {
+        layer.form(simd, node, row);
+    }
+    layer.logits(hidden, logits);
+    let mut copy = vec![R::ZERO; layer.joint.classes()];
+    for (&node, row) in nodes.iter().zip(logits.chunks_exact_mut(copy.len())) {
+        let Row::Weighted(weighted) = weigher.weigh(node) else { unreachable!("the node is live") };
+        copy.copy_from_slice(row);
+        // A product's rounding depends on its shape, so the forward pass's sum might not fit these logits.
+        weigher.write(simd, node, weighted, Some((&copy, row_sum(simd, &copy))), row);
+    }
+    if let Some(of_sums) = of_sums {
+        layer.backpropagate(logits, hidden, of_sums);
+    }
+}
+
+/// A chunk whose tiles have run, and the accumulators that it adds to.
+struct Chunk<'a, R> {
+    layer: &'a Layer<'a, R>,
+    nodes: &'a [[usize; 3]],
+    hidden: &'a [R],
+    of_logits: &'a [R],
+    of_sums: &'a [R],
+    totals: [Shared<'a, R>; 4],
+    wants_weight: bool,
+}
+
+impl<R: Real> Chunk<'_, R> {
+    /// Adds one split's rows to one block of the layer's gradients.
+    ///
+    /// # Safety
+    /// No other thread has this task.
+    #[inline(always)]
+    unsafe fn add_to_layer(&self, task: usize) {
+        let (joint, stride) = (self.layer.joint, self.layer.stride);
+        let ([class_blocks, depth_blocks], size, classes) = (blocks(joint), block_size(joint), joint.classes());
+        let part = |index: usize, size: usize, end: usize| (index * size).min(end)..((index + 1) * size).min(end);
+        let rows = part(task / depth_blocks / class_blocks, self.nodes.len().div_ceil(splits(joint)), self.nodes.len());
+        let (own, depth) = (
+            part(task / depth_blocks % class_blocks, BLOCK[0], classes),
+            part(task % depth_blocks, BLOCK[1], joint.depth),
+        );
+        if rows.is_empty() {
+            return;
+        }
+        let of_logits = &self.of_logits[rows.start * classes + own.start..];
+        // SAFETY: each task has its own block of both accumulators.
+        let [weight, bias] = unsafe {
+            [
+                self.totals[2].slice(task * size..(task + 1) * size),
+                self.totals[3].slice(task * BLOCK[0]..(task + 1) * BLOCK[0]),
+            ]
+        };
+        if self.wants_weight {
+            let hidden =
+                Matrix::rows(&self.hidden[rows.start * stride + depth.start..], [rows.len(), depth.len()], stride);
+            let of_logits = Matrix::rows(of_logits, [rows.len(), own.len()], classes).transposed();
+            of_logits.multiply(hidden, R::of(joint.keep_scale()), weight, BLOCK[1].min(stride), true);
+        }
+        if depth.start == 0 {
+            let mut sums = [R::ZERO; BLOCK[0]];
+            of_logits.chunks(classes).take(rows.len()).for_each(|row| add(&mut sums, &row[..own.len()]));
+            add(bias, &sums);
+        }
+    }
+
+    /// Adds some columns of the sums' gradients to those of the encoder and the predictor.
+    ///
+    /// # Safety
+    /// No other thread has these columns.
+    #[inline(always)]
+    unsafe fn add_to_inputs(&self, columns: Range<usize>) {
+        for (&node, row) in self.nodes.iter().zip(self.of_sums.chunks_exact(self.layer.stride)) {
+            for (totals, first) in self.totals.iter().zip(self.layer.input_rows(node)) {
+                // SAFETY: passed on to the caller.
+                add(unsafe { totals.slice(first + columns.start..first + columns.end) }, &row[columns.clone()]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add<R: Real>(sums: &mut [R], values: &[R]) {
+    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = *sum + value);
+}
+
+pub(super) fn gradients<R: Real>(
+    cpu: &Cpu,
+    joint: &Joint,
+    joiner: &Joiner<View>,
+    Upstream { loss: upstream, options, skip_nan }: Upstream,
+    gradients: &mut JoinerGradients<ViewMut>,
+    mut scratch: Scratch,
+    workspace: &mut Workspace,
+) -> Result<()> {
+    let (nodes, chunk_rows) = (Nodes::<R>::of(&joint.lattice, workspace)?, scratch.tiles * TILE_ROWS);
+    let Buffers { copies, hidden, logits, of_sums, mut totals, is_live } =
+        Buffers::<R>::of(joint, Pass::Backward, &mut scratch);
+    let layer = Layer::new(cpu, joint, joiner, nodes.items, copies);
+    let weigher = Weigher::new(&nodes, RowWeights::Posteriors { upstream, options, skip_nan });
+    mark_live(cpu, &weigher, is_live);
+    totals.iter_mut().for_each(|totals| totals.fill(R::ZERO));
+
+    let (frames, width) = (joint.lattice.batch().max_frames, joint.width);
+    let mut live = (0..is_live.len())
+        .filter(|&row| is_live[row] != 0)
+        .map(|row| [row / width / frames, row / width % frames, row % width]);
+    let (wants_inputs, wants_weight) = (gradients.wants_inputs(), gradients.weight.is_some());
+    let layer_tasks = usize::from(gradients.wants_layer()) * splits(joint) * blocks(joint).iter().product::<usize>();
+    let input_tasks = usize::from(wants_inputs) * joint.depth.div_ceil(SLAB);
+    loop {
+        let nodes: Vec<_> = live.by_ref().take(chunk_rows).collect();
+        if nodes.is_empty() {
+            break;
+        }
+        let work = nodes.len() * layer.node_cost();
+        let buffers = [(&mut *hidden, layer.stride), (logits, joint.classes()), (of_sums, layer.stride)]
+            .map(|(buffer, stride)| (Shared::new(buffer), stride));
+        cpu.threads.each(nodes.len().div_ceil(TILE_ROWS), work, |tile| {
+            let rows = tile * TILE_ROWS..nodes.len().min((tile + 1) * TILE_ROWS);
+            // SAFETY: the tiles' rows are disjoint.
+            let [hidden, logits, of_sums] =
+                buffers.map(|(buffer, stride)| unsafe { buffer.slice(rows.start * stride..rows.end * stride) });
+            let of_sums = wants_inputs.then_some(of_sums);
+            dispatch!(cpu.level, simd => run_tile(simd, &layer, &weigher, &nodes[rows], [hidden, logits], of_sums));
+        });
+        let totals = totals.each_mut().map(|totals| Shared::new(totals));
+        let chunk = Chunk { layer: &layer, nodes: &nodes, hidden, of_logits: logits, of_sums, totals, wants_weight };
+        cpu.threads.each(layer_tasks + input_tasks, work, |task| {
+            // SAFETY: each task runs once, and the slabs are disjoint.
+            dispatch!(cpu.level, _ => unsafe {
+                match task.checked_sub(layer_tasks) {
+                    None => chunk.add_to_layer(task),
+                    Some(slab) => chunk.add_to_inputs(slab * SLAB..joint.depth.min((slab + 1) * SLAB)),
+                }
+            });
+        });
+    }
+    write_results(cpu, joint, nodes.items, skip_nan, totals.map(|totals| &*totals), gradients);
+    Ok(())
+}

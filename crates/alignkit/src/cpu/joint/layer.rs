@@ -1,0 +1,142 @@
+//! The joiner itself: from a node to its activations and logits, and back through the activation.
+//!
+//! Dropout's scale is left to the products. A dropped activation is -0 and a kept one never is, so the derivative
+//! needs no second draw.
+
+use fearless_simd::prelude::*;
+
+use super::matrix::Matrix;
+use super::parts::depth_stride;
+use crate::cpu::Cpu;
+use crate::cpu::real::{Real, Vector, exp, exp_minus_one};
+use crate::cpu::shared::Shared;
+use crate::ops::item::Item;
+use crate::ops::joint::{Dropout, Joint};
+use crate::{Activation, Joiner, View};
+
+/// The work of converting one input, in elements.
+const COPY_COST: usize = 8;
+
+/// Copies of the inputs in their arithmetic type, in rows of whole vectors. Padding is not copied.
+pub(super) struct Layer<'a, R> {
+    pub joint: &'a Joint,
+    pub stride: usize,
+    seed: u64,
+    encoder: &'a [R],
+    predictor: &'a [R],
+    weight: &'a [R],
+    bias: &'a [R],
+}
+
+impl<'a, R: Real> Layer<'a, R> {
+    pub fn new(cpu: &Cpu, joint: &'a Joint, joiner: &Joiner<View>, items: &[Item], copies: [&'a mut [R]; 4]) -> Self {
+        let [encoder, predictor, weight, bias] = copies;
+        let (stride, dtype) = (depth_stride(joint), joint.lattice.dtype);
+        let read = |input: &View, offset: isize| {
+            let value = input.float(offset);
+            // Adding 0 turns -0 into 0.
+            R::of(if input.layout().dtype() == dtype { value } else { dtype.round(value) } + 0.0)
+        };
+        let copy = |input: &View, to: &mut [R], first_of: &(dyn Fn(usize) -> Option<isize> + Sync)| {
+            let (rows, step) = (to.len() / stride, *input.layout().strides().last().expect("inputs have a depth"));
+            let to = Shared::new(to);
+            cpu.threads.ranges(rows, stride * COPY_COST, |rows| {
+                for (row, first) in rows.filter_map(|row| Some((row, first_of(row)?))) {
+                    // SAFETY: the ranges of rows are disjoint.
+                    let (values, padding) =
+                        unsafe { to.slice(row * stride..(row + 1) * stride) }.split_at_mut(joint.depth);
+                    (0..).zip(values).for_each(|(d, value)| *value = read(input, first + d * step));
+                    padding.fill(R::ZERO);
+                }
+            });
+        };
+        let of_items = |input: &View, length: fn(&Item) -> usize, row: usize| {
+            let (b, index) = (row / input.layout().shape()[1], row % input.layout().shape()[1]);
+            (index < length(&items[b])).then(|| input.layout().offset(&[b, index]))
+        };
+        copy(&joiner.encoder, encoder, &|row| of_items(&joiner.encoder, Item::frames, row));
+        copy(&joiner.predictor, predictor, &|row| of_items(&joiner.predictor, Item::width, row));
+        copy(&joiner.weight, weight, &|row| Some(joiner.weight.layout().offset(&[row])));
+        for (class, value) in bias.iter_mut().enumerate() {
+            *value = joiner.bias.as_ref().map_or(R::ZERO, |bias| read(bias, bias.layout().offset(&[class])));
+        }
+        Self { joint, stride, seed: joiner.host_seed(), encoder, predictor, weight, bias }
+    }
+
+    /// The work of one node's product, in elements: a vector of multiplications is worth about one.
+    pub fn node_cost(&self) -> usize {
+        self.stride + self.joint.classes() * (1 + self.stride / 16)
+    }
+
+    /// Where a node's rows of the encoder and the predictor start, in the copies and the accumulators.
+    #[inline(always)]
+    pub fn input_rows(&self, [b, t, u]: [usize; 3]) -> [usize; 2] {
+        [b * self.joint.lattice.batch().max_frames + t, b * self.joint.width + u].map(|row| row * self.stride)
+    }
+
+    /// Writes a node's activations.
+    #[inline(always)]
+    pub fn form<S: Simd>(&self, simd: S, node: [usize; 3], hidden: &mut [R]) {
+        let (lanes, [frame, column]) = (Vector::<R, S>::LEN, self.input_rows(node));
+        let splat = |value: R| Vector::<R, S>::splat(simd, value);
+        let inputs =
+            self.encoder[frame..][..self.stride].chunks_exact(lanes).zip(self.predictor[column..].chunks_exact(lanes));
+        for ((encoder, predictor), hidden) in inputs.zip(hidden.chunks_exact_mut(lanes)) {
+            let sum = Vector::<R, S>::from_slice(simd, encoder) + Vector::<R, S>::from_slice(simd, predictor);
+            let is_negative = sum.simd_lt(splat(R::ZERO));
+            let activation = match self.joint.activation {
+                Activation::Tanh => {
+                    let below_one = exp_minus_one::<R, S>(simd, sum.abs() * R::of(-2.0));
+                    (below_one / (below_one + R::of(2.0))).copysign(sum)
+                }
+                Activation::Sigmoid => {
+                    let small = exp::<R, S>(simd, -sum.abs());
+                    is_negative.select(small, splat(R::ONE)) / (small + R::ONE)
+                }
+                Activation::Relu => is_negative.select(splat(R::ZERO), sum),
+                Activation::Identity => sum,
+            };
+            activation.store_slice(hidden);
+        }
+        let Some(Dropout { drop_below, .. }) = self.joint.dropout else { return };
+        let key = Dropout::key(self.seed, node);
+        for (quad, values) in (0..).zip(hidden.as_chunks_mut::<4>().0) {
+            let draws = Dropout::draws(key, quad);
+            *values = std::array::from_fn(|i| if draws[i] < drop_below { -R::ZERO } else { values[i] });
+        }
+    }
+
+    fn weight(&self) -> Matrix<'_, R> {
+        Matrix::rows(self.weight, [self.joint.classes(), self.joint.depth], self.stride)
+    }
+
+    /// Writes the logits of as many nodes as `logits` has rows.
+    #[inline(always)]
+    pub fn logits(&self, hidden: &[R], logits: &mut [R]) {
+        let classes = self.joint.classes();
+        logits.chunks_exact_mut(classes).for_each(|row| row.copy_from_slice(self.bias));
+        let hidden = Matrix::rows(hidden, [logits.len() / classes, self.joint.depth], self.stride);
+        hidden.multiply(self.weight().transposed(), R::of(self.joint.keep_scale()), logits, classes, true);
+    }
+
+    /// From the gradients of some nodes' logits to those of their sums of encoder and predictor.
+    #[inline(always)]
+    pub fn backpropagate(&self, of_logits: &[R], hidden: &[R], of_sums: &mut [R]) {
+        let classes = self.joint.classes();
+        let of_logits = Matrix::rows(of_logits, [of_logits.len() / classes, classes], classes);
+        of_logits.multiply(self.weight(), R::of(self.joint.keep_scale()), of_sums, self.stride, false);
+        #[inline(always)]
+        fn apply<R: Real>(gradients: &mut [R], hidden: &[R], slope: impl Fn(R) -> R) {
+            for (gradient, &value) in gradients.iter_mut().zip(hidden) {
+                let is_dropped = (value == R::ZERO) & value.wide().is_sign_negative();
+                *gradient = *gradient * if is_dropped { R::ZERO } else { slope(value) };
+            }
+        }
+        match self.joint.activation {
+            Activation::Tanh => apply(of_sums, hidden, |value| (R::ONE - value) * (R::ONE + value)),
+            Activation::Sigmoid => apply(of_sums, hidden, |value| value * (R::ONE - value)),
+            Activation::Relu => apply(of_sums, hidden, |value| if value > R::ZERO { R::ONE } else { R::ZERO }),
+            Activation::Identity => apply(of_sums, hidden, |_| R::ONE),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns any source's scores into the workspace's arcs, a line at a time.
+
+use super::lattice::{skew, slot};
+use super::lines::Line;
+use crate::Arcs;
+use crate::cpu::admission::{Flags, admit};
+use crate::cpu::real::Real;
+use crate::cpu::rows::RowSum;
+use crate::cpu::scaled::{Planes, Scaled, SharedRun};
+use crate::ops::rnnt::Lattice;
+
+/// The scores of one line's nodes, before normalisation. The last column's label score is -inf.
+pub(in crate::cpu) struct LineScores<R> {
+    labels: Vec<f64>,
+    blanks: Vec<f64>,
+    inverse_sums: Vec<R>,
+    converted: Planes<Vec<R>, Vec<i32>>,
+}
+
+impl<R: Real> LineScores<R> {
+    /// With room for lines of `length` nodes.
+    pub fn new(length: usize) -> Self {
+        let (labels, blanks) = (vec![0.0; length], vec![0.0; length]);
+        Self { labels, blanks, inverse_sums: vec![R::ONE; length], converted: Planes::zeros(length) }
+    }
+
+    /// Sets the line's node `index` from its row's sum and two logits.
+    #[inline(always)]
+    pub fn set(&mut self, index: usize, sum: RowSum<R>, label: Option<R>, blank: R) {
+        let (top, inverse_sum) = sum.for_arcs();
+        self.labels[index] = label.map_or(f64::NEG_INFINITY, |logit| logit.wide() - top);
+        self.blanks[index] = blank.wide() - top;
+        self.inverse_sums[index] = inverse_sum;
+    }
+}
+
+pub(in crate::cpu) struct ArcWriter<'a, R> {
+    lattice: &'a Lattice,
+    arcs: Arcs<SharedRun<'a, R>>,
+    pub flags: Flags,
+}
+
+impl<'a, R: Real> ArcWriter<'a, R> {
+    pub fn new(lattice: &'a Lattice, arcs: Arcs<SharedRun<'a, R>>) -> Self {
+        Self { lattice, arcs, flags: Flags::new(lattice.batch().items) }
+    }
+
+    /// # Safety
+    /// No other thread has this line's nodes.
+    #[inline(always)]
+    pub unsafe fn write(&self, line: &Line, scores: &mut LineScores<R>) {
+        let (length, item, skew) = (line.nodes.len(), line.item, skew(self.lattice.topology));
+        let LineScores { labels, blanks, inverse_sums, converted } = scores;
+        let bonus = self.lattice.delay(item, line.t);
+        for (scores, bonus, arcs) in [(labels, bonus, self.arcs.label), (blanks, 0.0, self.arcs.blank)] {
+            let (scores, inverse_sums) = (&mut scores[..length], &inverse_sums[..length]);
+            self.flags.raise(line.b, admit(item, scores, |i| inverse_sums[i], bonus));
+            let scores = &*scores;
+            converted.run_mut().fill_with(
+                0,
+                length,
+                #[inline(always)]
+                |i| Scaled::from_log(scores[i], inverse_sums[i]),
+            );
+            for (i, u) in line.nodes.clone().enumerate() {
+                // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.
+                unsafe { arcs.set(slot(item, skew, line.t, u), converted.run().get(i)) };
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+// The operands of the joiner's matrix products, in memory and in registers.
+//
+// A matrix is stored as square atoms, each laid out as Hopper's tensor cores read shared memory, so that fetching one
+// is a plain copy and it can be read along either axis without bank conflicts. A block works on a tile of TILE_ROWS
+// rows, a warp on 16 of them, and a quad of lanes on two.
+//
+// Of each 32 columns, tensor cores give a lane the pairs that start at 2q, 2q + 8, 2q + 16 and 2q + 24, q being its
+// place in the quad. We have those stand for the 8 adjacent columns from 8q on, an octet, so that it moves as one
+// vector. Only the weight's copy has to make up for that: its rows and columns are stored in `interleaved` order.
+#pragma once
+#include "pack.cuh"
+
+template <class T> constexpr bool IS_HALF = sizeof(T) == 2;
+constexpr int OCTET = 8;
+
+// Its own inverse.
+DEVICE int interleaved(int index) { return (index & ~30) | (index & 6) << 2 | (index & 24) >> 2; }
+
+DEVICE int quad_lane() { return threadIdx.x % 4; }
+
+// This lane's two rows of a tile. Neighbouring quads are four rows apart, which keeps them in different banks.
+DEVICE int own_row(int half) {
+    const int quad = threadIdx.x % WARP / 4;
+    return threadIdx.x / WARP * 16 + half * 8 + quad % 2 * 4 + quad / 2;
+}
+
+// The first column of this lane's octet in a group of 32.
+DEVICE int own_column(int group) { return group * 32 + quad_lane() * OCTET; }
+
+template <class T> struct alignas(16) Atom {
+    static constexpr int SIDE = IS_HALF<T> ? 64 : 32, GROUPS = SIDE / 32, PER_TILE = TILE_ROWS / SIDE;
+    T elements[SIDE * SIDE];
+
+    // `row` may be that of a tile or a matrix.
+    DEVICE static int position(unsigned row, int column) {
+        return row % SIDE * SIDE + (column ^ row % 8 * Pack<T, true>::WIDTH);
+    }
+    DEVICE T* at(int row, int column) { return elements + position(row, column); }
+    DEVICE const T* at(int row, int column) const { return elements + position(row, column); }
+};
+
+template <class T> struct Matrix {
+    Atom<T>* atoms;
+    int column_atoms;
+
+    DEVICE Atom<T>* at(int row_atom, int column_atom) const {
+        return atoms + i64(row_atom) * column_atoms + column_atom;
+    }
+    DEVICE Atom<T>* holding(unsigned row, int column_atom) const { return at(row / Atom<T>::SIDE, column_atom); }
+};
+
+template <class T> struct Octet {
+    typedef Pack<T, true> Vector;
+    static constexpr int WIDTH = Vector::WIDTH, COUNT = OCTET / WIDTH;
+    Vector vectors[COUNT];
+
+    // `address(i)` is that of the octet's element i.
+    template <class Address> DEVICE static Octet gather(Address address) {
+        Octet octet;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) octet.vectors[i] = Vector::load(address(i * WIDTH));
+        return octet;
+    }
+    template <class Address> DEVICE void scatter(Address address) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) vectors[i].store(address(i * WIDTH));
+    }
+
+    DEVICE static Octet load(const T* from) {
+        return gather([=](int i) { return from + i; });
+    }
+    DEVICE static Octet load(const Atom<T>* atom, int row, int column) {
+        return gather([=](int i) { return atom->at(row, column + i); });
+    }
+    DEVICE void store(T* to) const {
+        scatter([=](int i) { return to + i; });
+    }
+    DEVICE void store(Atom<T>* atom, int row, int column) const {
+        scatter([=](int i) { return atom->at(row, column + i); });
+    }
+
+    DEVICE static Octet of(const RealOf<T>* values) {
+        Octet octet;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) octet.vectors[i] = Vector::of(values + i * WIDTH);
+        return octet;
+    }
+    DEVICE void unpack(RealOf<T>* values) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) vectors[i].unpack(values + i * WIDTH);
+    }
+
+    // The pairs of a half-precision octet.
+    DEVICE unsigned& word(int i) {
+        uint4& bits = vectors[0].bits;
+        return i == 0 ? bits.x : i == 1 ? bits.y : i == 2 ? bits.z : bits.w;
+    }
+    DEVICE unsigned word(int i) const { return const_cast<Octet*>(this)->word(i); }
+};
+
+// Calls `visit(half, group)` for each of a lane's octets in one atom's columns.
+template <class T, class Visit> DEVICE void each_octet(Visit visit) {
+#pragma unroll
+    for (int group = 0; group < Atom<T>::GROUPS; ++group) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) visit(half, group);
+    }
+}
+
+// A lane's part of a left operand: its two rows, in one atom's columns.
+template <class T> struct Fragment {
+    Octet<T> octets[2][Atom<T>::GROUPS];
+
+    DEVICE static Fragment load(const Atom<T>* atom) {
+        Fragment fragment;
+        each_octet<T>([&](int half, int group) {
+            fragment.octets[half][group] = Octet<T>::load(atom, own_row(half), own_column(group));
+        });
+        return fragment;
+    }
+
+    DEVICE void store(Atom<T>* atom) const {
+        each_octet<T>([&](int half, int group) { octets[half][group].store(atom, own_row(half), own_column(group)); });
+    }
+};
+
+// A lane's part of a product, likewise, in the order in which tensor cores hold it.
+template <class T> struct Piece {
+    static constexpr int COUNT = Atom<T>::SIDE / 2;
+    RealOf<T> values[COUNT];
+
+    DEVICE RealOf<T>& at(int half, int group, int i) { return values[group * 16 + i / 2 * 4 + half * 2 + i % 2]; }
+
+    // Calls `visit(value)` on all of one row, and `visit_column` on the value in `column`, if this lane has that.
+    template <class Visit> DEVICE void each(int half, Visit visit) {
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i) visit(at(half, i / OCTET, i % OCTET));
+    }
+    template <class Visit> DEVICE void visit_column(int half, int column, Visit visit) {
+        const unsigned offset = column - own_column(0);
+        if (offset & ~(Atom<T>::SIDE - 32 + OCTET - 1)) return;
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i) {
+            if (offset == i / OCTET * 32 + i % OCTET) visit(at(half, i / OCTET, i % OCTET));
+        }
+    }
+};

@@ -1,0 +1,57 @@
+// What the backward kernels share.
+//
+// The live nodes, those that carry a gradient, are listed in row-major order and taken a chunk at a time. The host
+// does not know how many there are, so it launches for all nodes, and the kernels of an empty chunk return at once.
+#pragma once
+#include "joint/joiner.cuh"
+
+// Which of 32 columns of a frame are live, and how many live nodes come before them.
+struct alignas(8) LiveWord {
+    unsigned mask;
+    int before;
+};
+
+// What an item's gradients are multiplied by: those of its logits and of its sums, before they are stored, and those
+// of its inputs, at the end. Together they apply the upstream gradient while they keep f16 in its range.
+struct Gains {
+    f64 logits, sums, inputs;
+};
+
+struct Summary {
+    f64 layer_gain;  // NaN if an item has diverged.
+    int live_count;
+};
+
+struct Backward {
+    Joiner joiner;
+    Strided upstream;
+    AnyTensor encoder_gradient, predictor_gradient, weight_gradient, bias_gradient;
+    LiveWord* words;  // And one more, which holds the count.
+    int *group_starts, *live_nodes;
+    Gains* gains;
+    Summary* summary;
+    // A chunk's activations, which the gradients of their sums replace, and the gradients of its logits.
+    void *hidden_data, *logit_gradient_data;
+    // Accumulators: of the frames that straddle chunks, of the predictor, and of each split of the layer.
+    void *carry_data, *predictor_sums_data, *weight_sums_data, *bias_sums_data;
+    f64 bound, label_boost, skip_below;
+    int skip_nan, words_per_frame, word_count, splits, chunk, chunk_rows;
+
+    DEVICE int first_row() const { return chunk * chunk_rows; }
+    DEVICE int rows() const { return max(min(summary->live_count - first_row(), chunk_rows), 0); }
+
+    // The node in a row of the chunk.
+    DEVICE Place node(int row) const {
+        const unsigned index = live_nodes[first_row() + row], frame = index / joiner.lattice.padded_width;
+        const unsigned b = frame / joiner.lattice.max_frames;
+        return {int(b), int(frame - b * joiner.lattice.max_frames), int(index - frame * joiner.lattice.padded_width),
+                true};
+    }
+
+    template <class T> DEVICE Matrix<T> hidden() const {
+        return {static_cast<Atom<T>*>(hidden_data), joiner.depth_atoms};
+    }
+    template <class T> DEVICE Matrix<T> logit_gradient() const {
+        return {static_cast<Atom<T>*>(logit_gradient_data), joiner.class_atoms};
+    }
+};

@@ -1,0 +1,125 @@
+//! How the joiner's sizes map onto the kernels' atoms and tiles (`atom.cuh`), and where its scratch is.
+//!
+//! A plan cannot ask a GPU anything, so all of this suits every GPU, and is tuned for an H100's multiprocessors.
+
+use std::ops::Range;
+
+use super::super::WARP;
+use crate::ops::joint::{Carver, Joint, Pass};
+use crate::{DType, Error, Result};
+
+pub(crate) const TILE_ROWS: usize = 128;
+/// The depths, in atoms, for which Hopper keeps a tile's half-precision activations in registers.
+pub(super) const RESIDENT_DEPTHS: [usize; 6] = [2, 4, 5, 6, 8, 10];
+/// The atoms of columns that a task of `products.cuh` may have on Hopper.
+pub(super) const WARPGROUP_PIECES: Range<usize> = 2..6;
+const MULTIPROCESSORS: usize = 132;
+/// A split of the layer's product is not worth its accumulators with fewer nodes.
+const MIN_SPLIT_NODES: usize = 512;
+/// Kernels count nodes in 32 bits, with room for a chunk past the last. So many fill 40 GiB.
+const MAX_NODES: usize = 1 << 30;
+
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub dtype: DType,
+    /// An atom's side.
+    pub side: usize,
+    pub class_atoms: usize,
+    pub depth_atoms: usize,
+    pub words_per_frame: usize,
+    pub words: usize,
+    pub splits: usize,
+}
+
+/// The atoms of columns in a task of `products.cuh`.
+pub(super) fn pieces(dtype: DType, depth_atoms: usize, has_warpgroups: bool) -> usize {
+    match dtype {
+        DType::F16 | DType::BF16 if has_warpgroups => {
+            depth_atoms.div_ceil(depth_atoms.div_ceil(WARPGROUP_PIECES.end - 1))
+        }
+        DType::F32 => 4,
+        _ => 2,
+    }
+}
+
+impl Geometry {
+    pub fn of(joint: &Joint) -> Self {
+        let (dtype, batch) = (joint.lattice.dtype, joint.lattice.batch());
+        let (side, slabs) = (if dtype.size() == 2 { 64 } else { 32 }, joint.depth.div_ceil(64).max(1));
+        let depth_atoms = match dtype.size() {
+            2 => RESIDENT_DEPTHS.into_iter().find(|&atoms| atoms >= slabs).unwrap_or(slabs),
+            _ => 2 * slabs,
+        };
+        let words_per_frame = joint.width.div_ceil(WARP);
+        let words = (batch.items * batch.max_frames).saturating_mul(words_per_frame);
+        let class_atoms = joint.classes().div_ceil(side);
+        let mut geometry = Self { dtype, side, class_atoms, depth_atoms, words_per_frame, words, splits: 1 };
+        // One wave of tasks, or two if one would leave many multiprocessors idle.
+        let tasks = joint.classes().div_ceil(TILE_ROWS) * geometry.depth_tiles();
+        let waves = if MULTIPROCESSORS % tasks > MULTIPROCESSORS / 5 { 2 } else { 1 };
+        geometry.splits = (waves * MULTIPROCESSORS / tasks).min(batch.nodes() / MIN_SPLIT_NODES).max(1);
+        geometry
+    }
+
+    fn depth_tiles(&self) -> usize {
+        self.depth_atoms.div_ceil(pieces(self.dtype, self.depth_atoms, true))
+    }
+
+    pub fn padded_classes(&self) -> usize {
+        self.class_atoms * self.side
+    }
+
+    /// The groups of words that `live.cuh` counts in.
+    pub fn groups(&self) -> usize {
+        self.words / WARP + 1
+    }
+}
+
+/// The tiles in a chunk: at most `affordable`, and whole waves of the product that has the fewest tasks.
+pub(crate) fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
+    let batch = joint.lattice.batch();
+    let nodes = batch.nodes().max(batch.items * joint.width);
+    if nodes > MAX_NODES {
+        let problem = format!("and predictor make {nodes} nodes with their padding, but a GPU's limit is {MAX_NODES}");
+        return Err(Error::shape("encoder", problem));
+    }
+    let (all, wave) = (nodes.div_ceil(TILE_ROWS).max(1), (MULTIPROCESSORS / Geometry::of(joint).depth_tiles()).max(1));
+    Ok(if affordable >= all || affordable < wave { affordable.min(all) } else { affordable / wave * wave })
+}
+
+/// The parts of a scratch. `joiner.cuh` and `backward.cuh` describe them; a pass's unused ones are empty.
+pub(crate) struct Parts {
+    /// The encoder, the predictor, the weight and the bias.
+    pub(super) copies: [Range<usize>; 4],
+    pub(super) first_nodes: Range<usize>,
+    /// From `words` to `summary`.
+    pub(super) live: [Range<usize>; 5],
+    /// The activations, and the logits' gradients.
+    pub(super) chunk: [Range<usize>; 2],
+    /// The carry, and the sums of the predictor, the weight and the bias.
+    pub(super) sums: [Range<usize>; 4],
+    pub bytes: usize,
+}
+
+impl Parts {
+    pub fn new(joint: &Joint, pass: Pass, tiles: usize) -> Self {
+        let (geometry, batch) = (Geometry::of(joint), joint.lattice.batch());
+        let (classes, depth, splits) =
+            (geometry.padded_classes(), geometry.depth_atoms * geometry.side, geometry.splits);
+        let (size, real) = (geometry.dtype.size(), geometry.dtype.accumulator().size());
+        let (frames, columns) = (batch.items * batch.max_frames, batch.items * joint.width);
+        let mut carver = Carver::default();
+        let copies = [[frames, depth, size], [columns, depth, size], [classes, depth, size], [classes, 1, real]]
+            .map(|factors| carver.take(&factors));
+        let backward = usize::from(pass == Pass::Backward);
+        let first_nodes = carver.take(&[1 - backward, batch.items + 1, size_of::<i32>()]);
+        let mut take = |[count, each, bytes]: [usize; 3]| carver.take(&[backward, count, each, bytes]);
+        let words = geometry.words.saturating_add(1);
+        let live = [[words, 2, 4], [geometry.groups(), 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 2, 8]]
+            .map(&mut take);
+        let chunk = [depth, classes].map(|columns| take([tiles * TILE_ROWS, columns, size]));
+        let sums = [[2, depth, real], [columns, depth, real], [splits * classes, depth, real], [splits, classes, real]]
+            .map(take);
+        Self { copies, first_nodes, live, chunk, sums, bytes: carver.bytes }
+    }
+}

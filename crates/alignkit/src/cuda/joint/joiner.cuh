@@ -1,0 +1,46 @@
+// What the joiner's kernels share: its sizes, and the copies of its inputs.
+#pragma once
+#include "joint/atom.cuh"
+#include "rnnt/lattice.cuh"
+
+enum Activation { TANH, RELU, SIGMOID, IDENTITY };
+
+// A caller's tensor, of any floating-point type. It is touched once an element, so the type need not be a template's.
+struct AnyTensor {
+    Strided tensor;
+    i64 dtype;
+
+    template <class Visit> DEVICE void with_row(i64 i, i64 j, Visit visit) const {
+        if (dtype == 0) visit(tensor.at<f16>(i, j));
+        else if (dtype == 1) visit(tensor.at<bf16>(i, j));
+        else if (dtype == 2) visit(tensor.at<f32>(i, j));
+        else visit(tensor.at<f64>(i, j));
+    }
+
+    template <class T, class Real> DEVICE static void put(T* to, Real value) { *to = narrow<T>(value); }
+    template <class Real> DEVICE void store(Real value, i64 i, i64 j = 0, i64 k = 0) const {
+        with_row(i, j, [&](auto* row) { put(row + k * tensor.strides[2], value); });
+    }
+};
+
+struct Joiner {
+    Lattice lattice;
+    // In the products' type, and with zeros up to whole atoms; the bias is an accumulator, and -inf there.
+    void *encoder_data, *predictor_data, *weight_data, *bias_data;
+    const unsigned long long* device_seed;  // Null if it is on the host.
+    unsigned long long host_seed;
+    f64 keep_scale;
+    int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
+
+    template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }
+    template <class T> DEVICE T* encoder(int b, int t) const {
+        return static_cast<T*>(encoder_data) + i64(b * lattice.max_frames + t) * padded_depth<T>();
+    }
+    template <class T> DEVICE T* predictor(int b, int u) const {
+        return static_cast<T*>(predictor_data) + i64(b * lattice.padded_width + u) * padded_depth<T>();
+    }
+    template <class T> DEVICE Matrix<T> weight() const { return {static_cast<Atom<T>*>(weight_data), depth_atoms}; }
+    template <class T> DEVICE RealOf<T>* bias() const { return static_cast<RealOf<T>*>(bias_data); }
+};
+
+DEVICE int divide_up(int count, int size) { return (unsigned(count) + size - 1) / size; }

@@ -1,0 +1,150 @@
+//! The launchers of the joiner's kernels.
+
+mod geometry;
+mod kernels;
+
+use std::ops::Range;
+
+pub(crate) use geometry::{Parts, TILE_ROWS, chunk_tiles};
+pub(super) use kernels::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_THREADS, variants};
+
+use super::rnnt::DeviceLattice;
+use super::runtime::kernel::Kernel;
+use super::{Cuda, WARP};
+use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
+use crate::ops::workspace::Workspace;
+use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
+use geometry::Geometry;
+use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS};
+
+/// As many as a multiprocessor can hold.
+const GATHER_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+
+/// One pass on one GPU.
+struct Call<'a> {
+    cuda: &'a Cuda,
+    joint: &'a Joint,
+    geometry: Geometry,
+    kernels: Kernels,
+    parts: Parts,
+    scratch: u64,
+}
+
+impl<'a> Call<'a> {
+    fn new(cuda: &'a Cuda, joint: &'a Joint, pass: Pass, scratch: &Scratch) -> Self {
+        let geometry = Geometry::of(joint);
+        let kernels = Kernels::choose(&geometry, joint.allows_tf32, cuda.gpu.target.is_hopper());
+        let parts = Parts::new(joint, pass, scratch.tiles);
+        Self { cuda, joint, geometry, kernels, parts, scratch: scratch.memory.as_view().as_ptr().addr() as u64 }
+    }
+
+    fn address(&self, part: &Range<usize>) -> u64 {
+        if part.is_empty() { 0 } else { self.scratch + part.start as u64 }
+    }
+
+    fn launch<A>(&self, kernel: &Kernel<A>, blocks: usize, arguments: &A) -> Result<()> {
+        self.cuda.launch(kernel, blocks, kernel.variant.max_threads, arguments)
+    }
+
+    /// The blocks of a product, each of which works through its share of the tasks.
+    fn persistent_blocks(&self) -> usize {
+        self.cuda.gpu.multiprocessors * if self.kernels.has_warpgroups { 1 } else { 2 }
+    }
+
+    /// The blocks that give a warp to each row of the encoder and the predictor, and to `more`.
+    fn row_blocks(&self, more: usize) -> usize {
+        let batch = self.joint.lattice.batch();
+        (batch.items * (batch.max_frames + self.joint.width) + more).div_ceil(THREADS as usize / WARP)
+    }
+
+    fn copy_inputs(&self, inputs: &Joiner<View>, workspace: &Workspace) -> Result<DeviceJoiner> {
+        let joint = self.joint;
+        let device_seed = inputs.seed.as_ref().filter(|seed| seed.layout().device() != Device::Cpu);
+        let joiner = DeviceJoiner {
+            lattice: DeviceLattice::new(&joint.lattice, workspace),
+            copies: self.parts.copies.each_ref().map(|part| self.address(part)),
+            device_seed: device_seed.map_or(0, |seed| seed.as_ptr().addr() as u64),
+            host_seed: inputs.host_seed(),
+            keep_scale: joint.keep_scale(),
+            classes: joint.classes() as i32,
+            blank: joint.lattice.vocabulary().blank as i32,
+            depth: joint.depth as i32,
+            class_atoms: self.geometry.class_atoms as i32,
+            depth_atoms: self.geometry.depth_atoms as i32,
+            activation: joint.activation as i32,
+            drop_below: joint.dropout.map_or(0, |dropout| dropout.drop_below as i32),
+            has_dropout: joint.dropout.is_some().into(),
+        };
+        let arguments = CopyArguments {
+            joiner,
+            inputs: inputs.each().map(|input| input.map(AnyTensor::from).unwrap_or_default()),
+            first_nodes: self.address(&self.parts.first_nodes),
+            predictor_sums: self.address(&self.parts.sums[1]),
+        };
+        self.launch(&self.kernels.copy(), self.row_blocks(self.geometry.padded_classes()), &arguments)?;
+        Ok(joiner)
+    }
+}
+
+impl JointStages for Cuda {
+    fn score_joiner(
+        &self,
+        joint: &Joint,
+        joiner: &Joiner<View>,
+        scratch: Scratch,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let call = Call::new(self, joint, Pass::Forward, &scratch);
+        let joiner = call.copy_inputs(joiner, workspace)?;
+        let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
+        call.launch(&call.kernels.score(), call.persistent_blocks(), &arguments)
+    }
+
+    fn joiner_gradients(
+        &self,
+        joint: &Joint,
+        joiner: &Joiner<View>,
+        upstream: Upstream,
+        gradients: &mut JoinerGradients<ViewMut>,
+        scratch: Scratch,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let call = Call::new(self, joint, Pass::Backward, &scratch);
+        let (Call { geometry, kernels, parts, .. }, chunk_rows) = (&call, scratch.tiles * TILE_ROWS);
+        let mut arguments = Backward {
+            joiner: call.copy_inputs(joiner, workspace)?,
+            upstream: upstream.loss.into(),
+            gradients: gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default()),
+            live: parts.live.each_ref().map(|part| call.address(part)),
+            chunk_data: parts.chunk.each_ref().map(|part| call.address(part)),
+            sums: parts.sums.each_ref().map(|part| call.address(part)),
+            bound: upstream.options.clamp.unwrap_or(f64::INFINITY),
+            label_boost: 1.0 + upstream.options.fastemit_lambda,
+            skip_below: upstream.options.skip_below,
+            skip_nan: upstream.skip_nan.into(),
+            words_per_frame: geometry.words_per_frame as i32,
+            word_count: geometry.words as i32,
+            splits: geometry.splits as i32,
+            chunk: 0,
+            chunk_rows: chunk_rows as i32,
+        };
+        let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
+        kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
+
+        let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
+        let (products, gathering) =
+            (call.persistent_blocks(), self.gpu.multiprocessors * GATHER_BLOCKS_PER_MULTIPROCESSOR);
+        let blocks = [products, layer * products, inputs * products, inputs * gathering];
+        for chunk in 0..joint.lattice.batch().nodes().div_ceil(chunk_rows).max(1) {
+            arguments.chunk = chunk as i32;
+            kernels
+                .chunk()
+                .iter()
+                .zip(blocks)
+                .try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
+        }
+        let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);
+        let blocks = [layer * layer_blocks, inputs * call.row_blocks(0)];
+        kernels.results().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))
+    }
+}

@@ -1,0 +1,86 @@
+// The forward pass: each valid node's logits are reduced to its row sum and its arcs as they leave the tensor cores.
+#pragma once
+#include "joint/logits.cuh"
+#include "row_sum.cuh"
+
+struct JointScoreArguments {
+    Joiner joiner;
+    const int* first_nodes;
+};
+
+template <class T> struct ScorePass {
+    typedef RealOf<T> Real;
+    static constexpr bool CAN_SPLIT_TILES = false;
+    // Nodes are taken column by column in strips of this many frames, so that a tile reads few distinct input rows.
+    static constexpr int STRIP = 8;
+
+    const JointScoreArguments& a;
+    int node_count;
+    Place node;
+    // Over this lane's classes of each of its rows.
+    struct Row {
+        Real top, sum, label_logit, blank_logit;
+        int label;
+    } rows[2];
+
+    DEVICE Place begin(int tile) {
+        const Lattice& lattice = a.joiner.lattice;
+        const int wanted = tile * TILE_ROWS + own_row(quad_lane() % 2), index = min(wanted, node_count - 1);
+        int b = node.b;
+        if (a.first_nodes[b + 1] <= index) {
+            for (int count = lattice.item_count - b; count > 1; count -= count / 2) {
+                if (a.first_nodes[b + count / 2] <= index) b += count / 2;
+            }
+        }
+        const Item& item = lattice.items[b];
+        const unsigned position = index - a.first_nodes[b], first_frame = position / item.width() / STRIP * STRIP;
+        const unsigned in_strip = position - first_frame * item.width(), frames = min(STRIP, item.frames - first_frame);
+        node = {b, int(first_frame + in_strip % frames), int(in_strip / frames), wanted == index};
+        const int label = lattice.label_of(item, node.u);
+#pragma unroll
+        for (int half = 0; half < 2; ++half)
+            rows[half] = {lowest<Real>(), 0, -infinity<Real>(), -infinity<Real>(), of_row(half, label)};
+        return node;
+    }
+
+    DEVICE void keep(const Fragment<T>&, int) const {}
+
+    DEVICE void take(Piece<T>& logits, int atom) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            Row& row = rows[half];
+            Real top = row.top, sum = 0;
+            logits.each(half, [&](Real logit) { top = max(top, logit); });
+            logits.each(half, [&](Real logit) { sum += fast_exp(logit - top); });
+            row.sum = fma(row.sum, fast_exp(row.top - top), sum);
+            row.top = top;
+        }
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            Row& row = rows[half];
+            const int first = atom * Atom<T>::SIDE;
+            logits.visit_column(half, row.label - first, [&](Real logit) { row.label_logit = logit; });
+            logits.visit_column(half, a.joiner.blank - first, [&](Real logit) { row.blank_logit = logit; });
+        }
+    }
+
+    DEVICE void end() {
+        const Lattice& lattice = a.joiner.lattice;
+#pragma unroll
+        for (Row& row : rows) {
+            const Real top = group_max<4>(row.top);
+            row = {top, group_sum<4>(row.sum * fast_exp(row.top - top)), group_max<4>(row.label_logit),
+                   group_max<4>(row.blank_logit)};
+        }
+        if (quad_lane() >= 2 || !node.is_node) return;
+        auto own = [&](Real Row::* field) { return quad_lane() ? rows[1].*field : rows[0].*field; };
+        const RowSum<Real> sum = RowSum<Real>::of(own(&Row::top), own(&Row::sum));
+        if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = sum;
+        lattice.store_arcs(node, own(&Row::label_logit), own(&Row::blank_logit), sum.top, sum.inverse_sum);
+    }
+};
+
+template <class T, bool IS_TF32, int RESIDENT> DEVICE void joint_score(const JointScoreArguments& a) {
+    ScorePass<T> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
+    Logits<T, IS_TF32, RESIDENT>{a.joiner}.run(pass, divide_up(pass.node_count, TILE_ROWS));
+}

@@ -1,0 +1,74 @@
+//! The fused joiner: a source that computes each node's logits when they are needed, and never holds them all.
+
+mod allocating;
+mod inputs;
+mod loss;
+mod options;
+mod scratch;
+
+pub use allocating::joint_rnnt_loss;
+pub use inputs::{Joiner, JoinerGradients};
+pub use loss::JointRnntLossPlan;
+pub(crate) use options::Dropout;
+pub use options::{Activation, JointOptions};
+pub(crate) use scratch::{Carver, Pass, Scratch};
+
+use super::rnnt::Lattice;
+use super::workspace::Workspace;
+use crate::{GradientOptions, Result, View, ViewMut};
+
+/// The validated description that the joiner's stages share. The lattice's `dtype` is that of the products' operands.
+#[derive(Clone, Debug)]
+pub(crate) struct Joint {
+    pub lattice: Lattice,
+    /// D.
+    pub depth: usize,
+    /// U + 1, with any padding.
+    pub width: usize,
+    pub activation: Activation,
+    pub dropout: Option<Dropout>,
+    pub allows_tf32: bool,
+}
+
+impl Joint {
+    #[inline(always)]
+    pub fn classes(&self) -> usize {
+        self.lattice.vocabulary().classes
+    }
+
+    /// What dropout multiplies the activations that it keeps by.
+    pub fn keep_scale(&self) -> f64 {
+        self.dropout.map_or(1.0, |dropout| dropout.keep_scale)
+    }
+}
+
+/// What flows back into the joiner's logits: the arcs' posteriors, times the upstream gradient of the loss.
+#[derive(Clone, Copy)]
+pub(crate) struct Upstream<'a> {
+    pub loss: &'a View<'a>,
+    pub options: GradientOptions,
+    pub skip_nan: bool,
+}
+
+/// The joiner's stages. Their arguments have been checked against the plan, and `prepare` has run.
+pub(crate) trait JointStages {
+    /// Writes the arcs, and the row sums where they are kept.
+    fn score_joiner(
+        &self,
+        joint: &Joint,
+        joiner: &Joiner<View>,
+        scratch: Scratch,
+        workspace: &mut Workspace,
+    ) -> Result<()>;
+
+    /// Writes every element of the gradients that are wanted.
+    fn joiner_gradients(
+        &self,
+        joint: &Joint,
+        joiner: &Joiner<View>,
+        upstream: Upstream,
+        gradients: &mut JoinerGradients<ViewMut>,
+        scratch: Scratch,
+        workspace: &mut Workspace,
+    ) -> Result<()>;
+}

@@ -1,0 +1,126 @@
+use std::str::FromStr;
+
+use crate::{DType, Error, GradientOptions, LossOptions, Result, Topology};
+
+/// What a joiner applies to the sum of an encoder frame and a predictor state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `max(x, 0)`.
+    Relu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// The sum itself.
+    Identity,
+}
+
+impl FromStr for Activation {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "tanh" => Ok(Self::Tanh),
+            "relu" => Ok(Self::Relu),
+            "sigmoid" => Ok(Self::Sigmoid),
+            "identity" => Ok(Self::Identity),
+            _ => Err(Error::option(
+                "activation",
+                format!(r#"is {name:?}, but must be "tanh", "relu", "sigmoid" or "identity""#),
+            )),
+        }
+    }
+}
+
+/// The options of the fused joiner and its loss.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct JointOptions {
+    /// The blank class. A negative value counts from the end.
+    pub blank: i64,
+    /// The joiner's activation.
+    pub activation: Activation,
+    /// The chance that an activation is dropped. Above 0 it needs a [seed](crate::Joiner::seed). Default: 0.
+    pub dropout: f64,
+    /// The type that the inputs are rounded to, which lets their own types differ. Default: the one that they share.
+    pub compute_dtype: Option<DType>,
+    /// Lets a GPU multiply float32 operands in TensorFloat-32. Default: false.
+    pub allow_tf32: bool,
+    /// The most that the workspace and the scratch may take together. Less costs time. Default: 255 MiB, or a third
+    /// more than the least that the problem needs if that is more.
+    pub max_workspace_bytes: Option<usize>,
+    /// Default: [`Topology::Regular`].
+    pub topology: Topology,
+    /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
+    pub delay_penalty: f64,
+    /// Clamp, FastEmit and the skipping of idle nodes. They act on the gradient of the logits.
+    pub gradient: GradientOptions,
+    /// The reduction, and what impossible and diverged items give.
+    pub loss: LossOptions,
+}
+
+impl JointOptions {
+    /// The defaults.
+    pub fn new(blank: i64, activation: Activation) -> Self {
+        Self {
+            blank,
+            activation,
+            dropout: 0.0,
+            compute_dtype: None,
+            allow_tf32: false,
+            max_workspace_bytes: None,
+            topology: Topology::default(),
+            delay_penalty: 0.0,
+            gradient: GradientOptions::default(),
+            loss: LossOptions::default(),
+        }
+    }
+}
+
+/// An activation's draw is uniform below this.
+const DROPOUT_LEVELS: u32 = 1 << 15;
+
+/// Dropout whose mask is a function of the seed and (b, t, u, d), so that none is stored.
+/// `cuda/joint/hidden.cuh` draws the same numbers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dropout {
+    /// An activation with a lower draw is dropped.
+    pub drop_below: u32,
+    pub keep_scale: f64,
+}
+
+impl Dropout {
+    pub fn new(chance: f64) -> Result<Option<Self>> {
+        if !(0.0..1.0).contains(&chance) {
+            return Err(Error::option("dropout", format!("is {chance}, but must be at least 0 and below 1")));
+        }
+        let drop_below = ((chance * f64::from(DROPOUT_LEVELS)).round() as u32).min(DROPOUT_LEVELS - 1);
+        Ok((chance > 0.0).then_some(Self { drop_below, keep_scale: 1.0 / (1.0 - chance) }))
+    }
+
+    /// A node's key: three rounds of SplitMix64.
+    #[inline(always)]
+    pub fn key(seed: u64, [b, t, u]: [usize; 3]) -> u64 {
+        let mix = |state: u64| {
+            let x = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+            let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            x ^ x >> 31
+        };
+        mix(mix(mix(seed) ^ b as u64) ^ ((t as u64) << 32 | u as u64))
+    }
+
+    /// The draws of a node's activations from `4 * quad` on. The key is well mixed already, so two rounds of
+    /// multiplying are enough, and cost a GPU a quarter of what Philox would.
+    #[inline(always)]
+    pub fn draws(key: u64, quad: u32) -> [u32; 4] {
+        let fold = |x: u32, multiplier: u32| {
+            let product = u64::from(x) * u64::from(multiplier);
+            (product >> 32) as u32 ^ product as u32
+        };
+        let mixed = fold((key as u32).wrapping_add(quad.wrapping_mul(0x9e37_79b9)), 0xd251_1f53) ^ (key >> 32) as u32;
+        let (first, second) = (fold(mixed, 0xcd9e_8d57), fold(mixed, 0x85eb_ca6b));
+        [first, first >> 16, second, second >> 16].map(|bits| bits % DROPOUT_LEVELS)
+    }
+}

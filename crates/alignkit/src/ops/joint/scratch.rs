@@ -1,0 +1,90 @@
+//! Memory that one call uses and nothing keeps: copies of the inputs, and a chunk of nodes at a time.
+
+use std::ops::Range;
+
+use super::Joint;
+use crate::ops::workspace::bind_bytes;
+use crate::{DType, Device, Error, Layout, Result, ViewMut};
+
+/// A little under 256 MiB, which leaves room for the loss and an allocator's rounding.
+const DEFAULT_BUDGET: usize = 255 << 20;
+/// Parts start on a line of the cache.
+const PART_ALIGNMENT: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pass {
+    Forward,
+    Backward,
+}
+
+/// Hands out consecutive parts of a scratch. Sizes saturate, and are then refused as too large.
+#[derive(Default)]
+pub(crate) struct Carver {
+    pub bytes: usize,
+}
+
+impl Carver {
+    /// A part of as many bytes as the product of `factors`.
+    pub fn take(&mut self, factors: &[usize]) -> Range<usize> {
+        let start = self.bytes;
+        let end = start.saturating_add(factors.iter().copied().fold(1, usize::saturating_mul));
+        self.bytes = end.checked_next_multiple_of(PART_ALIGNMENT).unwrap_or(usize::MAX);
+        start..end
+    }
+}
+
+/// The scratch of both passes.
+#[derive(Clone, Debug)]
+pub(super) struct ScratchPlan {
+    /// The tiles of nodes in a chunk. How many nodes a tile has is the back end's choice.
+    tiles: usize,
+    forward: Layout,
+    backward: Layout,
+}
+
+/// Memory that fits its plan.
+pub(crate) struct Scratch<'a> {
+    pub tiles: usize,
+    pub memory: ViewMut<'a>,
+}
+
+impl ScratchPlan {
+    /// With chunks as large as the budget allows and the back end can use.
+    pub fn new(joint: &Joint, budget: Option<usize>) -> Result<Self> {
+        let device = joint.lattice.batch().device;
+        let bytes = |pass, tiles| match device {
+            _ if pass == Pass::Backward && !joint.lattice.kept.beta => 0,
+            Device::Cpu => crate::cpu::joint::Parts::new(joint, pass, tiles).bytes,
+            Device::Cuda(_) => crate::cuda::joint::Parts::new(joint, pass, tiles).bytes,
+        };
+        let total = |tiles| {
+            let scratch = bytes(Pass::Forward, tiles).max(bytes(Pass::Backward, tiles));
+            scratch.saturating_add(joint.lattice.workspace.layout.count())
+        };
+        let least = total(1);
+        let budget = budget.unwrap_or(DEFAULT_BUDGET.max(least.saturating_add(least / 3)));
+        if budget < least {
+            let problem = format!("is {budget}, but this problem needs at least {least}");
+            return Err(Error::option("max_workspace_bytes", problem));
+        }
+        let affordable = (budget - least).checked_div(total(2) - least).map_or(usize::MAX, |more| more + 1);
+        let mut tiles = match device {
+            Device::Cpu => crate::cpu::joint::chunk_tiles(joint, affordable),
+            Device::Cuda(_) => crate::cuda::joint::chunk_tiles(joint, affordable)?,
+        };
+        // Parts are rounded up, so the size is only nearly linear.
+        while total(tiles) > budget {
+            tiles -= 1;
+        }
+        let layout = |pass| Layout::contiguous(DType::U8, device, &[bytes(pass, tiles)]);
+        Ok(Self { tiles, forward: layout(Pass::Forward)?, backward: layout(Pass::Backward)? })
+    }
+
+    pub fn layout(&self, pass: Pass) -> &Layout {
+        if pass == Pass::Forward { &self.forward } else { &self.backward }
+    }
+
+    pub fn bind<'a>(&self, pass: Pass, memory: &'a mut ViewMut) -> Result<Scratch<'a>> {
+        Ok(Scratch { tiles: self.tiles, memory: bind_bytes("scratch", memory, self.layout(pass))? })
+    }
+}
