@@ -121,7 +121,8 @@ def speed(settings: Namespace, peers: dict[str, rnnt.Loss]) -> Iterator[Row]:
     device = settings.device
     peer_name, peer = ("Apex" if device == "cuda" else "torchaudio"), None
     join = torch.compile(joiner, dynamic=False) if device == "cuda" and peer_name in peers else joiner
-    for name in JOINERS:
+    # On a CPU the largest workload would take many minutes.
+    for name in [name for name in JOINERS if device == "cuda" or name != "multilingual"]:
         for is_peaked in (False, True):
             for dtype_name, dtype in dtypes(settings).items():
                 problem = random_problem(name, dtype, is_peaked, settings)
@@ -131,10 +132,9 @@ def speed(settings: Namespace, peers: dict[str, rnnt.Loss]) -> Iterator[Row]:
                 row |= {"alignkit": figure(time), "Live": f"{(share := problem.live_share()):.0%}"}
                 row["In products (limit)"] = f"{time / product:.2f} ({1 + 3 * share:.2f})"
                 row[f"With dropout {DROPOUT}"] = f"{milliseconds(problem.fused(DROPOUT), device) / time - 1:+.0%}"
-                # Apex lacks bf16, so its f16 time stands for both. On a CPU the largest workload would take minutes.
+                # Apex lacks bf16, so its f16 time stands for both.
                 if dtype != torch.bfloat16:
-                    runs = peer_name in peers and (device == "cuda" or name != "multilingual")
-                    step = problem.aligned().unfused(peers[peer_name], join) if runs else None
+                    step = problem.aligned().unfused(peers[peer_name], join) if peer_name in peers else None
                     if step:
                         require_close(f"{peer_name} on {name}", step()[0], problem.fused()()[0], 2e-3)
                     peer = step and (milliseconds(step, device), problem.mebibytes(step) if device == "cuda" else 0)

@@ -122,6 +122,10 @@ template <int GROUP, class T> DEVICE T group_max(T value) {
     return value;
 }
 
+// A value that the whole warp has, in a form that shows the compiler so: it then knows that branches on it do not
+// diverge, and can keep what follows from it in the warp's own registers.
+DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
 // The sum over this lane and those before it in the warp.
 DEVICE int running_sum(int value) {
 #pragma unroll

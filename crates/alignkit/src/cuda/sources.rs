@@ -38,6 +38,7 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "joint/atom.cuh",
     "joint/multiply.cuh",
     "joint/feed.cuh",
+    "joint/worker.cuh",
     "joint/joiner.cuh",
     "joint/copy.cuh",
     "joint/hidden.cuh",
@@ -48,6 +49,7 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "joint/logit_gradient.cuh",
     "joint/products.cuh",
     "joint/gather.cuh",
+    "joint/chunks.cuh",
     "joint/results.cuh",
 ];
 

@@ -17,6 +17,19 @@ use crate::{Activation, Joiner, View};
 /// The work of converting one input, in elements.
 const COPY_COST: usize = 8;
 
+/// In two loops over a block, each of which vectorises.
+#[inline(always)]
+fn drop_some<R: Real>(dropout: Dropout, key: u64, hidden: &mut [R]) {
+    const QUADS: usize = 32;
+    for (first, block) in (0..).step_by(QUADS).zip(hidden.chunks_mut(4 * QUADS)) {
+        let mut words = [[0; 2]; QUADS];
+        (0..).zip(&mut words).for_each(|(quad, words)| *words = Dropout::draws(key, first + quad));
+        for (pair, &word) in block.as_chunks_mut::<2>().0.iter_mut().zip(words.as_flattened()) {
+            *pair = [0, 1].map(|half| if dropout.drops(word, half) { -R::ZERO } else { pair[half] });
+        }
+    }
+}
+
 /// Copies of the inputs in their arithmetic type, in rows of whole vectors. Padding is not copied.
 pub(super) struct Layer<'a, R> {
     pub joint: &'a Joint,
@@ -98,11 +111,8 @@ impl<'a, R: Real> Layer<'a, R> {
             };
             activation.store_slice(hidden);
         }
-        let Some(Dropout { drop_below, .. }) = self.joint.dropout else { return };
-        let key = Dropout::key(self.seed, node);
-        for (quad, values) in (0..).zip(hidden.as_chunks_mut::<4>().0) {
-            let draws = Dropout::draws(key, quad);
-            *values = std::array::from_fn(|i| if draws[i] < drop_below { -R::ZERO } else { values[i] });
+        if let Some(dropout) = self.joint.dropout {
+            drop_some(dropout, Dropout::key(self.seed, node), hidden);
         }
     }
 

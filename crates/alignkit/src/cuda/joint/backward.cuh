@@ -1,7 +1,6 @@
 // What the backward kernels share.
 //
-// The live nodes, those that carry a gradient, are listed in row-major order and taken a chunk at a time. The host
-// does not know how many there are, so it launches for all nodes, and the kernels of an empty chunk return at once.
+// The live nodes, those that carry a gradient, are listed in row-major order and taken a chunk at a time.
 #pragma once
 #include "joint/joiner.cuh"
 
@@ -20,6 +19,7 @@ struct Gains {
 struct Summary {
     f64 layer_gain;  // NaN if an item has diverged.
     int live_count;
+    unsigned arrivals;  // For `Worker::meet_all`.
 };
 
 struct Backward {
@@ -35,23 +35,28 @@ struct Backward {
     // Accumulators: of the frames that straddle chunks, of the predictor, and of each split of the layer.
     void *carry_data, *predictor_sums_data, *weight_sums_data, *bias_sums_data;
     f64 bound, label_boost, skip_below;
-    int skip_nan, words_per_frame, word_count, splits, chunk, chunk_rows;
-
-    DEVICE int first_row() const { return chunk * chunk_rows; }
-    DEVICE int rows() const { return max(min(summary->live_count - first_row(), chunk_rows), 0); }
-
-    // The node in a row of the chunk.
-    DEVICE Place node(int row) const {
-        const unsigned index = live_nodes[first_row() + row], frame = index / joiner.lattice.padded_width;
-        const unsigned b = frame / joiner.lattice.max_frames;
-        return {int(b), int(frame - b * joiner.lattice.max_frames), int(index - frame * joiner.lattice.padded_width),
-                true};
-    }
+    int skip_nan, words_per_frame, word_count, splits, chunk_rows;
 
     template <class T> DEVICE Matrix<T> hidden() const {
         return {static_cast<Atom<T>*>(hidden_data), joiner.depth_atoms};
     }
     template <class T> DEVICE Matrix<T> logit_gradient() const {
         return {static_cast<Atom<T>*>(logit_gradient_data), joiner.class_atoms};
+    }
+};
+
+struct Chunk {
+    const Backward& a;
+    int index;
+
+    DEVICE int first_row() const { return index * a.chunk_rows; }
+    DEVICE int rows() const { return min(uniform(a.summary->live_count) - first_row(), a.chunk_rows); }
+
+    // The node in a row of the chunk.
+    DEVICE Place node(int row) const {
+        const unsigned node = a.live_nodes[first_row() + row], frame = node / a.joiner.lattice.padded_width;
+        const unsigned b = frame / a.joiner.lattice.max_frames;
+        return {int(b), int(frame - b * a.joiner.lattice.max_frames), int(node - frame * a.joiner.lattice.padded_width),
+                true};
     }
 };

@@ -7,54 +7,28 @@
 
 extern __shared__ __align__(1024) char stage_memory[];
 
-template <class T, int STAGE_ATOMS, int BYTES> struct Ring {
-    static constexpr int FITTING = BYTES / (STAGE_ATOMS * sizeof(Atom<T>)), STAGES = FITTING < 8 ? FITTING : 8;
-    int stage = 0, parity = 0;
+constexpr int MAX_STAGES = 8;
+
+template <class T, int STAGE_ATOMS, int BYTES> struct Cursor {
+    static constexpr int FITTING = BYTES / (STAGE_ATOMS * sizeof(Atom<T>));
+    static constexpr int STAGES = FITTING < MAX_STAGES ? FITTING : MAX_STAGES;
+    int stage = 0;
 
     DEVICE Atom<T>* atoms() const { return reinterpret_cast<Atom<T>*>(stage_memory) + stage * STAGE_ATOMS; }
-    DEVICE void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
-    }
+    DEVICE void advance() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
 };
 
-// On Hopper one thread of a third warpgroup drives the copy engine, and gives its registers to the other two.
-template <class T, int STAGE_ATOMS, class Source> struct BulkFeed {
-    typedef Ring<T, STAGE_ATOMS, BULK_RING_BYTES> Cursor;
-    Source source;
-    Cursor acquiring, releasing;
+// Hopper's barriers that say that a stage is full, and that every warp is done with it. One feed after another uses
+// them.
+struct StageBarriers {
+    unsigned parities = 0;  // A bit per stage.
 
-    // The barriers that say that a stage is full, and that every warp is done with it.
     DEVICE static unsigned full(int stage) { return shared_address(stage_memory) + BULK_RING_BYTES + stage * 16; }
     DEVICE static unsigned empty(int stage) { return full(stage) + 8; }
 
-    DEVICE static void arrive(unsigned barrier) {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-    }
-    DEVICE static void wait(unsigned barrier, int parity) {
-        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
-                     :
-                     : "r"(barrier), "r"(parity)
-                     : "memory");
-    }
-
-    DEVICE void produce() {
-        for (Cursor filling; !source.is_done(); filling.advance()) {
-            wait(empty(filling.stage), filling.parity ^ 1);
-            source.issue([&](int place, const Atom<T>* from, int count) {
-                asm volatile("mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
-                             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                             :
-                             : "r"(shared_address(filling.atoms() + place)), "l"(from),
-                               "r"(count * int(sizeof(Atom<T>))), "r"(full(filling.stage))
-                             : "memory");
-            });
-            arrive(full(filling.stage));
-        }
-    }
-
-    // The whole block calls this, and the threads that multiply go on to `consume`.
-    template <class Consume> DEVICE void run(Consume consume) {
-        if (threadIdx.x < Cursor::STAGES) {
+    // The whole block calls this.
+    DEVICE static void create() {
+        if (threadIdx.x < MAX_STAGES) {
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2;"
                          "fence.proxy.async.shared::cta;"
                          :
@@ -62,36 +36,66 @@ template <class T, int STAGE_ATOMS, class Source> struct BulkFeed {
                          : "memory");
         }
         __syncthreads();  // The barriers exist.
-        // The shuffle shows the compiler that a warp does not diverge here.
-        if (__shfl_sync(ALL_LANES, threadIdx.x, 0) >= TILE_THREADS) {
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-            if (threadIdx.x == TILE_THREADS) produce();
-        } else {
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-            consume();
+    }
+
+    DEVICE static void arrive(unsigned barrier) {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+    }
+
+    // For the stage's next filling, or for the end of its last use.
+    template <bool IS_FULL> DEVICE void wait(int stage) {
+        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+                     :
+                     : "r"(IS_FULL ? full(stage) : empty(stage)), "r"((IS_FULL ? parities : ~parities) >> stage & 1)
+                     : "memory");
+        parities ^= 1 << stage;
+    }
+};
+
+// On Hopper one more thread drives the copy engine.
+template <class T, int STAGE_ATOMS> struct BulkFeed {
+    StageBarriers& barriers;
+    Cursor<T, STAGE_ATOMS, BULK_RING_BYTES> next, held;
+
+    template <class Source> DEVICE void produce(Source source) {
+        for (; !source.is_done(); next.advance()) {
+            barriers.wait<false>(next.stage);
+            source.issue([&](int place, const Atom<T>* from, int count) {
+                asm volatile("mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
+                             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                             :
+                             : "r"(shared_address(next.atoms() + place)), "l"(from), "r"(count * int(sizeof(Atom<T>))),
+                               "r"(barriers.full(next.stage))
+                             : "memory");
+            });
+            barriers.arrive(barriers.full(next.stage));
         }
     }
 
     // Several stages may be held at once.
     DEVICE const Atom<T>* acquire() {
-        wait(full(acquiring.stage), acquiring.parity);
-        const Atom<T>* atoms = acquiring.atoms();
-        acquiring.advance();
+        barriers.wait<true>(next.stage);
+        const Atom<T>* atoms = next.atoms();
+        next.advance();
         return atoms;
     }
 
     DEVICE void release() {
         __syncwarp();  // Every lane has read the stage.
-        if (threadIdx.x % WARP == 0) arrive(empty(releasing.stage));
-        releasing.advance();
+        if (threadIdx.x % WARP == 0) barriers.arrive(barriers.empty(held.stage));
+        held.advance();
     }
 };
 
 // Elsewhere all threads copy, without waiting where the GPU can.
 template <class T, int STAGE_ATOMS, class Source> struct ThreadFeed {
-    typedef Ring<T, STAGE_ATOMS, THREAD_RING_BYTES> Cursor;
     Source source;
-    Cursor cursor;
+    Cursor<T, STAGE_ATOMS, THREAD_RING_BYTES> cursor;
+
+    DEVICE ThreadFeed(Source source) : source(source) {
+#pragma unroll 1
+        for (int stage = 0; stage < cursor.STAGES; ++stage) fill();
+    }
 
     DEVICE void fill() {
         auto copy = [&](int place, const Atom<T>* atoms, int count) {
@@ -118,15 +122,9 @@ template <class T, int STAGE_ATOMS, class Source> struct ThreadFeed {
         cursor.advance();
     }
 
-    template <class Consume> DEVICE void run(Consume consume) {
-#pragma unroll 1
-        for (int stage = 0; stage < Cursor::STAGES; ++stage) fill();
-        consume();
-    }
-
     DEVICE const Atom<T>* acquire() {
 #if __CUDA_ARCH__ >= 800
-        asm volatile("cp.async.wait_group %0;" ::"n"(Cursor::STAGES - 1) : "memory");
+        asm volatile("cp.async.wait_group %0;" ::"n"(decltype(cursor)::STAGES - 1) : "memory");
 #endif
         __syncthreads();  // Every thread's part of the stage has arrived.
         return cursor.atoms();
@@ -137,8 +135,3 @@ template <class T, int STAGE_ATOMS, class Source> struct ThreadFeed {
         fill();
     }
 };
-
-template <class T, int STAGE_ATOMS, class Source> DEVICE auto feed_from(Source source) {
-    if constexpr (USES_WARPGROUPS<T>) return BulkFeed<T, STAGE_ATOMS, Source>{source};
-    else return ThreadFeed<T, STAGE_ATOMS, Source>{source};
-}

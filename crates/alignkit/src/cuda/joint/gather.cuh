@@ -1,29 +1,35 @@
-// Adds a chunk's gradients of the sums up by frame and by column, each in a fixed order.
+// Adds a chunk's gradients of the sums up by frame and by lattice column, each in a fixed order.
 //
-// A warp takes 64 of the depth's columns for one frame or one lattice column: 8 lanes read a row, so 4 rows at once.
+// A warp takes a slab of the depth, an octet to a lane, and keeps a batch of rows in flight.
 #pragma once
 #include "joint/backward.cuh"
+#include "predicated.cuh"
 
 template <class T> struct Gatherer {
     typedef RealOf<T> Real;
-    static constexpr int SLAB = 64, WAYS = WARP * OCTET / SLAB, IN_FLIGHT = sizeof(T) == 8 ? 2 : 16 / sizeof(T);
+    static constexpr int SLAB = WARP * OCTET, BATCH = 32 / sizeof(T), SIDE = Atom<T>::SIDE;
 
     const Backward& a;
+    Chunk chunk;
     int row_count, column;  // The first of this lane's octet.
-    Real sums[OCTET];
 
-    DEVICE static int way() { return threadIdx.x % WARP / (WARP / WAYS); }
+    DEVICE static int lane() { return threadIdx.x % WARP; }
+    DEVICE bool has_octet() const { return column < a.joiner.padded_depth<T>(); }
 
-    // Adds the chunk's rows `row(i)`, for those `i` below IN_FLIGHT * WAYS that give one.
-    template <class Row> DEVICE void add(Row row) {
-        Octet<T> octets[IN_FLIGHT];
+    // Adds the chunk's rows `row(i)`, for those `i` below BATCH that give one.
+    template <class Row> DEVICE void add(Real (&sums)[OCTET], Row row) const {
+        const unsigned limit = has_octet() ? row_count : 0;
+        Octet<T> octets[BATCH];
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; ++i) {
-            const int own = row(i * WAYS + way());
-            octets[i] = {};
-            if (unsigned(own) < row_count)
-                octets[i] =
-                    Octet<T>::load(a.hidden<T>().holding(own, column / Atom<T>::SIDE), own, column % Atom<T>::SIDE);
+        for (int i = 0; i < BATCH; ++i) {
+            const unsigned own = row(i);
+            const Atom<T>* atom = a.hidden<T>().holding(own, column / SIDE);
+#pragma unroll
+            for (int part = 0; part < Octet<T>::COUNT; ++part) {
+                uint4& bits = octets[i].vectors[part].bits = {};
+                load_if(own < limit,
+                        reinterpret_cast<const uint4*>(atom->at(own, column % SIDE + part * Octet<T>::WIDTH)), bits);
+            }
         }
 #pragma unroll
         for (const Octet<T>& octet : octets) {
@@ -34,86 +40,107 @@ template <class T> struct Gatherer {
         }
     }
 
-    // Adds up the ways, which leaves each lane two columns to call `finish(column, sum)` on.
-    template <class Finish> DEVICE void combine(Finish finish) {
+    DEVICE static void add_stored(Real (&sums)[OCTET], const Real* stored) {
+        Real values[OCTET];
+        Octet<Real>::load(stored).unpack(values);
 #pragma unroll
-        for (int count = 4, distance = 16; count >= 2; count /= 2, distance /= 2) {
-            const bool is_upper = threadIdx.x & distance;
-#pragma unroll
-            for (int i = 0; i < count; ++i) {
-                const Real lower = sums[i], upper = sums[i + count];
-                sums[i] = (is_upper ? upper : lower) + __shfl_xor_sync(ALL_LANES, is_upper ? lower : upper, distance);
+        for (int i = 0; i < OCTET; ++i) sums[i] += values[i];
+    }
+
+    // The frame whose rows are `first` to `end`. One that straddles chunks is carried from each to the next.
+    DEVICE void of_frame(int b, int t, int first, int end, Real gain) const {
+        Real sums[OCTET] = {};
+#pragma unroll 1
+        for (int row = max(first, 0); row < min(end, row_count); row += BATCH)
+            add(sums, [&](int i) { return row + i < end ? row + i : -1; });
+        if (!has_octet()) return;
+        auto carry = [&](int index) {
+            return static_cast<Real*>(a.carry_data) + index % 2 * a.joiner.padded_depth<T>() + column;
+        };
+        if (first < 0) add_stored(sums, carry(chunk.index - 1));
+        if (end > row_count) return Octet<Real>::of(sums).store(carry(chunk.index));
+        a.encoder_gradient.store_octet(sums, gain, b, t, column, a.joiner.depth);
+    }
+
+    // Frames `first` to `end` of the batch. Each lane looks one up.
+    DEVICE void of_frames(int first, int end) const {
+#pragma unroll 1
+        for (; first < end; first += WARP) {
+            const int frame = min(first + lane(), end - 1), b = frame / a.joiner.lattice.max_frames;
+            const int t = frame - b * a.joiner.lattice.max_frames;
+            const int start = a.words[frame * a.words_per_frame].before - chunk.first_row();
+            const int stop = a.words[(frame + 1) * a.words_per_frame].before - chunk.first_row();
+            const Real gain = a.gains[b].inputs;
+#pragma unroll 1
+            for (unsigned left = __ballot_sync(ALL_LANES, first + lane() < end && start < stop); left;
+                 left &= left - 1) {
+                auto own = [&](auto value) { return __shfl_sync(ALL_LANES, value, __ffs(left) - 1); };
+                of_frame(own(b), own(t), own(start), own(stop), own(gain));
             }
         }
-        finish(column + 2 * way(), sums[0]);
-        finish(column + 2 * way() + 1, sums[1]);
     }
 
-    // A frame's rows are adjacent. One that straddles chunks is carried from each to the next.
-    DEVICE void of_frame(int frame) {
-        const int first = a.words[frame * a.words_per_frame].before - a.first_row();
-        const int end = a.words[(frame + 1) * a.words_per_frame].before - a.first_row();
-        if (first == end) return;
-        for (int row = max(first, 0); row < min(end, row_count); row += IN_FLIGHT * WAYS)
-            add([&](int i) { return row + i < end ? row + i : -1; });
-        const int b = frame / a.joiner.lattice.max_frames, t = frame - b * a.joiner.lattice.max_frames;
-        auto carry = [&](int chunk) {
-            return static_cast<Real*>(a.carry_data) + chunk % 2 * a.joiner.padded_depth<T>();
-        };
-        const Real gain = a.gains[b].inputs;
-        combine([&](int d, Real sum) {
-            if (first < 0) sum += carry(a.chunk - 1)[d];
-            if (end > row_count) carry(a.chunk)[d] = sum;
-            else if (d < a.joiner.depth) a.encoder_gradient.store(sum * gain, b, t, d);
-        });
-    }
-
-    // Column u of item b, in the frames from `first_frame` to `last_frame` of the batch.
-    DEVICE void of_column(int b, int u, int first_frame, int last_frame) {
+    // Column u of item b, in frames `first` to `end` of the batch. Each lane looks several up at once.
+    DEVICE void of_column(int b, int u, int first, int end) const {
+        constexpr int WINDOWS = 8;
         const Lattice& lattice = a.joiner.lattice;
         if (u > lattice.items[b].labels) return;
-        const int end = min(last_frame + 1, b * lattice.max_frames + lattice.items[b].frames);
-        const int lane = threadIdx.x % WARP;
-        auto row_in = [&](int frame) {
-            const LiveWord word = frame < end ? a.words[frame * a.words_per_frame + u / WARP] : LiveWord{};
-            const unsigned bit = 1u << u % WARP;
-            return word.mask & bit ? word.before + __popc(word.mask & (bit - 1)) - a.first_row() : -1;
-        };
-        bool has_rows = false;
-        int frame = max(first_frame, b * lattice.max_frames);
-        for (int next = row_in(frame + lane); frame < end; frame += WARP) {
-            const int row = next;
-            next = row_in(frame + WARP + lane);
-            if (!__any_sync(ALL_LANES, unsigned(row) < row_count)) continue;
-            has_rows = true;
-            for (int first = 0; first < WARP; first += IN_FLIGHT * WAYS)
-                add([&](int i) { return __shfl_sync(ALL_LANES, row, first + i); });
+        first = max(first, b * lattice.max_frames), end = min(end, b * lattice.max_frames + lattice.items[b].frames);
+        Real* total = static_cast<Real*>(a.predictor_sums_data) +
+                      i64(b * lattice.padded_width + u) * a.joiner.padded_depth<T>() + column;
+        Real sums[OCTET] = {};
+        if (first < end && has_octet()) add_stored(sums, total);
+#pragma unroll 1
+        for (int frame = first; frame < end; frame += WINDOWS * WARP) {
+            LiveWord words[WINDOWS] = {};
+#pragma unroll
+            for (int i = 0; i < WINDOWS; ++i) {
+                const int own = frame + i * WARP + lane();
+                load_if(own < end, a.words + i64(own) * a.words_per_frame + u / WARP, words[i]);
+            }
+#pragma unroll 1
+            for (int window = 0; window < WINDOWS && frame + window * WARP < end; ++window) {
+                const unsigned bit = 1u << u % WARP;
+                const int row =
+                    words[0].mask & bit ? words[0].before + __popc(words[0].mask & (bit - 1)) - chunk.first_row() : -1;
+#pragma unroll
+                for (int i = 1; i < WINDOWS; ++i) words[i - 1] = words[i];
+#pragma unroll 1
+                for (unsigned left = __ballot_sync(ALL_LANES, unsigned(row) < row_count); left;) {
+                    const int from = min(__ffs(left) - 1, WARP - BATCH);
+                    const int wanted = left >> lane() & 1 ? row : -1;
+                    add(sums, [&](int i) { return __shfl_sync(ALL_LANES, wanted, from + i); });
+                    left &= ~(((1u << BATCH) - 1) << from);
+                }
+            }
         }
-        if (!has_rows) return;
-        Real* total =
-            static_cast<Real*>(a.predictor_sums_data) + i64(b * lattice.padded_width + u) * a.joiner.padded_depth<T>();
-        combine([&](int d, Real sum) { total[d] += sum; });
+        if (first < end && has_octet()) Octet<Real>::of(sums).store(total);
     }
 };
 
-// The columns come first, since they take longer.
-template <class T> DEVICE void joint_gather(const Backward& a) {
+template <class T> DEVICE void gather(const Chunk& chunk) {
+    const Backward& a = chunk.a;
     const Lattice& lattice = a.joiner.lattice;
-    const int rows = a.rows();
-    if (rows == 0) return;
-    const Place first = a.node(0), last = a.node(rows - 1);
-    const int first_frame = first.b * lattice.max_frames + first.t, last_frame = last.b * lattice.max_frames + last.t;
-    const unsigned columns = a.predictor_gradient.tensor.data ? (last.b - first.b + 1) * lattice.padded_width : 0;
-    const unsigned frames = a.encoder_gradient.tensor.data ? last_frame - first_frame + 1 : 0;
-    const unsigned slabs = a.joiner.padded_depth<T>() / Gatherer<T>::SLAB, warps = gridDim.x * blockDim.x / WARP;
-    const unsigned warp = global_thread() / WARP;
-    for (unsigned line = warp / slabs, slab = warp % slabs; line < columns + frames;) {
-        Gatherer<T> gatherer = {a, rows, int(slab * Gatherer<T>::SLAB + threadIdx.x % OCTET * OCTET)};
-        if (line >= columns) gatherer.of_frame(first_frame + line - columns);
-        else
+    const int rows = chunk.rows();
+    const Place first = chunk.node(0), last = chunk.node(rows - 1);
+    const int first_frame = first.b * lattice.max_frames + first.t,
+              end_frame = last.b * lattice.max_frames + last.t + 1;
+    // The warps that share a slab share out its lines. Neighbours are in different blocks, which evens out the load.
+    const int slabs = divide_up(a.joiner.padded_depth<T>(), Gatherer<T>::SLAB),
+              warps = gridDim.x * (TILE_THREADS / WARP);
+    const int warp = threadIdx.x / WARP * gridDim.x + blockIdx.x, sharers = max(warps / slabs, 1),
+              sharer = warp % sharers;
+#pragma unroll 1
+    for (int slab = warp / sharers; slab < slabs; slab += warps) {
+        const Gatherer<T> gatherer = {a, chunk, rows, int(slab * Gatherer<T>::SLAB + threadIdx.x % WARP * OCTET)};
+        const int columns = a.predictor_gradient.tensor.data ? (last.b - first.b + 1) * lattice.padded_width : 0;
+#pragma unroll 1
+        for (int line = sharer; line < columns; line += sharers)
             gatherer.of_column(first.b + line / lattice.padded_width, line % lattice.padded_width, first_frame,
-                               last_frame);
-        line += warps / slabs, slab += warps % slabs;
-        if (slab >= slabs) slab -= slabs, ++line;
+                               end_frame);
+        // From the other end, so that the warps with fewer columns get the full shares.
+        const int share = divide_up(end_frame - first_frame, sharers),
+                  own = first_frame + (sharers - 1 - sharer) * share;
+        if (a.encoder_gradient.tensor.data) gatherer.of_frames(own, min(own + share, end_frame));
     }
 }

@@ -11,8 +11,8 @@ use crate::{DType, Error, Result};
 pub(crate) const TILE_ROWS: usize = 128;
 /// The depths, in atoms, for which Hopper keeps a tile's half-precision activations in registers.
 pub(super) const RESIDENT_DEPTHS: [usize; 6] = [2, 4, 5, 6, 8, 10];
-/// The atoms of columns that a task of `products.cuh` may have on Hopper.
-pub(super) const WARPGROUP_PIECES: Range<usize> = 2..6;
+/// The most atoms of columns that a task of `products.cuh` has registers for on Hopper.
+const MAX_PIECES: usize = 5;
 const MULTIPROCESSORS: usize = 132;
 /// A split of the layer's product is not worth its accumulators with fewer nodes.
 const MIN_SPLIT_NODES: usize = 512;
@@ -34,9 +34,7 @@ pub(super) struct Geometry {
 /// The atoms of columns in a task of `products.cuh`.
 pub(super) fn pieces(dtype: DType, depth_atoms: usize, has_warpgroups: bool) -> usize {
     match dtype {
-        DType::F16 | DType::BF16 if has_warpgroups => {
-            depth_atoms.div_ceil(depth_atoms.div_ceil(WARPGROUP_PIECES.end - 1))
-        }
+        DType::F16 | DType::BF16 if has_warpgroups => depth_atoms.div_ceil(depth_atoms.div_ceil(MAX_PIECES)),
         DType::F32 => 4,
         _ => 2,
     }

@@ -21,6 +21,24 @@ struct AnyTensor {
     template <class Real> DEVICE void store(Real value, i64 i, i64 j = 0, i64 k = 0) const {
         with_row(i, j, [&](auto* row) { put(row + k * tensor.strides[2], value); });
     }
+
+    // Those of `values`, times `gain`, that lie before `length` in row (i, j) from column `first` on.
+    template <class Real>
+    DEVICE void store_octet(const Real (&values)[OCTET], Real gain, i64 i, i64 j, int first, int length) const {
+        with_row(i, j, [&](auto* row) { put_octet(row + first * tensor.strides[2], values, gain, length - first); });
+    }
+    template <class T, class Real>
+    DEVICE void put_octet(T* to, const Real (&values)[OCTET], Real gain, int room) const {
+        RealOf<T> scaled[OCTET];
+#pragma unroll
+        for (int i = 0; i < OCTET; ++i) scaled[i] = values[i] * gain;
+        if (room >= OCTET && tensor.strides[2] == 1 && reinterpret_cast<i64>(to) % 16 == 0)
+            return Octet<T>::of(scaled).store(to);
+#pragma unroll
+        for (int i = 0; i < OCTET; ++i) {
+            if (i < room) put(to + i * tensor.strides[2], scaled[i]);
+        }
+    }
 };
 
 struct Joiner {

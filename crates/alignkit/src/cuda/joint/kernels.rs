@@ -1,6 +1,6 @@
 //! The joiner's kernels, their arguments, and the choice among their variants.
 
-use super::geometry::{Geometry, RESIDENT_DEPTHS, WARPGROUP_PIECES, pieces};
+use super::geometry::{RESIDENT_DEPTHS, pieces};
 use crate::cuda::arguments::Strided;
 use crate::cuda::batch::REDUCE_THREADS;
 use crate::cuda::rnnt::DeviceLattice;
@@ -80,7 +80,6 @@ pub(super) struct Backward {
     pub words_per_frame: i32,
     pub word_count: i32,
     pub splits: i32,
-    pub chunk: i32,
     pub chunk_rows: i32,
 }
 
@@ -89,25 +88,22 @@ pub(super) struct Backward {
 pub(super) struct Kernels {
     dtype: DType,
     is_tf32: bool,
-    pub has_warpgroups: bool,
+    has_warpgroups: bool,
     resident: usize,
     pieces: usize,
 }
 
 impl Kernels {
-    pub fn choose(geometry: &Geometry, allows_tf32: bool, is_hopper: bool) -> Self {
-        Self::of(geometry.dtype, geometry.depth_atoms, allows_tf32, is_hopper)
-    }
-
-    fn of(dtype: DType, depth_atoms: usize, is_tf32: bool, is_hopper: bool) -> Self {
+    pub fn choose(dtype: DType, depth_atoms: usize, is_tf32: bool, is_hopper: bool) -> Self {
         let has_warpgroups = is_hopper && dtype.size() == 2;
         let resident = if has_warpgroups && RESIDENT_DEPTHS.contains(&depth_atoms) { depth_atoms } else { 0 };
         Self { dtype, is_tf32, has_warpgroups, resident, pieces: pieces(dtype, depth_atoms, has_warpgroups) }
     }
 
-    fn product<A>(self, header: &'static str, function: &'static str, atoms: usize) -> Kernel<A> {
-        let parameters =
-            [Parameter::Type(self.dtype), Parameter::Number(self.is_tf32.into()), Parameter::Number(atoms as u32)];
+    fn product<A>(self, header: &'static str, function: &'static str, atoms: &[usize]) -> Kernel<A> {
+        let types = [Parameter::Type(self.dtype), Parameter::Number(self.is_tf32.into())];
+        let parameters: Vec<_> =
+            types.into_iter().chain(atoms.iter().map(|&atoms| Parameter::Number(atoms as u32))).collect();
         let (threads, shared_bytes) = match self.has_warpgroups {
             true => (TILE_THREADS + PRODUCER_THREADS, BULK_RING_BYTES + BARRIER_BYTES),
             false => (TILE_THREADS, THREAD_RING_BYTES),
@@ -124,7 +120,7 @@ impl Kernels {
     }
 
     pub fn score(self) -> Kernel<ScoreArguments> {
-        self.product("joint/score.cuh", "joint_score", self.resident)
+        self.product("joint/score.cuh", "joint_score", &[self.resident])
     }
 
     /// Marking, counting and listing the live nodes.
@@ -138,14 +134,8 @@ impl Kernels {
         ]
     }
 
-    /// For the gradients of the logits, of the layer and of the sums, and gathering the last.
-    pub fn chunk(self) -> [Kernel<Backward>; 4] {
-        [
-            self.product("joint/logit_gradient.cuh", "joint_logit_gradient", self.resident),
-            self.product("joint/products.cuh", "joint_layer_product", self.pieces),
-            self.product("joint/products.cuh", "joint_sum_product", self.pieces),
-            self.plain("joint/gather.cuh", "joint_gather"),
-        ]
+    pub fn chunks(self) -> Kernel<Backward> {
+        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces]).cooperative()
     }
 
     /// For the layer, and for the inputs.
@@ -156,11 +146,12 @@ impl Kernels {
 
 pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant> {
     let types = DType::FLOATS.map(|dtype| (dtype, false)).into_iter().chain([(DType::F32, true)]);
-    let depths = || RESIDENT_DEPTHS.into_iter().chain(WARPGROUP_PIECES);
+    // Deeper ones differ only in their pieces, which these cover.
+    let depths = || RESIDENT_DEPTHS.into_iter().chain([12, 15]);
     let all = types
-        .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::of(dtype, atoms, is_tf32, is_hopper)));
+        .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, is_hopper)));
     all.flat_map(|kernels| {
-        let backward = kernels.live().into_iter().chain(kernels.chunk()).chain(kernels.results());
+        let backward = kernels.live().into_iter().chain([kernels.chunks()]).chain(kernels.results());
         backward.map(|kernel| kernel.variant).chain([kernels.copy().variant, kernels.score().variant])
     })
 }

@@ -74,7 +74,7 @@ template <class Real, bool IS_F16> DEVICE void joint_count(const Backward& a) {
         a.group_starts[group] = start;
         start += count;
     }
-    if (threadIdx.x == REDUCE_THREADS - 1) a.summary->live_count = start;
+    if (threadIdx.x == REDUCE_THREADS - 1) a.summary->live_count = start, a.summary->arrivals = 0;
     set_gains<Real, IS_F16>(a);
 }
 

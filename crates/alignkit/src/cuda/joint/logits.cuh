@@ -7,10 +7,10 @@
 // A pass has `begin(tile)`, which returns the node that this lane looks after (see `Hidden`), `keep(fragment, atom)`,
 // which sees each activation once, `take(logits, atom)` and `end()`.
 #pragma once
-#include "joint/feed.cuh"
 #include "joint/hidden.cuh"
+#include "joint/worker.cuh"
 
-template <class T, bool IS_TF32, int RESIDENT> struct Logits {
+template <class T, int RESIDENT> struct Logits {
     typedef RealOf<T> Real;
     // A step is a tile times PIECES atoms of classes. Resident activations meet those in two stages.
     static constexpr int PIECES = RESIDENT         ? 1
@@ -63,9 +63,8 @@ template <class T, bool IS_TF32, int RESIDENT> struct Logits {
     }
 
     // Steps `first` to `end` of one tile.
-    template <class Feed, class Pass>
-    DEVICE void run_tile(Feed& feed, const Multiplier<T, IS_TF32>& multiplier, Pass& pass, int tile, int first,
-                         int end) const {
+    template <class Products, class Feed, class Pass>
+    DEVICE void run_tile(Feed& feed, Pass& pass, int tile, int first, int end) const {
         const Hidden<T> hidden(joiner, pass.begin(tile));
         Fragment<T> fragments[RESIDENT ? RESIDENT : 1];
         if constexpr (RESIDENT > 0) {
@@ -80,12 +79,12 @@ template <class T, bool IS_TF32, int RESIDENT> struct Logits {
             Piece<T> sums[PIECES] = {};
             if constexpr (RESIDENT > 0) {
                 const Atom<T>* stages[2] = {feed.acquire(), feed.acquire()};
-                multiplier.begin(sums);
+                Products::begin(sums);
 #pragma unroll
                 for (int atom = 0; atom < RESIDENT; ++atom)
-                    multiplier.template add<ALONG_ROWS>(sums, fragments[atom],
-                                                        stages[atom / STAGE_ATOMS] + atom % STAGE_ATOMS);
-                multiplier.finish(sums);
+                    Products::template add<ALONG_ROWS>(sums, fragments[atom],
+                                                       stages[atom / STAGE_ATOMS] + atom % STAGE_ATOMS);
+                Products::finish(sums);
                 feed.release();
                 feed.release();
             } else {
@@ -97,9 +96,9 @@ template <class T, bool IS_TF32, int RESIDENT> struct Logits {
                     hidden.activate(joiner, fragments[0], atom);
                     if (step == 0) pass.keep(fragments[0], atom);
                     const Atom<T>* stage = feed.acquire();
-                    multiplier.begin(sums);
-                    multiplier.template add<ALONG_ROWS>(sums, fragments[0], stage, joiner.class_atoms - step * PIECES);
-                    multiplier.finish(sums);
+                    Products::begin(sums);
+                    Products::template add<ALONG_ROWS>(sums, fragments[0], stage, joiner.class_atoms - step * PIECES);
+                    Products::finish(sums);
                     feed.release();
                 }
             }
@@ -109,20 +108,18 @@ template <class T, bool IS_TF32, int RESIDENT> struct Logits {
     }
 
     // The blocks share the tiles out in equal runs; of steps, if the pass can split a tile.
-    template <class Pass> DEVICE void run(Pass& pass, int tiles) const {
+    template <class Worker, class Pass> DEVICE void run(Worker& worker, Pass& pass, int tiles) const {
         const int per_tile = steps_per_tile(), grain = Pass::CAN_SPLIT_TILES ? 1 : per_tile;
         const unsigned long long grains = i64(tiles) * (per_tile / grain);
         const i64 first = grains * blockIdx.x / gridDim.x * grain, end = grains * (blockIdx.x + 1) / gridDim.x * grain;
         if (first == end) return;
         const int first_tile = first / per_tile, last_tile = (end - 1) / per_tile;
         const int first_step = first - i64(first_tile) * per_tile, end_step = end - i64(last_tile) * per_tile;
-        auto feed = feed_from<T, STAGE_ATOMS>(Source{joiner, end - first, first_step * PIECES, 0});
-        feed.run([&] {
-            const Multiplier<T, IS_TF32> multiplier;
+        worker.template stream<STAGE_ATOMS>(Source{joiner, end - first, first_step * PIECES, 0}, [&](auto& feed) {
 #pragma unroll 1
             for (int tile = first_tile; tile <= last_tile; ++tile)
-                run_tile(feed, multiplier, pass, tile, tile == first_tile ? first_step : 0,
-                         tile == last_tile ? end_step : per_tile);
+                run_tile<typename Worker::Products>(feed, pass, tile, tile == first_tile ? first_step : 0,
+                                                    tile == last_tile ? end_step : per_tile);
         });
     }
 };

@@ -17,9 +17,6 @@ use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
 use geometry::Geometry;
 use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS};
 
-/// As many as a multiprocessor can hold.
-const GATHER_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
-
 /// One pass on one GPU.
 struct Call<'a> {
     cuda: &'a Cuda,
@@ -33,7 +30,8 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn new(cuda: &'a Cuda, joint: &'a Joint, pass: Pass, scratch: &Scratch) -> Self {
         let geometry = Geometry::of(joint);
-        let kernels = Kernels::choose(&geometry, joint.allows_tf32, cuda.gpu.target.is_hopper());
+        let kernels =
+            Kernels::choose(geometry.dtype, geometry.depth_atoms, joint.allows_tf32, cuda.gpu.target.is_hopper());
         let parts = Parts::new(joint, pass, scratch.tiles);
         Self { cuda, joint, geometry, kernels, parts, scratch: scratch.memory.as_view().as_ptr().addr() as u64 }
     }
@@ -44,11 +42,6 @@ impl<'a> Call<'a> {
 
     fn launch<A>(&self, kernel: &Kernel<A>, blocks: usize, arguments: &A) -> Result<()> {
         self.cuda.launch(kernel, blocks, kernel.variant.max_threads, arguments)
-    }
-
-    /// The blocks of a product, each of which works through its share of the tasks.
-    fn persistent_blocks(&self) -> usize {
-        self.cuda.gpu.multiprocessors * if self.kernels.has_warpgroups { 1 } else { 2 }
     }
 
     /// The blocks that give a warp to each row of the encoder and the predictor, and to `more`.
@@ -97,7 +90,7 @@ impl JointStages for Cuda {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let joiner = call.copy_inputs(joiner, workspace)?;
         let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
-        call.launch(&call.kernels.score(), call.persistent_blocks(), &arguments)
+        call.launch(&call.kernels.score(), self.gpu.multiprocessors, &arguments)
     }
 
     fn joiner_gradients(
@@ -111,7 +104,7 @@ impl JointStages for Cuda {
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Backward, &scratch);
         let (Call { geometry, kernels, parts, .. }, chunk_rows) = (&call, scratch.tiles * TILE_ROWS);
-        let mut arguments = Backward {
+        let arguments = Backward {
             joiner: call.copy_inputs(joiner, workspace)?,
             upstream: upstream.loss.into(),
             gradients: gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default()),
@@ -125,24 +118,13 @@ impl JointStages for Cuda {
             words_per_frame: geometry.words_per_frame as i32,
             word_count: geometry.words as i32,
             splits: geometry.splits as i32,
-            chunk: 0,
             chunk_rows: chunk_rows as i32,
         };
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
+        call.launch(&kernels.chunks(), self.gpu.multiprocessors, &arguments)?;
 
         let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
-        let (products, gathering) =
-            (call.persistent_blocks(), self.gpu.multiprocessors * GATHER_BLOCKS_PER_MULTIPROCESSOR);
-        let blocks = [products, layer * products, inputs * products, inputs * gathering];
-        for chunk in 0..joint.lattice.batch().nodes().div_ceil(chunk_rows).max(1) {
-            arguments.chunk = chunk as i32;
-            kernels
-                .chunk()
-                .iter()
-                .zip(blocks)
-                .try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
-        }
         let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);
         let blocks = [layer * layer_blocks, inputs * call.row_blocks(0)];
         kernels.results().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))

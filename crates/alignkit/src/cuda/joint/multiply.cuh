@@ -177,18 +177,17 @@ DEVICE void multiply_scalars(Piece<T> (&c)[PIECES], const Fragment<T>& a, const 
     }
 }
 
-// Products are made in batches: `begin`, any `add`s and `commit`s, and `finish`, after which the sums may be read
+// Products are made in batches: `begin`, any `add`s, and `finish`, after which the sums may be read
 // and the fragments and atoms changed.
 template <class T, bool IS_TF32> struct Multiplier {
     // A block's two warpgroups take turns at the tensor cores, so that each does its other work during the other's.
-    static constexpr bool TAKES_TURNS = USES_WARPGROUPS<T> && 1;
-
     DEVICE static int warpgroup() { return threadIdx.x / (TILE_THREADS / 2); }
     DEVICE static void pass_turn() {
-        if (TAKES_TURNS) asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup()), "n"(TILE_THREADS));
+        if (USES_WARPGROUPS<T>) asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup()), "n"(TILE_THREADS));
     }
 
-    DEVICE Multiplier() {
+    // Once in a kernel, before any batch.
+    DEVICE static void set_up() {
         if (warpgroup() == 1) pass_turn();
     }
 
@@ -199,17 +198,17 @@ template <class T, bool IS_TF32> struct Multiplier {
             asm volatile("" : "+f"(c[i / Piece<T>::COUNT].values[i % Piece<T>::COUNT])::"memory");
     }
 
-    template <int PIECES> DEVICE void begin(Piece<T> (&c)[PIECES]) const {
+    template <int PIECES> DEVICE static void begin(Piece<T> (&c)[PIECES]) {
         if constexpr (USES_WARPGROUPS<T>) {
             pin(c);
-            if (TAKES_TURNS) asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup()), "n"(TILE_THREADS));
+            asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup()), "n"(TILE_THREADS));
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
         }
     }
 
     // Adds the products of `a` with the first `count` of the atoms from `b` on. The other sums become unspecified.
     template <Axis AXIS, int PIECES>
-    DEVICE void add(Piece<T> (&c)[PIECES], const Fragment<T>& a, const Atom<T>* b, int count = PIECES) const {
+    DEVICE static void add(Piece<T> (&c)[PIECES], const Fragment<T>& a, const Atom<T>* b, int count = PIECES) {
         constexpr bool HAS_TENSOR_CORES = __CUDA_ARCH__ >= 800 ? IS_HALF<T> || IS_TF32 : IS_F16<T>;
         if constexpr (HAS_TENSOR_CORES) {
 #pragma unroll
@@ -224,7 +223,7 @@ template <class T, bool IS_TF32> struct Multiplier {
         }
     }
 
-    template <int PIECES> DEVICE void finish(Piece<T> (&c)[PIECES]) const {
+    template <int PIECES> DEVICE static void finish(Piece<T> (&c)[PIECES]) {
         if constexpr (USES_WARPGROUPS<T>) {
             asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
             pass_turn();

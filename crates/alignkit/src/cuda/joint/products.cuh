@@ -5,8 +5,8 @@
 // and between those of one step), `begin(task)`, `fragment(atom)`, `observe(fragment)` and `end(task, sums)`.
 #pragma once
 #include "joint/backward.cuh"
-#include "joint/feed.cuh"
 #include "joint/hidden.cuh"
+#include "joint/worker.cuh"
 #include "predicated.cuh"
 
 // A task's first atoms, how many of each there are in a step, and its steps.
@@ -40,29 +40,28 @@ template <class T, class Product> struct TaskSource {
     }
 };
 
-template <class T, bool IS_TF32, int PIECES, class Product> DEVICE void run_tasks(Product product) {
-    if (blockIdx.x >= product.task_count) return;
-    auto feed = feed_from<T, Atom<T>::PER_TILE + PIECES>(TaskSource<T, Product>{product, int(blockIdx.x)});
-    feed.run([&] {
-        const Multiplier<T, IS_TF32> multiplier;
+template <class T, int PIECES, class Worker, class Product> DEVICE void run_tasks(Worker& worker, Product product) {
+    typedef typename Worker::Products Products;
+    worker.template stream<Atom<T>::PER_TILE + PIECES>(
+        TaskSource<T, Product>{product, int(blockIdx.x)}, [&](auto& feed) {
 #pragma unroll 1
-        for (int task = blockIdx.x; task < product.task_count; task += gridDim.x) {
-            const Operands<T> operands = product.operands(task);
-            Piece<T> sums[PIECES] = {};
-            product.begin(task);
+            for (int task = blockIdx.x; task < product.task_count; task += gridDim.x) {
+                const Operands<T> operands = product.operands(task);
+                Piece<T> sums[PIECES] = {};
+                product.begin(task);
 #pragma unroll 1
-            for (int step = 0; step < operands.steps; ++step) {
-                const Atom<T>* stage = feed.acquire();
-                const Fragment<T> left = product.fragment(stage + own_row(0) / Atom<T>::SIDE);
-                multiplier.begin(sums);
-                multiplier.template add<ALONG_COLUMNS>(sums, left, stage + Atom<T>::PER_TILE, operands.right_count);
-                multiplier.finish(sums);
-                feed.release();
-                product.observe(left);
+                for (int step = 0; step < operands.steps; ++step) {
+                    const Atom<T>* stage = feed.acquire();
+                    const Fragment<T> left = product.fragment(stage + own_row(0) / Atom<T>::SIDE);
+                    Products::begin(sums);
+                    Products::template add<ALONG_COLUMNS>(sums, left, stage + Atom<T>::PER_TILE, operands.right_count);
+                    Products::finish(sums);
+                    feed.release();
+                    product.observe(left);
+                }
+                product.end(task, sums);
             }
-            product.end(task, sums);
-        }
-    });
+        });
 }
 
 // The layer's gradients. A chunk's rows are split among several accumulators, so that there are tasks for all blocks.
@@ -71,6 +70,7 @@ template <class T, int PIECES> struct LayerProduct {
     static constexpr int SIDE = Atom<T>::SIDE, PER_TILE = Atom<T>::PER_TILE;
 
     const Backward& a;
+    bool is_first;  // The first chunk sets the accumulators.
     int row_atoms, class_tiles, depth_tiles, task_count;
     bool sums_bias;
     Real bias_sums[2];
@@ -79,11 +79,11 @@ template <class T, int PIECES> struct LayerProduct {
         int split, class_atom, depth_atom, first_step, steps;
     };
 
-    DEVICE LayerProduct(const Backward& a)
-        : a(a), row_atoms(divide_up(a.rows(), SIDE)), class_tiles(divide_up(a.joiner.class_atoms, PER_TILE)),
+    DEVICE LayerProduct(const Chunk& chunk)
+        : a(chunk.a), is_first(chunk.index == 0), row_atoms(divide_up(chunk.rows(), SIDE)),
+          class_tiles(divide_up(a.joiner.class_atoms, PER_TILE)),
           depth_tiles(a.weight_gradient.tensor.data ? divide_up(a.joiner.depth_atoms, PIECES) : 1),
-          // The first chunk sets the accumulators, even if it is empty.
-          task_count(row_atoms > 0 || a.chunk == 0 ? a.splits * class_tiles * depth_tiles : 0) {}
+          task_count(a.splits * class_tiles * depth_tiles) {}
 
     DEVICE Task locate(unsigned task) const {
         const unsigned line = task / depth_tiles, split = line / class_tiles, share = divide_up(row_atoms, a.splits);
@@ -123,13 +123,13 @@ template <class T, int PIECES> struct LayerProduct {
         const Task task = locate(index);
         const int padded_classes = a.joiner.class_atoms * SIDE, padded_depth = a.joiner.padded_depth<T>();
         const int first_class = task.class_atom * SIDE + threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4;
-        if ((task.steps == 0 && a.chunk > 0) || first_class >= padded_classes) return;
+        if ((task.steps == 0 && !is_first) || uniform(first_class) >= padded_classes) return;
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const i64 row = i64(task.split) * padded_classes + first_class + half * 8;
             const Real bias_sum = group_sum<4>(bias_sums[half]);
             Real* bias = static_cast<Real*>(a.bias_sums_data) + row;
-            if (sums_bias && quad_lane() == 0) *bias = a.chunk > 0 ? *bias + bias_sum : bias_sum;
+            if (sums_bias && quad_lane() == 0) *bias = is_first ? bias_sum : *bias + bias_sum;
             if (!a.weight_gradient.tensor.data) continue;
             Real* first = static_cast<Real*>(a.weight_sums_data) + row * padded_depth + task.depth_atom * SIDE;
             Pair<Real>* pairs = reinterpret_cast<Pair<Real>*>(first) + quad_lane();
@@ -138,7 +138,7 @@ template <class T, int PIECES> struct LayerProduct {
                 if (task.depth_atom + piece >= a.joiner.depth_atoms) break;
                 Pair<Real> before[SIDE / 8];
 #pragma unroll
-                for (int i = 0; i < SIDE / 8; ++i) before[i] = a.chunk > 0 ? pairs[4 * i] : Pair<Real>{};
+                for (int i = 0; i < SIDE / 8; ++i) before[i] = is_first ? Pair<Real>{} : pairs[4 * i];
 #pragma unroll
                 for (int i = 0; i < SIDE / 8; ++i) {
                     const Real* own = sums[piece].values + 4 * i + 2 * half;
@@ -154,11 +154,12 @@ template <class T, int PIECES> struct SumProduct {
     typedef RealOf<T> Real;
 
     const Backward& a;
+    Chunk chunk;
     int row_count, depth_tiles, task_count;
     Real gains[2];
 
-    DEVICE SumProduct(const Backward& a)
-        : a(a), row_count(a.rows()), depth_tiles(divide_up(a.joiner.depth_atoms, PIECES)),
+    DEVICE SumProduct(const Chunk& chunk)
+        : a(chunk.a), chunk(chunk), row_count(chunk.rows()), depth_tiles(divide_up(a.joiner.depth_atoms, PIECES)),
           task_count(divide_up(row_count, TILE_ROWS) * depth_tiles) {}
 
     DEVICE int first_row(unsigned task) const { return task / depth_tiles * TILE_ROWS; }
@@ -186,7 +187,8 @@ template <class T, int PIECES> struct SumProduct {
         prefetch(a.joiner.class_atoms < 4 ? task + gridDim.x : task);
 #pragma unroll
         for (int half = 0; half < 2; ++half)
-            gains[half] = IS_F16<T> ? a.gains[a.node(min(first_row(task) + own_row(half), row_count - 1)).b].sums : 1;
+            gains[half] =
+                IS_F16<T> ? a.gains[chunk.node(min(first_row(task) + own_row(half), row_count - 1)).b].sums : 1;
     }
 
     DEVICE Fragment<T> fragment(const Atom<T>* atom) const { return Fragment<T>::load(atom); }
@@ -210,11 +212,3 @@ template <class T, int PIECES> struct SumProduct {
         }
     }
 };
-
-template <class T, bool IS_TF32, int PIECES> DEVICE void joint_layer_product(const Backward& a) {
-    run_tasks<T, IS_TF32, PIECES>(LayerProduct<T, PIECES>(a));
-}
-
-template <class T, bool IS_TF32, int PIECES> DEVICE void joint_sum_product(const Backward& a) {
-    run_tasks<T, IS_TF32, PIECES>(SumProduct<T, PIECES>(a));
-}

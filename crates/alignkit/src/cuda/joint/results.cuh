@@ -15,9 +15,10 @@ template <class T> DEVICE void joint_layer_results(const Backward& a) {
               split_size = joiner.class_atoms * Atom<T>::SIDE * columns;
     const Real* sums =
         is_bias ? static_cast<Real*>(a.bias_sums_data) + v : static_cast<Real*>(a.weight_sums_data) + v * columns + d;
+    const int splits = a.summary->live_count > 0 ? a.splits : 0;
     Real sum = 0;
 #pragma unroll 16
-    for (int split = 0; split < a.splits; ++split) sum += sums[split * split_size];
+    for (int split = 0; split < splits; ++split) sum += sums[split * split_size];
     gradient.store(sum * Real(a.summary->layer_gain * (is_bias ? 1 : joiner.keep_scale)), v, is_bias ? 0 : d);
 }
 
@@ -39,9 +40,11 @@ template <class T> DEVICE void joint_input_results(const Backward& a) {
     const bool is_inside = item.frames > 0 && index < (is_predictor ? item.width() : item.frames);
     const GradientKind kind = is_inside ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
     const Real* sums = static_cast<Real*>(a.predictor_sums_data) + row * a.joiner.padded_depth<T>();
-    const Real gain = a.gains[b].inputs, fill = kind == NAN_GRADIENT ? not_a_number<Real>() : 0;
     const bool has_sums = is_predictor && kind == POSTERIOR_GRADIENT;
-#pragma unroll 4
-    for (int d = threadIdx.x % WARP; d < a.joiner.depth; d += WARP)
-        gradient.store(has_sums ? sums[d] * gain : fill, b, index, d);
+    const Real gain = has_sums ? a.gains[b].inputs : kind == NAN_GRADIENT ? not_a_number<Real>() : 0;
+    for (int d = threadIdx.x % WARP * OCTET; d < a.joiner.depth; d += WARP * OCTET) {
+        Real values[OCTET] = {};
+        if (has_sums) Octet<Real>::load(sums + d).unpack(values);
+        gradient.store_octet(values, gain, b, index, d, a.joiner.depth);
+    }
 }

@@ -81,6 +81,8 @@ template <class T> struct ScorePass {
 };
 
 template <class T, bool IS_TF32, int RESIDENT> DEVICE void joint_score(const JointScoreArguments& a) {
-    ScorePass<T> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
-    Logits<T, IS_TF32, RESIDENT>{a.joiner}.run(pass, divide_up(pass.node_count, TILE_ROWS));
+    take_roles<T, IS_TF32>([&](auto worker) {
+        ScorePass<T> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
+        Logits<T, RESIDENT>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
+    });
 }

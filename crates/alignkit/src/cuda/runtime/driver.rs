@@ -31,6 +31,7 @@ function_table!(Driver {
     fn cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
     );
+    fn cuLaunchCooperativeKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void);
     fn cuStreamSynchronize(Handle);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);

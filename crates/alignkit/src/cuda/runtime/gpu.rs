@@ -161,6 +161,12 @@ impl Gpu {
             let (pointers, shared) = (pointers.as_mut_ptr(), kernel.variant.shared_bytes);
             // SAFETY: the kernel's source asserts that it takes one argument of this size; the rest is the caller's.
             unsafe {
+                if kernel.variant.is_cooperative {
+                    return call!(
+                        self.driver,
+                        cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.0, pointers)
+                    );
+                }
                 call!(
                     self.driver,
                     cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.0, pointers, null_mut())

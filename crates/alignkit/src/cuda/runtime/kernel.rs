@@ -39,6 +39,7 @@ pub(crate) struct Variant {
     pub max_threads: u32,
     /// Of dynamic shared memory.
     pub shared_bytes: u32,
+    pub is_cooperative: bool,
 }
 
 /// A variant whose only argument is an `A`, which mirrors the device function's own struct.
@@ -51,13 +52,27 @@ impl<A> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
         let (parameters, argument_bytes) =
             (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
-        let variant = Variant { header, function, parameters, argument_bytes, max_threads, shared_bytes: 0 };
+        let variant = Variant {
+            header,
+            function,
+            parameters,
+            argument_bytes,
+            max_threads,
+            shared_bytes: 0,
+            is_cooperative: false,
+        };
         Self { variant, arguments: PhantomData }
     }
 
     /// For a kernel that may also have all the registers of a multiprocessor.
     pub fn with_shared_bytes(mut self, shared_bytes: u32) -> Self {
         self.variant.shared_bytes = shared_bytes;
+        self
+    }
+
+    /// For a kernel whose blocks wait for each other, and so must all be resident.
+    pub fn cooperative(mut self) -> Self {
+        self.variant.is_cooperative = true;
         self
     }
 }

@@ -111,16 +111,21 @@ impl Dropout {
         mix(mix(mix(seed) ^ b as u64) ^ ((t as u64) << 32 | u as u64))
     }
 
-    /// The draws of a node's activations from `4 * quad` on. The key is well mixed already, so two rounds of
-    /// multiplying are enough, and cost a GPU a quarter of what Philox would.
+    /// The draws of a node's activations from `4 * quad` on: one in each half of two words, the low half first.
+    /// The key is well mixed already, so two rounds of multiplying are enough, and cost far less than Philox would.
     #[inline(always)]
-    pub fn draws(key: u64, quad: u32) -> [u32; 4] {
+    pub fn draws(key: u64, quad: u32) -> [u32; 2] {
         let fold = |x: u32, multiplier: u32| {
             let product = u64::from(x) * u64::from(multiplier);
             (product >> 32) as u32 ^ product as u32
         };
         let mixed = fold((key as u32).wrapping_add(quad.wrapping_mul(0x9e37_79b9)), 0xd251_1f53) ^ (key >> 32) as u32;
-        let (first, second) = (fold(mixed, 0xcd9e_8d57), fold(mixed, 0x85eb_ca6b));
-        [first, first >> 16, second, second >> 16].map(|bits| bits % DROPOUT_LEVELS)
+        [fold(mixed, 0xcd9e_8d57), fold(mixed, 0x85eb_ca6b)]
+    }
+
+    /// Whether the draw in this half of a word drops its activation.
+    #[inline(always)]
+    pub fn drops(self, word: u32, half: usize) -> bool {
+        (word >> (16 * half)) % DROPOUT_LEVELS < self.drop_below
     }
 }

@@ -1,0 +1,58 @@
+// The roles of a block's warps. TILE_THREADS threads multiply. On Hopper a third warpgroup gives them its registers,
+// and its first warp runs the same program as their producer, with all but the feeding left out.
+#pragma once
+#include "joint/feed.cuh"
+
+template <class T, bool IS_TF32, bool PRODUCES> struct Worker {
+    typedef Multiplier<T, IS_TF32> Products;
+    static constexpr bool IS_PRODUCER = PRODUCES;
+    StageBarriers barriers;
+
+    // Calls `consume(feed)` with the stages of `source`. The last feed must have ended in the whole block.
+    template <int STAGE_ATOMS, class Source, class Consume> DEVICE void stream(Source source, Consume consume) {
+        if constexpr (USES_WARPGROUPS<T>) {
+            BulkFeed<T, STAGE_ATOMS> feed = {barriers};
+            if constexpr (!IS_PRODUCER) consume(feed);
+            else if (threadIdx.x == TILE_THREADS) feed.produce(source);
+        } else {
+            ThreadFeed<T, STAGE_ATOMS, Source> feed(source);
+            consume(feed);
+        }
+    }
+
+    // Waits until all blocks, which a cooperative launch keeps resident, have come here and their writes can be read.
+    // `arrivals` starts at 0, and each meeting flips its top bit.
+    DEVICE void meet_all(unsigned* arrivals) const {
+        auto meet_block = [] {
+            constexpr int THREADS = TILE_THREADS + (USES_WARPGROUPS<T> ? WARP : 0);
+            // The copy engine sees memory through another proxy than the threads do.
+            if constexpr (USES_WARPGROUPS<T>) asm volatile("fence.proxy.async.global;" ::: "memory");
+            __syncwarp();
+            asm volatile("bar.sync 3, %0;" ::"n"(THREADS) : "memory");
+        };
+        meet_block();
+        if (!IS_PRODUCER && threadIdx.x == 0) {
+            __threadfence();
+            const unsigned before = atomicAdd(arrivals, blockIdx.x == 0 ? (1u << 31) - (gridDim.x - 1) : 1);
+            for (unsigned now = before; int(now ^ before) >= 0;)
+                asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
+        }
+        meet_block();
+    }
+};
+
+// The whole block calls this once, and each warp that has a role calls `work(worker)`.
+template <class T, bool IS_TF32, class Work> DEVICE void take_roles(Work work) {
+    if constexpr (USES_WARPGROUPS<T>) {
+        StageBarriers::create();
+        const int first_thread = uniform(threadIdx.x);
+        if (first_thread >= TILE_THREADS) {
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+            if (first_thread == TILE_THREADS) work(Worker<T, IS_TF32, true>{});
+            return;
+        }
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+    }
+    Multiplier<T, IS_TF32>::set_up();
+    work(Worker<T, IS_TF32, false>{});
+}
