@@ -1,4 +1,4 @@
-"""Trains a small transducer with alignkit's RNN-T loss, then prints its greedy transcripts.
+"""Trains a small transducer with alignkit's fused joiner, then prints its greedy transcripts.
 
 FOLDER holds audio files, each beside a text file of the same name with its transcript.
 Without one, a few seconds of synthesised speech are used.
@@ -12,12 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from alignkit.torch import RNNTLoss
 from corpus import Clip, CorpusError, load_corpus
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
-from transducer import BLANK, Transducer
+from transducer import Transducer
 
 
 def batches(clips: list[Clip], size: int) -> Iterator[list[Clip]]:
@@ -32,8 +31,6 @@ def padded(sequences: list[Tensor], device: str) -> tuple[Tensor, Tensor]:
 
 
 def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argparse.Namespace) -> list[float]:
-    # FastEmit makes the model commit to a frame for each label, which greedy decoding needs.
-    criterion = RNNTLoss(blank=BLANK, reduction="mean_volume", fastemit_lambda=0.05, inplace=True)
     optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 20, 1, 3 - 3 * step / settings.steps)
@@ -47,8 +44,7 @@ def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argpars
         ]
         targets, target_lengths = padded(labels, settings.device)
 
-        logits, logit_lengths = model(features, feature_lengths, targets)
-        loss = criterion(logits, targets, logit_lengths, target_lengths)
+        loss = model(features, feature_lengths, targets, target_lengths)
 
         optimizer.zero_grad()
         loss.backward()
@@ -66,17 +62,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).with_name("speech"), metavar="FOLDER")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--steps", type=positive, help="default: 200, or 30 for each clip if that is more")
     parser.add_argument("--batch-size", type=positive, default=8)
     parser.add_argument("--learning-rate", type=float, default=3e-3)
     parser.add_argument("--seed", type=int, default=0)
-    settings = parser.parse_args()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a transcript's characters.
+    return parser
+
+
+def set_up(settings: argparse.Namespace) -> tuple[Transducer, list[Clip], str]:
+    """A fresh model, the clips and their alphabet. It seeds the generators, and settles the number of steps."""
     random.seed(settings.seed)
     torch.manual_seed(settings.seed)
     try:
@@ -84,9 +82,15 @@ def main() -> None:
     except CorpusError as error:
         raise SystemExit(f"error: {error}") from None
     settings.steps = settings.steps or max(200, 30 * len(clips))
-
     alphabet = "".join(sorted({letter for clip in clips for letter in clip.text}))
-    model = Transducer(1 + len(alphabet)).to(settings.device)
+    return Transducer(1 + len(alphabet)).to(settings.device), clips, alphabet
+
+
+def main() -> None:
+    settings = command_line(__doc__).parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a transcript's characters.
+    model, clips, alphabet = set_up(settings)
     print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
     losses = train(model, clips, alphabet, settings)
 

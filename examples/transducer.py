@@ -1,6 +1,7 @@
 """A small transducer: a convolutional encoder, a predictor that sees the last few labels, and a joiner."""
 
 import torch
+from alignkit.torch import JointRNNTLoss
 from corpus import MEL_BANDS
 from torch import Tensor, nn
 
@@ -46,12 +47,16 @@ class Transducer(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.encoder, self.predictor = Encoder(), Predictor(classes)
-        self.joiner = nn.Sequential(nn.Tanh(), nn.Linear(_JOINER_WIDTH, classes))
+        # FastEmit makes the model commit to a frame for each label, which greedy decoding needs.
+        self.joiner = JointRNNTLoss(
+            _JOINER_WIDTH, classes, blank=BLANK, activation="tanh", reduction="mean_volume", fastemit_lambda=0.05
+        )
 
-    def forward(self, features: Tensor, lengths: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[B, T, U + 1, V]` and their lengths."""
-        encoded, lengths = self.encoder(features, lengths)
-        return self.joiner(encoded.contiguous()[:, :, None] + self.predictor(targets).contiguous()[:, None]), lengths
+    def forward(self, features: Tensor, feature_lengths: Tensor, targets: Tensor, target_lengths: Tensor) -> Tensor:
+        """The loss per label."""
+        encoded, frames = self.encoder(features, feature_lengths)
+        loss: Tensor = self.joiner(encoded, self.predictor(targets), targets, frames, target_lengths)
+        return loss
 
     @torch.no_grad()
     def transcribe(self, features: Tensor) -> list[int]:
@@ -66,7 +71,7 @@ class Transducer(nn.Module):
         state = predict()
         for frame in self.encoder(features[None], torch.tensor([len(features)]))[0][0]:
             for _ in range(_MAX_LABELS_PER_FRAME):
-                if (label := int(self.joiner(frame + state).argmax())) == BLANK:
+                if (label := int(self.joiner.logits(frame, state).argmax())) == BLANK:
                     break
                 labels.append(label)
                 state = predict()

@@ -19,6 +19,13 @@ def test_the_example_learns_its_own_clips(device):
     assert "heard: every path counts" in output
 
 
+def test_training_follows_one_curve_fused_and_unfused(device, tmp_path):
+    arguments = ["--device", device, "--steps", "20", "--plot", tmp_path / "curves.png"]
+    output = python(EXAMPLE.with_name("compare_joiners.py"), *arguments).stdout
+    assert 0 < float(re.search(r"at most (\S+) in all", output)[1]) < 1e-3
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_example_reads_files_as_people_save_them(tmp_path):
     samples, rate = soundfile.read(SPEECH / "1.flac")
     soundfile.write(tmp_path / "a.WAV", samples.repeat(3)[:, None].repeat(2, 1), 3 * rate)
@@ -46,5 +53,6 @@ def test_the_example_names_what_is_wrong(tmp_path, files, message):
 def test_the_benchmark_writes_its_figures(tmp_path):
     python("-m", "benchmarks", "--device", "cpu", "--shrink", "50", "--output", tmp_path)
     assert re.search(r"\| `libri` \| f32 \| [\d.]+ \|", (tmp_path / "rnnt-cpu.md").read_text())
+    assert re.search(r"\| `chars` \| peaked \| f32 \| [\d.]+ \|", (tmp_path / "joint-cpu.md").read_text())
     assert re.search(r"\| `ocr` \| [\d.]+ \|", (tmp_path / "ctc-cpu.md").read_text())
     assert re.search(r"\| `1hour` \| [\d.]+ \|", (tmp_path / "align-cpu.md").read_text())

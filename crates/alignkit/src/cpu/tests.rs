@@ -9,8 +9,8 @@ use half::bf16;
 use super::Cpu;
 use super::real::{Real, Storage, Vector, exp};
 use crate::{
-    AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, Element, Plan, RnntLossPlan,
-    RnntOptions, Tensor, Topology, View,
+    Activation, AlignOptions, AlignmentViews, Backend, Batch, CtcAlignPlan, CtcLossPlan, CtcOptions, Element, Joiner,
+    JointOptions, JointRnntLossPlan, Plan, RnntLossPlan, RnntOptions, Tensor, Topology, View,
 };
 
 fn levels() -> Vec<Level> {
@@ -102,6 +102,43 @@ fn rnnt_matches_the_reference<R: Real>(tolerance: f64) {
 fn rnnt_matches_the_reference_on_every_instruction_set() {
     rnnt_matches_the_reference::<f32>(3e-6);
     rnnt_matches_the_reference::<f64>(1e-12);
+}
+
+/// The loss and the gradient of the encoder, for inputs that each have `depth` columns.
+fn joint<R: Real>(backend: &Backend, inputs: &[R], depth: usize, options: &JointOptions) -> Vec<f64> {
+    let part =
+        |first: usize, shape: &[usize]| View::new(&inputs[first * depth..][..shape.iter().product()], shape).unwrap();
+    let mut joiner = Joiner::new(part(0, &[1, 4, depth]), part(4, &[1, 3, depth]), part(7, &[5, depth]));
+    joiner.seed = Some(View::new(&[9i64], &[]).unwrap());
+    let batch = Batch::new(View::new(&[3, 1], &[1, 2]).unwrap());
+    let plan = JointRnntLossPlan::new(&joiner.layouts(), batch.target_shape().unwrap(), options).unwrap();
+    let layouts =
+        [plan.loss_layout(), joiner.encoder.layout(), plan.workspace_layout(), plan.backward_scratch_layout()];
+    let (mut tensors, upstream) = (layouts.map(|layout| Tensor::zeros(layout).unwrap()), [R::ONE]);
+    let [mut loss, gradient, mut workspace, mut scratch] = tensors.each_mut().map(Tensor::view_mut);
+    plan.forward(backend, &joiner, &batch, &mut loss, &mut workspace, &mut scratch).unwrap();
+    let (upstream, mut gradients) = (View::new(&upstream, &[]).unwrap(), [Some(gradient), None, None, None].into());
+    plan.backward(backend, &joiner, &upstream, &mut gradients, &mut workspace, &mut scratch).unwrap();
+    tensors[..2].iter().flat_map(|tensor| tensor.to_vec::<R>().unwrap()).map(R::wide).collect()
+}
+
+fn the_joiner_matches_the_reference<R: Real>(tolerance: f64) {
+    let mut random = fastrand::Rng::with_seed(7);
+    for activation in [Activation::Tanh, Activation::Relu, Activation::Sigmoid, Activation::Identity] {
+        for (depth, dropout) in [(1, 0.0), (17, 0.0), (131, 0.3)] {
+            let inputs: Vec<R> = (0..12 * depth).map(|_| R::of(random.f64() - 0.5)).collect();
+            let options = JointOptions { dropout, ..JointOptions::new(0, activation) };
+            let expected = joint(&Backend::reference(), &inputs, depth, &options);
+            backends()
+                .for_each(|backend| assert_close(&joint(&backend, &inputs, depth, &options), &expected, tolerance));
+        }
+    }
+}
+
+#[test]
+fn the_joiner_matches_the_reference_on_every_instruction_set() {
+    the_joiner_matches_the_reference::<f32>(3e-6);
+    the_joiner_matches_the_reference::<f64>(1e-12);
 }
 
 /// The loss, the gradient, the best path's score, and that path.

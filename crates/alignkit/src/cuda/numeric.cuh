@@ -38,12 +38,13 @@ template <class Real> DEVICE Real lowest() {
     return sizeof(Real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
 }
 
-// exp of a value that is at most 0. In f32, the error is small next to 1, not next to a tiny result.
-DEVICE f32 fast_exp(f32 x) {
-    f32 result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * f32(LOG2_E)));
-    return result;
+// 2 and e to a power that is at most 0. In f32, the error is small next to 1, not next to a tiny result.
+DEVICE f32 fast_exp2(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
+DEVICE f64 fast_exp2(f64 x) { return exp2(x); }
+DEVICE f32 fast_exp(f32 x) { return fast_exp2(x * f32(LOG2_E)); }
 DEVICE f64 fast_exp(f64 x) { return exp(x); }
 
 DEVICE f32 widen(f32 x) { return x; }

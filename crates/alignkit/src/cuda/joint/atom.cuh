@@ -131,17 +131,21 @@ template <class T> struct Piece {
 
     DEVICE RealOf<T>& at(int half, int group, int i) { return values[group * 16 + i / 2 * 4 + half * 2 + i % 2]; }
 
-    // Calls `visit(value)` on all of one row, and `visit_column` on the value in `column`, if this lane has that.
     template <class Visit> DEVICE void each(int half, Visit visit) {
 #pragma unroll
         for (int i = 0; i < COUNT / 2; ++i) visit(at(half, i / OCTET, i % OCTET));
     }
-    template <class Visit> DEVICE void visit_column(int half, int column, Visit visit) {
+
+    // Sets `value` to a row's in `column`, if that is one of this lane's.
+    DEVICE void pick(int half, int column, RealOf<T>& value) {
         const unsigned offset = column - own_column(0);
         if (offset & ~(Atom<T>::SIDE - 32 + OCTET - 1)) return;
-#pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i) {
-            if (offset == i / OCTET * 32 + i % OCTET) visit(at(half, i / OCTET, i % OCTET));
-        }
+        auto of_pair = [&](int i) {
+            return select(offset & 1, at(half, i / OCTET, i % OCTET + 1), at(half, i / OCTET, i % OCTET));
+        };
+        auto of_four = [&](int i) { return select(offset & 2, of_pair(i + 2), of_pair(i)); };
+        auto of_octet = [&](int i) { return select(offset & 4, of_four(i + 4), of_four(i)); };
+        value = select(offset & 32, of_octet(COUNT / 2 - OCTET), of_octet(0));
     }
+    DEVICE static RealOf<T> select(bool is_first, RealOf<T> a, RealOf<T> b) { return is_first ? a : b; }
 };

@@ -32,10 +32,11 @@ struct Backward {
     Summary* summary;
     // A chunk's activations, which the gradients of their sums replace, and the gradients of its logits.
     void *hidden_data, *logit_gradient_data;
+    void* sum_gains_data;  // Of each of its rows.
     // Accumulators: of the frames that straddle chunks, of the predictor, and of each split of the layer.
     void *carry_data, *predictor_sums_data, *weight_sums_data, *bias_sums_data;
     f64 bound, label_boost, skip_below;
-    int skip_nan, words_per_frame, word_count, splits, chunk_rows;
+    int has_bound, skip_nan, words_per_frame, word_count, splits, chunk_rows;
 
     template <class T> DEVICE Matrix<T> hidden() const {
         return {static_cast<Atom<T>*>(hidden_data), joiner.depth_atoms};

@@ -61,7 +61,7 @@ template <class T> DEVICE void joint_copy(const JointCopyArguments& a) {
         Real bias = row < joiner.classes ? 0 : -infinity<Real>();
         if (row < joiner.classes && a.bias.tensor.data)
             a.bias.with_row(row, 0, [&](auto* from) { bias = widen(narrow<T>(widen(*from))); });
-        if (lane == 0) joiner.bias<T>()[row] = bias;
+        if (lane == 0) joiner.bias<T>()[row] = bias * Real(LOG2_E);
         return;
     }
 

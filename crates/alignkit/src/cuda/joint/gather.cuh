@@ -7,7 +7,7 @@
 
 template <class T> struct Gatherer {
     typedef RealOf<T> Real;
-    static constexpr int SLAB = WARP * OCTET, BATCH = 32 / sizeof(T), SIDE = Atom<T>::SIDE;
+    static constexpr int SLAB = WARP * OCTET, BATCH = 64 / sizeof(T), SIDE = Atom<T>::SIDE, WIDTH = Octet<T>::WIDTH;
 
     const Backward& a;
     Chunk chunk;
@@ -16,27 +16,41 @@ template <class T> struct Gatherer {
     DEVICE static int lane() { return threadIdx.x % WARP; }
     DEVICE bool has_octet() const { return column < a.joiner.padded_depth<T>(); }
 
-    // Adds the chunk's rows `row(i)`, for those `i` below BATCH that give one.
-    template <class Row> DEVICE void add(Real (&sums)[OCTET], Row row) const {
-        const unsigned limit = has_octet() ? row_count : 0;
-        Octet<T> octets[BATCH];
+    // Adds the rows of COUNT lanes from `first` on that are in `batch`. `start` is where each lane's row is, in
+    // vectors.
+    template <int COUNT> DEVICE void add_batch(Real (&sums)[OCTET], unsigned start, int first, unsigned batch) const {
+        const Atom<T>* atom = a.hidden<T>().at(0, min(column / SIDE, a.joiner.depth_atoms - 1));
+        Octet<T> octets[COUNT];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-            const unsigned own = row(i);
-            const Atom<T>* atom = a.hidden<T>().holding(own, column / SIDE);
+        for (int i = 0; i < COUNT; ++i) {
+            const unsigned at = __shfl_sync(ALL_LANES, start, first + i) ^ column % SIDE / WIDTH;
 #pragma unroll
-            for (int part = 0; part < Octet<T>::COUNT; ++part) {
-                uint4& bits = octets[i].vectors[part].bits = {};
-                load_if(own < limit,
-                        reinterpret_cast<const uint4*>(atom->at(own, column % SIDE + part * Octet<T>::WIDTH)), bits);
-            }
+            for (int part = 0; part < Octet<T>::COUNT; ++part)
+                octets[i].vectors[part].bits = reinterpret_cast<const uint4*>(atom)[at ^ part];
         }
 #pragma unroll
-        for (const Octet<T>& octet : octets) {
+        for (int i = 0; i < COUNT; ++i) {
             Real values[OCTET];
-            octet.unpack(values);
+            octets[i].unpack(values);
 #pragma unroll
-            for (int i = 0; i < OCTET; ++i) sums[i] += values[i];
+            for (int j = 0; j < OCTET; ++j) {
+                if (batch >> i & 1) sums[j] += values[j];
+            }
+        }
+    }
+
+    // Adds the chunk's rows that the lanes give, in their order. For a lane without one the first is read in vain.
+    DEVICE void add(Real (&sums)[OCTET], int row) const {
+        const unsigned own = unsigned(row) < row_count ? row : 0;
+        const unsigned start =
+            own / SIDE * a.joiner.depth_atoms * (SIDE * SIDE / WIDTH) + Atom<T>::position(own, 0) / WIDTH;
+#pragma unroll 1
+        for (unsigned left = __ballot_sync(ALL_LANES, unsigned(row) < row_count); left;) {
+            const int first = __ffs(left) - 1;
+            const unsigned batch = left >> first & ~0u >> (WARP - BATCH);
+            if (batch >> BATCH / 4) add_batch<BATCH>(sums, start, first, batch);
+            else add_batch<BATCH / 4>(sums, start, first, batch);
+            left ^= batch << first;
         }
     }
 
@@ -51,8 +65,8 @@ template <class T> struct Gatherer {
     DEVICE void of_frame(int b, int t, int first, int end, Real gain) const {
         Real sums[OCTET] = {};
 #pragma unroll 1
-        for (int row = max(first, 0); row < min(end, row_count); row += BATCH)
-            add(sums, [&](int i) { return row + i < end ? row + i : -1; });
+        for (int row = max(first, 0); row < min(end, row_count); row += WARP)
+            add(sums, row + lane() < end ? row + lane() : -1);
         if (!has_octet()) return;
         auto carry = [&](int index) {
             return static_cast<Real*>(a.carry_data) + index % 2 * a.joiner.padded_depth<T>() + column;
@@ -105,13 +119,7 @@ template <class T> struct Gatherer {
                     words[0].mask & bit ? words[0].before + __popc(words[0].mask & (bit - 1)) - chunk.first_row() : -1;
 #pragma unroll
                 for (int i = 1; i < WINDOWS; ++i) words[i - 1] = words[i];
-#pragma unroll 1
-                for (unsigned left = __ballot_sync(ALL_LANES, unsigned(row) < row_count); left;) {
-                    const int from = min(__ffs(left) - 1, WARP - BATCH);
-                    const int wanted = left >> lane() & 1 ? row : -1;
-                    add(sums, [&](int i) { return __shfl_sync(ALL_LANES, wanted, from + i); });
-                    left &= ~(((1u << BATCH) - 1) << from);
-                }
+                add(sums, row);
             }
         }
         if (first < end && has_octet()) Octet<Real>::of(sums).store(total);

@@ -18,6 +18,8 @@ const MULTIPROCESSORS: usize = 132;
 const MIN_SPLIT_NODES: usize = 512;
 /// Kernels count nodes in 32 bits, with room for a chunk past the last. So many fill 40 GiB.
 const MAX_NODES: usize = 1 << 30;
+/// `gather.cuh` counts a chunk's vectors in 32 bits.
+const MAX_HIDDEN_BYTES: usize = 16 << 30;
 
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
@@ -82,6 +84,7 @@ pub(crate) fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
         return Err(Error::shape("encoder", problem));
     }
     let (all, wave) = (nodes.div_ceil(TILE_ROWS).max(1), (MULTIPROCESSORS / Geometry::of(joint).depth_tiles()).max(1));
+    let affordable = affordable.min(MAX_HIDDEN_BYTES / (TILE_ROWS * (joint.depth + 128) * size_of::<f64>())).max(1);
     Ok(if affordable >= all || affordable < wave { affordable.min(all) } else { affordable / wave * wave })
 }
 
@@ -92,8 +95,8 @@ pub(crate) struct Parts {
     pub(super) first_nodes: Range<usize>,
     /// From `words` to `summary`.
     pub(super) live: [Range<usize>; 5],
-    /// The activations, and the logits' gradients.
-    pub(super) chunk: [Range<usize>; 2],
+    /// The activations, the logits' gradients, and the rows' gains.
+    pub(super) chunk: [Range<usize>; 3],
     /// The carry, and the sums of the predictor, the weight and the bias.
     pub(super) sums: [Range<usize>; 4],
     pub bytes: usize,
@@ -115,7 +118,8 @@ impl Parts {
         let words = geometry.words.saturating_add(1);
         let live = [[words, 2, 4], [geometry.groups(), 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 2, 8]]
             .map(&mut take);
-        let chunk = [depth, classes].map(|columns| take([tiles * TILE_ROWS, columns, size]));
+        let chunk =
+            [[depth, size], [classes, size], [1, real]].map(|[each, bytes]| take([tiles * TILE_ROWS, each, bytes]));
         let sums = [[2, depth, real], [columns, depth, real], [splits * classes, depth, real], [splits, classes, real]]
             .map(take);
         Self { copies, first_nodes, live, chunk, sums, bytes: carver.bytes }

@@ -161,7 +161,7 @@ template <class T> struct Hidden {
 
     // All of COUNT atoms. Inputs take twice the registers of their sum, and are loaded as far ahead as those allow.
     template <int COUNT> DEVICE void form(const Joiner& joiner, Fragment<T> (&fragments)[COUNT]) const {
-        constexpr int ROOM = 12;  // In fragments.
+        constexpr int ROOM = COUNT < 10 ? 10 : 11;  // In fragments.
         Inputs inputs[COUNT];
 #pragma unroll
         for (int done = 0; done <= COUNT; ++done) {

@@ -43,11 +43,12 @@ struct AnyTensor {
 
 struct Joiner {
     Lattice lattice;
-    // In the products' type, and with zeros up to whole atoms; the bias is an accumulator, and -inf there.
+    // In the products' type, and with zeros up to whole atoms; the bias is an accumulator, in bits, and -inf there.
     void *encoder_data, *predictor_data, *weight_data, *bias_data;
     const unsigned long long* device_seed;  // Null if it is on the host.
     unsigned long long host_seed;
     f64 keep_scale;
+    f32 logit_scale;  // The same in bits, since a conversion would take a register.
     int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
 
     template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }

@@ -4,8 +4,10 @@
 // RESIDENT, the depth in atoms, is not 0, the activations are formed once and stay in registers. Otherwise they are
 // formed again for each few atoms of classes, which works for any depth.
 //
-// A pass has `begin(tile)`, which returns the node that this lane looks after (see `Hidden`), `keep(fragment, atom)`,
-// which sees each activation once, `take(logits, atom)` and `end()`.
+// Logits are in bits, times log2(e), which saves each exponential a multiplication. A pass has `locate(tile)`, which
+// returns the node that this lane looks after (see `Hidden`) and may be given the tile after the last; `begin(tile,
+// node)`; `keep(fragment, atom)`, which sees each activation once; `take(logits, atom)`; and `end(first, end)`, which
+// is told the classes that it has taken.
 #pragma once
 #include "joint/hidden.cuh"
 #include "joint/worker.cuh"
@@ -42,69 +44,86 @@ template <class T, int RESIDENT> struct Logits {
         }
     };
 
-    template <class Pass> DEVICE void hand_over(Piece<T> (&sums)[PIECES], int first_atom, Pass& pass) const {
-        const Real keep_scale = joiner.keep_scale;
+    struct Bias {
+        Octet<Real> octets[Atom<T>::GROUPS];
+    };
+
+    DEVICE Bias load_bias(int atom) const {
+        Bias bias;
 #pragma unroll
-        for (int piece = 0; piece < PIECES; ++piece) {
-            const int atom = first_atom + piece;
-            if (piece > 0 && atom >= joiner.class_atoms) break;
-#pragma unroll
-            for (int group = 0; group < Atom<T>::GROUPS; ++group) {
-                Real bias[OCTET];
-                Octet<Real>::load(joiner.bias<T>() + atom * Atom<T>::SIDE + own_column(group)).unpack(bias);
-#pragma unroll
-                for (int i = 0; i < 2 * OCTET; ++i) {
-                    Real& sum = sums[piece].at(i % 2, group, i / 2);
-                    sum = fma(sum, keep_scale, bias[i / 2]);
-                }
-            }
-            pass.take(sums[piece], atom);
-        }
+        for (int group = 0; group < Atom<T>::GROUPS; ++group)
+            bias.octets[group] = Octet<Real>::load(joiner.bias<T>() + atom * Atom<T>::SIDE + own_column(group));
+        return bias;
     }
 
-    // Steps `first` to `end` of one tile.
-    template <class Products, class Feed, class Pass>
-    DEVICE void run_tile(Feed& feed, Pass& pass, int tile, int first, int end) const {
-        const Hidden<T> hidden(joiner, pass.begin(tile));
-        Fragment<T> fragments[RESIDENT ? RESIDENT : 1];
-        if constexpr (RESIDENT > 0) {
-            hidden.form(joiner, fragments);
+    template <class Pass> DEVICE void hand_over(Piece<T>& sums, const Bias& bias, int atom, Pass& pass) const {
+        const Real scale = sizeof(Real) == 4 ? Real(joiner.logit_scale) : Real(joiner.keep_scale * LOG2_E);
+        each_octet<T>([&](int half, int group) {
+            Real values[OCTET];
+            bias.octets[group].unpack(values);
 #pragma unroll
-            for (int atom = 0; atom < RESIDENT; ++atom) {
-                if (first == 0) pass.keep(fragments[atom], atom);
-            }
+            for (int i = 0; i < OCTET; ++i) sums.at(half, group, i) = fma(sums.at(half, group, i), scale, values[i]);
+        });
+        pass.take(sums, atom);
+    }
+
+    // Steps `first` to `end` of one tile. `node` moves on to the next tile's while the tensor cores are busy.
+    template <class Products, class Feed, class Pass>
+    DEVICE void run_resident(Feed& feed, Pass& pass, Place& node, int tile, int first, int end) const {
+        Fragment<T> fragments[RESIDENT];
+        Hidden<T>(joiner, node).form(joiner, fragments);
+#pragma unroll
+        for (int atom = 0; atom < RESIDENT; ++atom) {
+            if (first == 0) pass.keep(fragments[atom], atom);
         }
 #pragma unroll 1
         for (int step = first; step < end; ++step) {
-            Piece<T> sums[PIECES] = {};
-            if constexpr (RESIDENT > 0) {
-                const Atom<T>* stages[2] = {feed.acquire(), feed.acquire()};
-                Products::begin(sums);
+            const Atom<T>* stages[2] = {feed.acquire(), feed.acquire()};
+            Piece<T> sums[1] = {};
+            Bias bias;
+            Products::begin(sums);
 #pragma unroll
-                for (int atom = 0; atom < RESIDENT; ++atom)
-                    Products::template add<ALONG_ROWS>(sums, fragments[atom],
-                                                       stages[atom / STAGE_ATOMS] + atom % STAGE_ATOMS);
-                Products::finish(sums);
-                feed.release();
-                feed.release();
-            } else {
-                auto inputs = hidden.load(0);
-#pragma unroll 1
-                for (int atom = 0; atom < joiner.depth_atoms; ++atom) {
-                    fragments[0] = inputs.sum();
-                    inputs = hidden.load(min(atom + 1, joiner.depth_atoms - 1));
-                    hidden.activate(joiner, fragments[0], atom);
-                    if (step == 0) pass.keep(fragments[0], atom);
-                    const Atom<T>* stage = feed.acquire();
-                    Products::begin(sums);
-                    Products::template add<ALONG_ROWS>(sums, fragments[0], stage, joiner.class_atoms - step * PIECES);
-                    Products::finish(sums);
-                    feed.release();
-                }
+            for (int atom = 0; atom < RESIDENT; ++atom) {
+                multiply_in_warpgroup<ALONG_ROWS>(sums[0], fragments[atom],
+                                                  stages[atom / STAGE_ATOMS] + atom % STAGE_ATOMS, atom > 0);
             }
-            hand_over(sums, step * PIECES, pass);
+            Products::finish(sums, [&] {
+                if (step == end - 1) node = pass.locate(tile + 1);
+                bias = load_bias(step);
+            });
+            feed.release();
+            feed.release();
+            hand_over(sums[0], bias, step, pass);
         }
-        pass.end();
+    }
+
+    template <class Products, class Feed, class Pass>
+    DEVICE void run_streaming(Feed& feed, Pass& pass, Place& node, int tile, int first, int end) const {
+        const Hidden<T> hidden(joiner, node);
+#pragma unroll 1
+        for (int step = first; step < end; ++step) {
+            const int count = joiner.class_atoms - step * PIECES;
+            Piece<T> sums[PIECES] = {};
+            auto inputs = hidden.load(0);
+#pragma unroll 1
+            for (int atom = 0; atom < joiner.depth_atoms; ++atom) {
+                Fragment<T> fragment = inputs.sum();
+                inputs = hidden.load(min(atom + 1, joiner.depth_atoms - 1));
+                hidden.activate(joiner, fragment, atom);
+                if (step == 0) pass.keep(fragment, atom);
+                const Atom<T>* stage = feed.acquire();
+                Products::begin(sums);
+                Products::template add<ALONG_ROWS>(sums, fragment, stage, count);
+                Products::finish(sums, [] {});
+                feed.release();
+            }
+#pragma unroll
+            for (int piece = 0; piece < PIECES; ++piece) {
+                if (piece < count)
+                    hand_over(sums[piece], load_bias(step * PIECES + piece), step * PIECES + piece, pass);
+            }
+        }
+        node = pass.locate(tile + 1);
     }
 
     // The blocks share the tiles out in equal runs; of steps, if the pass can split a tile.
@@ -116,10 +135,16 @@ template <class T, int RESIDENT> struct Logits {
         const int first_tile = first / per_tile, last_tile = (end - 1) / per_tile;
         const int first_step = first - i64(first_tile) * per_tile, end_step = end - i64(last_tile) * per_tile;
         worker.template stream<STAGE_ATOMS>(Source{joiner, end - first, first_step * PIECES, 0}, [&](auto& feed) {
+            typedef typename Worker::Products Products;
+            Place node = pass.locate(first_tile);
 #pragma unroll 1
-            for (int tile = first_tile; tile <= last_tile; ++tile)
-                run_tile<typename Worker::Products>(feed, pass, tile, tile == first_tile ? first_step : 0,
-                                                    tile == last_tile ? end_step : per_tile);
+            for (int tile = first_tile; tile <= last_tile; ++tile) {
+                const int from = tile == first_tile ? first_step : 0, to = tile == last_tile ? end_step : per_tile;
+                pass.begin(tile, node);
+                if constexpr (RESIDENT > 0) run_resident<Products>(feed, pass, node, tile, from, to);
+                else run_streaming<Products>(feed, pass, node, tile, from, to);
+                pass.end(from * PIECES * Atom<T>::SIDE, to * PIECES * Atom<T>::SIDE);
+            }
         });
     }
 };

@@ -59,18 +59,19 @@ template <class T> DEVICE Fragment<T> load_transposed(const Atom<T>* atom, int f
 #define SIXTEEN_SUMS(c, AT) FOUR_SUMS(c, AT), FOUR_SUMS(c, AT + 4), FOUR_SUMS(c, AT + 8), FOUR_SUMS(c, AT + 12)
 
 // Hopper's wgmma, which four warps start together and which runs on after the call.
-template <Axis AXIS, class T> DEVICE void multiply_in_warpgroup(Piece<T>& c, const Fragment<T>& a, const Atom<T>* b) {
+template <Axis AXIS, class T>
+DEVICE void multiply_in_warpgroup(Piece<T>& c, const Fragment<T>& a, const Atom<T>* b, bool adds) {
     // The 128-byte swizzle, and 1024 bytes from one group of 8 rows to the next.
     constexpr unsigned HIGH = 1u << 30 | 64, LOW = 64 << 16;
     const unsigned first = LOW | shared_address(b) >> 4;
 #define WGMMA(TYPE)                                                                                                    \
-    asm volatile("{ .reg .b64 b; mov.b64 b, {%36, %37};"                                                               \
+    asm volatile("{ .reg .b64 b; .reg .pred p; mov.b64 b, {%36, %37}; setp.ne.b32 p, %39, 0;"                          \
                  "wgmma.mma_async.sync.aligned.m64n64k16.f32." TYPE "." TYPE                                           \
                  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "    \
-                 "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, b, 1, 1, 1, %38; }"    \
+                 "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, b, p, 1, 1, %38; }"    \
                  : SIXTEEN_SUMS(c.values, 0), SIXTEEN_SUMS(c.values, 16)                                               \
                  : FRAGMENT_WORDS(a, step), "r"(first + step * (AXIS == ALONG_ROWS ? 2 : 128)), "n"(HIGH),             \
-                   "n"(int(AXIS == ALONG_COLUMNS)))
+                   "n"(int(AXIS == ALONG_COLUMNS)), "r"(int(adds || step > 0)))
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
         if constexpr (IS_F16<T>) WGMMA("f16");
@@ -213,7 +214,7 @@ template <class T, bool IS_TF32> struct Multiplier {
         if constexpr (HAS_TENSOR_CORES) {
 #pragma unroll
             for (int i = 0; i < PIECES; ++i) {
-                if constexpr (USES_WARPGROUPS<T>) multiply_in_warpgroup<AXIS>(c[i], a, b + i);
+                if constexpr (USES_WARPGROUPS<T>) multiply_in_warpgroup<AXIS>(c[i], a, b + i, true);
                 else if (i >= count) break;
                 else if constexpr (IS_HALF<T>) multiply_half<AXIS>(c[i], a, b + i);
                 else multiply_tf32<AXIS>(c[i], a, b + i);
@@ -223,12 +224,16 @@ template <class T, bool IS_TF32> struct Multiplier {
         }
     }
 
-    template <int PIECES> DEVICE static void finish(Piece<T> (&c)[PIECES]) {
+    // `meanwhile` is work to do while the products are made.
+    template <int PIECES, class Work> DEVICE static void finish(Piece<T> (&c)[PIECES], Work meanwhile) {
         if constexpr (USES_WARPGROUPS<T>) {
             asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
             pass_turn();
+            meanwhile();
             asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
             pin(c);
+        } else {
+            meanwhile();
         }
     }
 };

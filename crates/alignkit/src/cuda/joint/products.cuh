@@ -55,9 +55,8 @@ template <class T, int PIECES, class Worker, class Product> DEVICE void run_task
                     const Fragment<T> left = product.fragment(stage + own_row(0) / Atom<T>::SIDE);
                     Products::begin(sums);
                     Products::template add<ALONG_COLUMNS>(sums, left, stage + Atom<T>::PER_TILE, operands.right_count);
-                    Products::finish(sums);
+                    Products::finish(sums, [&] { product.observe(left); });
                     feed.release();
-                    product.observe(left);
                 }
                 product.end(task, sums);
             }
@@ -154,13 +153,13 @@ template <class T, int PIECES> struct SumProduct {
     typedef RealOf<T> Real;
 
     const Backward& a;
-    Chunk chunk;
-    int row_count, depth_tiles, task_count;
+    int depth_tiles, task_count;
     Real gains[2];
+    Fragment<T> ahead[2];  // Activations.
 
     DEVICE SumProduct(const Chunk& chunk)
-        : a(chunk.a), chunk(chunk), row_count(chunk.rows()), depth_tiles(divide_up(a.joiner.depth_atoms, PIECES)),
-          task_count(divide_up(row_count, TILE_ROWS) * depth_tiles) {}
+        : a(chunk.a), depth_tiles(divide_up(a.joiner.depth_atoms, PIECES)),
+          task_count(divide_up(chunk.rows(), TILE_ROWS) * depth_tiles) {}
 
     DEVICE int first_row(unsigned task) const { return task / depth_tiles * TILE_ROWS; }
     DEVICE int depth_atom(unsigned task) const { return task % depth_tiles * PIECES; }
@@ -182,28 +181,33 @@ template <class T, int PIECES> struct SumProduct {
             prefetch_if(piece < count, atoms[piece].at(row, 0));
     }
 
+    DEVICE Atom<T>* own_atoms(int task) const {
+        return a.hidden<T>().holding(first_row(task) + own_row(0), depth_atom(task));
+    }
+
     DEVICE void begin(int task) {
         // A task of few steps is too short to cover the latency.
         prefetch(a.joiner.class_atoms < 4 ? task + gridDim.x : task);
 #pragma unroll
         for (int half = 0; half < 2; ++half)
-            gains[half] =
-                IS_F16<T> ? a.gains[chunk.node(min(first_row(task) + own_row(half), row_count - 1)).b].sums : 1;
+            gains[half] = IS_F16<T> ? static_cast<Real*>(a.sum_gains_data)[first_row(task) + own_row(half)] : 1;
+#pragma unroll
+        for (int piece = 0; piece < 2; ++piece)
+            ahead[piece] = Fragment<T>::load(own_atoms(task) + min(piece, piece_count(task) - 1));
     }
 
     DEVICE Fragment<T> fragment(const Atom<T>* atom) const { return Fragment<T>::load(atom); }
     DEVICE void observe(const Fragment<T>&) const {}
 
-    DEVICE void end(int task, Piece<T> (&sums)[PIECES]) const {
-        Atom<T>* atoms = a.hidden<T>().holding(first_row(task) + own_row(0), depth_atom(task));
+    DEVICE void end(int task, Piece<T> (&sums)[PIECES]) {
+        Atom<T>* atoms = own_atoms(task);
         const Slope<Real> slopes[2] = {{a.joiner.activation, gains[0]}, {a.joiner.activation, gains[1]}};
         const int count = piece_count(task);
-        Fragment<T> next = Fragment<T>::load(atoms);
 #pragma unroll
         for (int piece = 0; piece < PIECES; ++piece) {
             if (piece >= count) break;
-            Fragment<T> own = next;
-            if (piece + 1 < count) next = Fragment<T>::load(atoms + piece + 1);
+            Fragment<T> own = ahead[piece % 2];
+            if (piece + 2 < PIECES) ahead[piece % 2] = Fragment<T>::load(atoms + min(piece + 2, count - 1));
             each_octet<T>([&](int half, int group) {
                 map_octet(own.octets[half][group],
                           [&](Real hidden, int i) { return sums[piece].at(half, group, i) * slopes[half].at(hidden); });

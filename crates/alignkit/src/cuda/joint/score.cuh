@@ -23,7 +23,8 @@ template <class T> struct ScorePass {
         int label;
     } rows[2];
 
-    DEVICE Place begin(int tile) {
+    // Also fetches the node's predictor row, which unlike the encoder's is new with each tile.
+    DEVICE Place locate(int tile) const {
         const Lattice& lattice = a.joiner.lattice;
         const int wanted = tile * TILE_ROWS + own_row(quad_lane() % 2), index = min(wanted, node_count - 1);
         int b = node.b;
@@ -35,12 +36,17 @@ template <class T> struct ScorePass {
         const Item& item = lattice.items[b];
         const unsigned position = index - a.first_nodes[b], first_frame = position / item.width() / STRIP * STRIP;
         const unsigned in_strip = position - first_frame * item.width(), frames = min(STRIP, item.frames - first_frame);
-        node = {b, int(first_frame + in_strip % frames), int(in_strip / frames), wanted == index};
-        const int label = lattice.label_of(item, node.u);
+        const int u = in_strip / frames, line = min(int(threadIdx.x % WARP / 2), a.joiner.depth_atoms - 1);
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(a.joiner.predictor<T>(b, u) + line * Atom<T>::SIDE));
+        return {b, int(first_frame + in_strip - u * frames), u, wanted == index};
+    }
+
+    DEVICE void begin(int, Place own) {
+        node = own;
+        const int label = a.joiner.lattice.label_of(a.joiner.lattice.items[node.b], node.u);
 #pragma unroll
         for (int half = 0; half < 2; ++half)
             rows[half] = {lowest<Real>(), 0, -infinity<Real>(), -infinity<Real>(), of_row(half, label)};
-        return node;
     }
 
     DEVICE void keep(const Fragment<T>&, int) const {}
@@ -51,32 +57,35 @@ template <class T> struct ScorePass {
             Row& row = rows[half];
             Real top = row.top, sum = 0;
             logits.each(half, [&](Real logit) { top = max(top, logit); });
-            logits.each(half, [&](Real logit) { sum += fast_exp(logit - top); });
-            row.sum = fma(row.sum, fast_exp(row.top - top), sum);
+            logits.each(half, [&](Real logit) { sum += fast_exp2(logit - top); });
+            row.sum = fma(row.sum, fast_exp2(row.top - top), sum);
             row.top = top;
         }
+        const int first = atom * Atom<T>::SIDE;
+        const unsigned labels[2] = {unsigned(rows[0].label - first), unsigned(rows[1].label - first)},
+                       blank = a.joiner.blank - first;
+        if (min(min(labels[0], labels[1]), blank) >= Atom<T>::SIDE) return;
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            Row& row = rows[half];
-            const int first = atom * Atom<T>::SIDE;
-            logits.visit_column(half, row.label - first, [&](Real logit) { row.label_logit = logit; });
-            logits.visit_column(half, a.joiner.blank - first, [&](Real logit) { row.blank_logit = logit; });
+            logits.pick(half, labels[half], rows[half].label_logit);
+            logits.pick(half, blank, rows[half].blank_logit);
         }
     }
 
-    DEVICE void end() {
+    DEVICE void end(int, int) {
         const Lattice& lattice = a.joiner.lattice;
 #pragma unroll
         for (Row& row : rows) {
             const Real top = group_max<4>(row.top);
-            row = {top, group_sum<4>(row.sum * fast_exp(row.top - top)), group_max<4>(row.label_logit),
+            row = {top, group_sum<4>(row.sum * fast_exp2(row.top - top)), group_max<4>(row.label_logit),
                    group_max<4>(row.blank_logit)};
         }
         if (quad_lane() >= 2 || !node.is_node) return;
         auto own = [&](Real Row::* field) { return quad_lane() ? rows[1].*field : rows[0].*field; };
         const RowSum<Real> sum = RowSum<Real>::of(own(&Row::top), own(&Row::sum));
+        auto in_nats = [&](Real Row::* logit) { return (own(logit) - sum.top) * Real(LN_2); };
         if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = sum;
-        lattice.store_arcs(node, own(&Row::label_logit), own(&Row::blank_logit), sum.top, sum.inverse_sum);
+        lattice.store_arcs<Real>(node, in_nats(&Row::label_logit), in_nats(&Row::blank_logit), 0, sum.inverse_sum);
     }
 };
 

@@ -83,6 +83,20 @@ struct Lattice {
     // The label that leaves a node, or -1.
     DEVICE int label_of(const Item& item, int u) const { return u < item.labels ? labels[item.first_label + u] : -1; }
 
+    // What the delay penalty adds to the label arcs of frame t.
+    DEVICE f64 delay(const Item& item, int t) const { return delay_penalty * (0.5 * (item.frames - 1) - t); }
+
+    // The probability of a node's label or blank, from its stored arc.
+    template <class Real> DEVICE Real probability(const Item& item, int t, int u, bool is_label) const {
+        const Arcs<Real> own = arcs<Real>()[slot(item, t, u)];
+        if (!is_label || __double_as_longlong(delay_penalty) == 0)
+            return Scaled<Real>::select(is_label, own.label, own.blank).value();
+        const f64 undone = -delay(item, t);
+        return own.label.exponent < MIN_EXPONENT
+                   ? 0
+                   : (own.label * Scaled<Real>::from_log(undone, undone - Real(undone), 1)).value();
+    }
+
     // Stores a node's arcs, each exp(score - top) * factor, and flags its item for scores that no lattice can hold.
     // The last column's label score is -inf.
     template <class Real> DEVICE void store_arcs(Place place, Real label, Real blank, Real top, Real factor) const {
@@ -93,7 +107,7 @@ struct Lattice {
         if (__double_as_longlong(delay_penalty) == 0) {
             arcs.label = admission.probability(label, flags);
         } else {
-            const f64 bonus = delay_penalty * (0.5 * (item.frames - 1) - place.t);
+            const f64 bonus = delay(item, place.t);
             const f64 score = (f64(label) - top) + bonus;
             if (admission.admits(label, bonus, flags))
                 arcs.label = Scaled<Real>::from_log(score, score - Real(score), factor);
