@@ -16,6 +16,10 @@ def test_importing_needs_no_framework():
     python("-c", "import sys, alignkit; assert alignkit.__version__ and not {'torch', 'numpy'} & set(sys.modules)")
 
 
+def test_importing_the_front_end_leaves_out_the_compiler():
+    python("-c", "import sys, alignkit.torch; assert 'torch._dynamo' not in sys.modules")
+
+
 def test_every_kernel_compiles_for_every_architecture(tmp_path):
     def compile_for(architecture):
         folder = tmp_path / str(architecture)

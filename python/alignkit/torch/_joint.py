@@ -25,10 +25,12 @@ _LOSS = Operator(
 _INT64 = torch.iinfo(torch.int64)
 
 
-@torch.compiler.assume_constant_result
 def _allows_tf32() -> bool:
-    """A compiled graph is guarded on this setting."""
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+# A compiled graph is guarded on that setting. `assume_constant_result` would import the compiler, which takes seconds.
+_allows_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _as_seed(seed: int | Tensor | None, dropout: float, device: torch.device) -> Tensor | None:
@@ -91,7 +93,14 @@ def joint_rnnt_loss(
     device = as_scores("encoder", encoder).device
     is_cast = not encoder.is_meta and torch.is_autocast_enabled(device.type) and encoder.dtype != torch.float64
     compute_dtype = torch.get_autocast_dtype(device.type) if is_cast else None
-    of_joiner = (blank, activation, dropout, compute_dtype, encoder.is_cuda and _allows_tf32(), max_workspace_bytes)
+    of_joiner = (
+        blank,
+        activation,
+        dropout,
+        compute_dtype,
+        encoder.dtype == torch.float32 and _allows_tf32(),
+        max_workspace_bytes,
+    )
     of_loss = (topology, delay_penalty, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
     inputs = (encoder, predictor, weight, bias, _as_seed(seed, dropout, device))
     return _LOSS.run(inputs, (targets, logit_lengths, target_lengths), of_joiner + of_loss, validate)[0]
