@@ -59,7 +59,7 @@ def find_peers(settings: Namespace) -> dict[str, Loss]:
     if settings.apex and settings.device == "cuda":
         sys.path.append(str(settings.apex.parent))
         apex = importlib.import_module(settings.apex.stem)
-        peers["Apex"] = lambda *arguments: apex.rnnt_loss(*arguments).sum()
+        peers["Apex"] = lambda *arguments: apex.rnnt_loss(*arguments).sum(dtype=torch.float32)
     if importlib.util.find_spec("torchaudio"):
         peers["torchaudio"] = partial(
             importlib.import_module("torchaudio.functional").rnnt_loss, blank=0, reduction="sum"
