@@ -112,11 +112,11 @@ def joiner(frames, labels, classes, depth, dtype=torch.float32, blank=0, spare=(
     return Joiner(*(each.to(dtype) for each in (encoder, predictor, *layer)), *lattice.batch)
 
 
-def unfused(encoder, predictor, weight, bias, *batch, activation, mask=1, **options):
+def unfused(encoder, predictor, weight, bias, *batch, activation, mask=1, loss=rnnt_loss, **options):
     """What `joint_rnnt_loss` computes. It needs finite padding."""
     activate = torch.positive if activation == "identity" else getattr(torch, activation)
     hidden = activate(encoder[:, :, None] + predictor[:, None]) * mask
-    return rnnt_loss(torch.nn.functional.linear(hidden, weight, bias), *batch, **options)
+    return loss(torch.nn.functional.linear(hidden, weight, bias), *batch, **options)
 
 
 def time_major(tensor):

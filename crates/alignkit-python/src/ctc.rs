@@ -6,7 +6,7 @@ use alignkit::{
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation};
+use crate::operation::{Backward, Forward, Inputs, Operation, planned};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -21,8 +21,7 @@ pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResul
     let mut options = CtcOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.loss = given.loss()?;
-    let plan = batch.target_shape().and_then(|targets| CtcLossPlan::new(inputs.layout(), targets, &options));
-    Ok(Box::new(plan.map_err(to_python)?))
+    planned(batch, |targets| CtcLossPlan::new(inputs.layout(), targets, &options))
 }
 
 impl Operation for CtcLossPlan {

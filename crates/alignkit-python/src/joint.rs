@@ -1,8 +1,7 @@
 use alignkit::{Backend, Batch, Joiner, JointOptions, JointRnntLossPlan, Layout, Result, View};
 use pyo3::prelude::*;
 
-use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation, Signature};
+use crate::operation::{Backward, Forward, Inputs, Operation, Signature, planned};
 use crate::options::Options;
 
 pub const SIGNATURE: Signature =
@@ -14,19 +13,27 @@ fn joiner(Inputs { scores, optional }: &Inputs) -> Joiner<View<'static>> {
     joiner
 }
 
-pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+/// The options of the joiner itself.
+fn options(given: &mut Options) -> PyResult<JointOptions> {
     let mut options = JointOptions::new(given.blank()?, given.choice("activation")?);
     options.dropout = given.number("dropout")?;
     options.compute_dtype = given.dtype("compute_dtype")?;
     options.allow_tf32 = given.flag("allow_tf32")?;
     options.max_workspace_bytes = given.size("max_workspace_bytes")?;
-    options.topology = given.choice("topology")?;
-    options.delay_penalty = given.number("delay_penalty")?;
-    options.gradient = given.gradient()?;
-    options.loss = given.loss()?;
-    let plan =
-        batch.target_shape().and_then(|targets| JointRnntLossPlan::new(&joiner(inputs).layouts(), targets, &options));
-    Ok(Box::new(plan.map_err(to_python)?))
+    Ok(options)
+}
+
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+    let mut options = options(given)?;
+    (options.topology, options.delay_penalty) = (given.choice("topology")?, given.number("delay_penalty")?);
+    (options.gradient, options.loss) = (given.gradient()?, given.loss()?);
+    planned(batch, |targets| JointRnntLossPlan::new(&joiner(inputs).layouts(), targets, &options))
+}
+
+pub fn plan_tdt_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+    let (mut options, durations) = (options(given)?, given.durations()?);
+    (options.gradient, options.loss) = (given.gradient()?, given.loss()?);
+    planned(batch, |targets| JointRnntLossPlan::tdt(&joiner(inputs).layouts(), targets, &options, &durations))
 }
 
 impl Operation for JointRnntLossPlan {

@@ -3,6 +3,7 @@
 mod ctc;
 mod errors;
 mod joint;
+mod jumps;
 mod operation;
 mod options;
 mod rnnt;

@@ -1,11 +1,12 @@
 //! One interface over every operation, so that a front end needs one code path.
 
-use alignkit::{Backend, Batch, Layout, Result, View, ViewMut};
+use alignkit::{Backend, Batch, Layout, Result, TargetShape, View, ViewMut};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::errors::to_python;
 use crate::options::Options;
-use crate::{ctc, joint, rnnt};
+use crate::{ctc, joint, jumps, rnnt};
 
 /// An operation's inputs, in the order of its [`Signature`].
 #[derive(Default)]
@@ -67,6 +68,14 @@ pub trait Operation: alignkit::Plan + Send + Sync {
 
 pub type Planner = fn(&Inputs, &Batch, &mut Options) -> PyResult<Box<dyn Operation>>;
 
+/// The plan for the batch's targets.
+pub fn planned<P: Operation + 'static>(
+    batch: &Batch,
+    plan: impl FnOnce(TargetShape) -> Result<P>,
+) -> PyResult<Box<dyn Operation>> {
+    Ok(Box::new(batch.target_shape().and_then(plan).map_err(to_python)?))
+}
+
 /// The inputs that an operation takes beside its batch.
 #[derive(Clone, Copy)]
 pub struct Signature {
@@ -86,6 +95,11 @@ pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
         "rnnt_lattice_loss" => (rnnt::plan_lattice_loss, arc_scores),
         "rnnt_posteriors" => (rnnt::plan_posteriors, arc_scores),
         "joint_rnnt_loss" => (joint::plan_loss, joint::SIGNATURE),
+        "tdt_loss" => (jumps::plan_tdt_loss, of(&["logits"])),
+        "multiblank_loss" => (jumps::plan_multiblank_loss, of(&["logits"])),
+        "joint_tdt_loss" => (joint::plan_tdt_loss, joint::SIGNATURE),
+        "rnnt_align" => (jumps::plan_rnnt_align, of(&["logits"])),
+        "tdt_align" => (jumps::plan_tdt_align, of(&["logits"])),
         "ctc_loss" => (ctc::plan_loss, of(&["logits"])),
         "ctc_align" => (ctc::plan_align, of(&["log_probs"])),
         _ => return Err(PyValueError::new_err(format!("there is no operation {name:?}"))),

@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use alignkit::{DType, GradientOptions, LossOptions};
+use alignkit::{BigBlanks, DType, Durations, GradientOptions, LossOptions};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -52,6 +52,21 @@ impl<'a, 'py> Options<'a, 'py> {
         let (torch, unknown) =
             (Torch::get(self.values.py())?, |dtype| format!("{name} is {dtype}, which is not supported"));
         dtype.map(|dtype| torch.dtype(&dtype).ok_or_else(|| PyTypeError::new_err(unknown(dtype)))).transpose()
+    }
+
+    pub fn durations(&mut self) -> PyResult<Durations> {
+        let mut durations = Durations::new(self.get::<Vec<i64>>("durations", "a sequence of integers")?);
+        durations.sigma = self.number("sigma")?;
+        Ok(durations)
+    }
+
+    /// From their classes and then their frames.
+    pub fn big_blanks(&mut self) -> PyResult<BigBlanks> {
+        let classes: Vec<i64> = self.get("the keys of big_blanks", "integers")?;
+        let frames: Vec<i64> = self.get("the values of big_blanks", "integers")?;
+        let mut big_blanks = BigBlanks::new(classes.into_iter().zip(frames).collect::<Vec<_>>());
+        big_blanks.sigma = self.number("sigma")?;
+        Ok(big_blanks)
     }
 
     pub fn blank(&mut self) -> PyResult<i64> {

@@ -6,7 +6,7 @@ use alignkit::{
 use pyo3::prelude::*;
 
 use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation};
+use crate::operation::{Backward, Forward, Inputs, Operation, planned};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -18,9 +18,15 @@ fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
 }
 
 #[pyfunction]
-pub fn rnnt_bytes_per_node(dtype: &Bound<PyAny>, lattice: bool, beta: bool, row_sums: bool) -> PyResult<usize> {
+pub fn rnnt_bytes_per_node(
+    dtype: &Bound<PyAny>,
+    lattice: bool,
+    beta: bool,
+    row_sums: bool,
+    extras: Option<usize>,
+) -> PyResult<usize> {
     let dtype = Torch::get(dtype.py())?.dtype(dtype).unwrap_or(DType::F32);
-    Ok(Kept { lattice, beta, row_sums }.bytes_per_node(dtype))
+    Ok(Kept { lattice, beta, row_sums }.bytes_per_node(dtype, extras))
 }
 
 pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
@@ -30,8 +36,7 @@ pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResul
     options.delay_penalty = given.number("delay_penalty")?;
     options.gradient = given.gradient()?;
     options.loss = given.loss()?;
-    let plan = batch.target_shape().and_then(|targets| RnntLossPlan::new(inputs.layout(), targets, &options));
-    Ok(Box::new(plan.map_err(to_python)?))
+    planned(batch, |targets| RnntLossPlan::new(inputs.layout(), targets, &options))
 }
 
 impl Operation for RnntLossPlan {
@@ -57,8 +62,7 @@ pub fn plan_logprobs(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyR
     options.max_logit_length = given.size("max_logit_length")?;
     options.max_target_length = given.size("max_target_length")?;
     options.with_gradient = given.with_gradient;
-    let plan = batch.target_shape().and_then(|targets| RnntLogprobsPlan::new(inputs.layout(), targets, &options));
-    Ok(Box::new(plan.map_err(to_python)?))
+    planned(batch, |targets| RnntLogprobsPlan::new(inputs.layout(), targets, &options))
 }
 
 impl Operation for RnntLogprobsPlan {

@@ -69,7 +69,7 @@ pub enum Fault {
     #[error("targets[{item}][{position}] is {value}, but labels must be at least 0 and below {classes}")]
     #[non_exhaustive]
     Label { item: usize, position: usize, value: i64, classes: usize },
-    /// A label equals blank.
+    /// A label equals the blank, or a big blank.
     #[error("targets[{item}][{position}] is {blank}, but that is the blank, which cannot be a label")]
     #[non_exhaustive]
     BlankLabel { item: usize, position: usize, blank: usize },

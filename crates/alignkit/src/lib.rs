@@ -62,12 +62,15 @@ pub use ops::batch::{Batch, TargetShape};
 pub use ops::ctc::{
     AlignOptions, Alignment, AlignmentViews, CtcAlignPlan, CtcLossPlan, CtcOptions, Trellis, ctc_align, ctc_loss,
 };
-pub use ops::joint::{Activation, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, joint_rnnt_loss};
+pub use ops::joint::{
+    Activation, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, joint_rnnt_loss, joint_tdt_loss,
+};
 pub use ops::options::{GradientOptions, LossOptions, Reduction};
 pub use ops::rnnt::{
-    Arcs, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntLatticeLossPlan, RnntLogprobsPlan,
-    RnntLossPlan, RnntOptions, RnntPosteriorsPlan, Topology, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss,
-    rnnt_posteriors,
+    Arcs, BigBlanks, Durations, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntAlignOptions,
+    RnntAlignPlan, RnntAlignment, RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan,
+    Topology, multiblank_loss, rnnt_align, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors, tdt_align,
+    tdt_loss,
 };
 pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
 

@@ -1,21 +1,31 @@
 """The PyTorch front end."""
 
 from alignkit.torch._ctc import Alignment, ctc_align, ctc_loss
-from alignkit.torch._joint import joint_rnnt_loss
-from alignkit.torch._modules import CTCLoss, JointRNNTLoss, RNNTLoss
+from alignkit.torch._joint import joint_rnnt_loss, joint_tdt_loss
+from alignkit.torch._jumps import multiblank_loss, tdt_loss
+from alignkit.torch._modules import CTCLoss, JointRNNTLoss, JointTDTLoss, RNNTLoss, TDTLoss
 from alignkit.torch._rnnt import Posteriors, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
+from alignkit.torch._rnnt_align import TransducerAlignment, rnnt_align, tdt_align
 
 __all__ = [
     "Alignment",
     "CTCLoss",
     "JointRNNTLoss",
+    "JointTDTLoss",
     "Posteriors",
     "RNNTLoss",
+    "TDTLoss",
+    "TransducerAlignment",
     "ctc_align",
     "ctc_loss",
     "joint_rnnt_loss",
+    "joint_tdt_loss",
+    "multiblank_loss",
+    "rnnt_align",
     "rnnt_lattice_loss",
     "rnnt_logprobs",
     "rnnt_loss",
     "rnnt_posteriors",
+    "tdt_align",
+    "tdt_loss",
 ]

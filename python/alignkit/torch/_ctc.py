@@ -6,7 +6,7 @@ from torch import Tensor
 
 from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
-from alignkit.torch._tensors import Integers, as_integers, longest
+from alignkit.torch._tensors import Integers, longest_concatenated
 
 _LOSS_OPTIONS = {"blank": "int", "fused_log_softmax": "bool", **LOSS_OPTIONS}
 _ALIGN_OPTIONS = {
@@ -98,8 +98,7 @@ def ctc_align(
 
     The other arguments are those of `rnnt_loss`.
     """
-    targets = as_integers("targets", targets)
-    if max_target_length is None and targets is not None and targets.dim() == 1:
-        max_target_length = longest("target_lengths", target_lengths)
+    if max_target_length is None:
+        max_target_length = longest_concatenated(targets, target_lengths)
     options = (blank, fused_log_softmax, max_workspace_bytes, max_target_length, return_trellis)
     return Alignment(*_ALIGN.run((log_probs,), (targets, logit_lengths, target_lengths), options, validate))

@@ -1,12 +1,14 @@
 """The fused joiner. B is items, T frames, U labels, V classes with blank, and D the joiner's width."""
 
 import numbers
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from alignkit.torch import _shapes
-from alignkit.torch._operator import Operator
+from alignkit.torch._jumps import DURATION_OPTIONS
+from alignkit.torch._operator import GRADIENT_OPTIONS, LOSS_OPTIONS, Operator
 from alignkit.torch._rnnt import RNNT_OPTIONS
 from alignkit.torch._tensors import Integers, as_scores
 
@@ -17,11 +19,12 @@ _OPTIONS = {
     "compute_dtype": "ScalarType?",
     "allow_tf32": "bool",
     "max_workspace_bytes": "int?",
-    **RNNT_OPTIONS,
 }
-_LOSS = Operator(
-    "joint_rnnt_loss", ("encoder", "predictor", "weight"), _OPTIONS, 1, _shapes.joint_rnnt_loss, ("bias", "seed")
-)
+_TDT_OPTIONS = {**_OPTIONS, **DURATION_OPTIONS, **GRADIENT_OPTIONS, **LOSS_OPTIONS}
+_INPUTS, _OPTIONAL = ("encoder", "predictor", "weight"), ("bias", "seed")
+
+_RNNT = Operator("joint_rnnt_loss", _INPUTS, {**_OPTIONS, **RNNT_OPTIONS}, 1, _shapes.joint_rnnt_loss, _OPTIONAL)
+_TDT = Operator("joint_tdt_loss", _INPUTS, _TDT_OPTIONS, 1, _shapes.joint_rnnt_loss, _OPTIONAL)
 _INT64 = torch.iinfo(torch.int64)
 
 
@@ -31,6 +34,14 @@ def _allows_tf32() -> bool:
 
 # A compiled graph is guarded on that setting. `assume_constant_result` would import the compiler, which takes seconds.
 _allows_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _precision(encoder: Tensor) -> tuple[torch.dtype | None, bool]:
+    """The dtype that autocast asks for, and whether TF32 is allowed."""
+    device = as_scores("encoder", encoder).device.type
+    if not encoder.is_meta and torch.is_autocast_enabled(device) and encoder.dtype != torch.float64:
+        return torch.get_autocast_dtype(device), False
+    return None, encoder.dtype == torch.float32 and _allows_tf32()
 
 
 def _as_seed(seed: int | Tensor | None, dropout: float, device: torch.device) -> Tensor | None:
@@ -90,17 +101,38 @@ def joint_rnnt_loss(
 
     The other arguments and the result are those of `rnnt_loss`. `clamp` bounds the gradient of the logits.
     """
-    device = as_scores("encoder", encoder).device
-    is_cast = not encoder.is_meta and torch.is_autocast_enabled(device.type) and encoder.dtype != torch.float64
-    compute_dtype = torch.get_autocast_dtype(device.type) if is_cast else None
-    of_joiner = (
-        blank,
-        activation,
-        dropout,
-        compute_dtype,
-        encoder.dtype == torch.float32 and _allows_tf32(),
-        max_workspace_bytes,
-    )
+    of_joiner = (blank, activation, dropout, *_precision(encoder), max_workspace_bytes)
     of_loss = (topology, delay_penalty, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
-    inputs = (encoder, predictor, weight, bias, _as_seed(seed, dropout, device))
-    return _LOSS.run(inputs, (targets, logit_lengths, target_lengths), of_joiner + of_loss, validate)[0]
+    inputs = (encoder, predictor, weight, bias, _as_seed(seed, dropout, encoder.device))
+    return _RNNT.run(inputs, (targets, logit_lengths, target_lengths), of_joiner + of_loss, validate)[0]
+
+
+def joint_tdt_loss(
+    encoder: Tensor,
+    predictor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    durations: Sequence[int],
+    sigma: float = 0.0,
+    dropout: float = 0.0,
+    seed: int | Tensor | None = None,
+    max_workspace_bytes: int | None = None,
+    clamp: float | None = None,
+    fastemit_lambda: float = 0.0,
+    skip_below: float = 1e-8,
+    reduction: str = "mean_batch",
+    zero_infinity: bool = False,
+    skip_nan: bool = False,
+    validate: bool = False,
+) -> Tensor:
+    """`joint_rnnt_loss` for `tdt_loss`: the weight is `[V + len(durations), D]`, with the durations' rows last."""
+    of_joiner = (blank, activation, dropout, *_precision(encoder), max_workspace_bytes)
+    of_loss = (durations, sigma, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
+    inputs = (encoder, predictor, weight, bias, _as_seed(seed, dropout, encoder.device))
+    return _TDT.run(inputs, (targets, logit_lengths, target_lengths), of_joiner + of_loss, validate)[0]

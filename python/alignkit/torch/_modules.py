@@ -1,14 +1,15 @@
 """The losses as modules."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from alignkit.torch._ctc import ctc_loss
-from alignkit.torch._joint import joint_rnnt_loss
+from alignkit.torch._joint import joint_rnnt_loss, joint_tdt_loss
+from alignkit.torch._jumps import tdt_loss
 from alignkit.torch._rnnt import rnnt_loss
 from alignkit.torch._tensors import Integers
 
@@ -67,14 +68,13 @@ class CTCLoss(_Loss):
     _function = staticmethod(ctc_loss)
 
 
-class JointRNNTLoss(_WithOptions):
-    """`joint_rnnt_loss` as a module that owns the output layer. Dropout follows `.training`.
+class TDTLoss(_Loss):
+    """`tdt_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
-    `weight` and `bias` are those of `nn.Linear(features, classes)`, whose state dict loads as it is. The other
-    keywords are the function's options, which are kept as attributes.
-    """
+    _function = staticmethod(tdt_loss)
 
-    _function = staticmethod(joint_rnnt_loss)
+
+class _Joiner(_WithOptions):
     activation: str
     dropout: float
 
@@ -93,10 +93,13 @@ class JointRNNTLoss(_WithOptions):
         super().__init__(blank=blank, activation=activation, **options)
         if activation not in _ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}, but must be one of {', '.join(map(repr, _ACTIVATIONS))}")
-        layer = nn.Linear(features, classes, bias, device, dtype)
+        layer = nn.Linear(features, classes + self._durations(), bias, device, dtype)
         self.weight = layer.weight
         self.bias: Tensor | None
         self.register_parameter("bias", layer.bias)
+
+    def _durations(self) -> int:
+        return 0
 
     def reset_parameters(self) -> None:
         nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
@@ -112,13 +115,33 @@ class JointRNNTLoss(_WithOptions):
         """The loss, from `[B, T, D]` and `[B, U + 1, D]`."""
         options = self._options() | {"dropout": self.dropout if self.training else 0.0}
         batch = (targets, logit_lengths, target_lengths)
-        return joint_rnnt_loss(encoder, predictor, self.weight, self.bias, *batch, **options)
+        return type(self)._function(encoder, predictor, self.weight, self.bias, *batch, **options)
 
     def logits(self, encoder: Tensor, predictor: Tensor) -> Tensor:
-        """Plain logits `[..., V]` for decoding, from frames and states `[..., D]` that broadcast together."""
+        """Plain logits for decoding, from frames and states `[..., D]` that broadcast together."""
         hidden = nn.functional.dropout(_ACTIVATIONS[self.activation](encoder + predictor), self.dropout, self.training)
         return nn.functional.linear(hidden, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         classes, features = self.weight.shape
-        return f"{features}, {classes}, bias={self.bias is not None}, {super().extra_repr()}"
+        return f"{features}, {classes - self._durations()}, bias={self.bias is not None}, {super().extra_repr()}"
+
+
+class JointRNNTLoss(_Joiner):
+    """`joint_rnnt_loss` as a module that owns the output layer. Dropout follows `.training`.
+
+    `weight` and `bias` are those of `nn.Linear(features, classes)`, whose state dict loads as it is. The other
+    keywords are the function's options, which are kept as attributes.
+    """
+
+    _function = staticmethod(joint_rnnt_loss)
+
+
+class JointTDTLoss(_Joiner):
+    """Likewise `joint_tdt_loss`. The layer has `classes + len(durations)` outputs, the durations' last."""
+
+    _function = staticmethod(joint_tdt_loss)
+    durations: Sequence[int]
+
+    def _durations(self) -> int:
+        return len(self.durations)

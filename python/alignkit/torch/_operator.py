@@ -14,6 +14,7 @@ from alignkit.torch._eager import attach, refuse_second_derivative
 from alignkit.torch._shapes import Inputs, Options, Shapes
 from alignkit.torch._tensors import BATCH_NAMES, Batch, Integers, as_integers, as_scores
 
+GRADIENT_OPTIONS = {"clamp": "float?", "fastemit_lambda": "float", "skip_below": "float"}
 LOSS_OPTIONS = {"reduction": "str", "zero_infinity": "bool", "skip_nan": "bool"}
 
 _LIBRARY = torch.library.Library("alignkit", "DEF")

@@ -5,17 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from alignkit.torch import _shapes
-from alignkit.torch._operator import LOSS_OPTIONS, Operator
-from alignkit.torch._tensors import Integers, as_integers, as_scores, longest
+from alignkit.torch._operator import GRADIENT_OPTIONS, LOSS_OPTIONS, Operator
+from alignkit.torch._tensors import Integers, as_scores, longest, longest_concatenated
 
-RNNT_OPTIONS = {
-    "topology": "str",
-    "delay_penalty": "float",
-    "clamp": "float?",
-    "fastemit_lambda": "float",
-    "skip_below": "float",
-    **LOSS_OPTIONS,
-}
+RNNT_OPTIONS = {"topology": "str", "delay_penalty": "float", **GRADIENT_OPTIONS, **LOSS_OPTIONS}
 _SCORES = ("label_scores", "blank_scores")
 _LOSS_OPTIONS = {"blank": "int", "fused_log_softmax": "bool", **RNNT_OPTIONS}
 _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_length": "SymInt?"}
@@ -113,9 +106,8 @@ def rnnt_logprobs(
     if as_scores("logits", logits).dim() == 2:
         if max_logit_length is None:
             max_logit_length = longest("logit_lengths", logit_lengths)
-        targets = as_integers("targets", targets)
-        if max_target_length is None and targets is not None and targets.dim() == 1:
-            max_target_length = longest("target_lengths", target_lengths)
+        if max_target_length is None:
+            max_target_length = longest_concatenated(targets, target_lengths)
     options = (blank, max_logit_length, max_target_length)
     label_scores, blank_scores = _LOGPROBS.run((logits,), (targets, logit_lengths, target_lengths), options, validate)
     return label_scores, blank_scores

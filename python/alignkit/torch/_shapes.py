@@ -32,17 +32,21 @@ def _batch_bytes(items: int, labels: int) -> int:
     return items * _core.BYTES_PER_ITEM + labels * _core.BYTES_PER_LABEL
 
 
-def _rnnt_workspace(scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, row_sums: bool) -> int:
+def _rnnt_workspace(
+    scores: Tensor, batch: Batch, *, lattice: bool, beta: bool, row_sums: bool, extras: int | None = None
+) -> int:
     targets = batch[0]
     nodes, labels = (scores.numel(), 0) if targets is None else (math.prod(scores.shape[:-1]), targets.numel())
-    per_node = _core.rnnt_bytes_per_node(scores.dtype, lattice, beta, row_sums)
+    per_node = _core.rnnt_bytes_per_node(scores.dtype, lattice, beta, row_sums, extras)
     return _batch_bytes(_items(scores, batch), labels) + nodes * per_node
 
 
 def rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
     logits = inputs[0]
-    row_sums = with_gradient and options["fused_log_softmax"]
-    workspace = _rnnt_workspace(logits, batch, lattice=True, beta=with_gradient, row_sums=row_sums)
+    jumps = options.get("durations", options.get("big_blanks"))
+    extras = None if jumps is None else len(jumps)
+    row_sums = (with_gradient and options.get("fused_log_softmax", True)) or jumps is not None
+    workspace = _rnnt_workspace(logits, batch, lattice=True, beta=with_gradient, row_sums=row_sums, extras=extras)
     return [_loss(logits, batch, options)], workspace
 
 
@@ -72,11 +76,19 @@ def rnnt_posteriors(inputs: Inputs, batch: Batch, options: Options, with_gradien
     return [*[(real, scores.shape)] * 4, (real, scores.shape[:1])], 0
 
 
+def rnnt_align(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    logits, labels = inputs[0], options["max_target_length"]
+    if labels is None:
+        labels = logits.shape[2] - 1 if logits.dim() == 4 else 0 if batch[0] is None else batch[0].shape[-1]
+    items = _items(logits, batch)
+    return [(torch.int64, [items, labels]), (_accumulator(logits), [items]), (torch.int64, [items, labels])], 0
+
+
 def joint_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
     encoder, predictor = inputs[:2]
     items, frames, width = (*encoder.shape, 0, 0)[:2] + (*predictor.shape, 0, 0)[1:2]
     logits = encoder.new_empty((), dtype=options["compute_dtype"]).expand(items, frames, width, 1)
-    return rnnt_loss((logits,), batch, {**options, "fused_log_softmax": True}, with_gradient)
+    return rnnt_loss((logits,), batch, options, with_gradient)
 
 
 def ctc_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:

@@ -51,3 +51,9 @@ def longest(name: str, lengths: Integers | None) -> int | None:
     if (tensor := as_integers(name, lengths)) is None or not tensor.is_cpu:
         return None
     return max(int(tensor.max()), 0) if tensor.numel() else 0
+
+
+def longest_concatenated(targets: Integers, target_lengths: Integers | None) -> int | None:
+    """Likewise the longest target, if the targets are concatenated and so do not show it."""
+    tensor = as_integers("targets", targets)
+    return longest("target_lengths", target_lengths) if tensor is not None and tensor.dim() == 1 else None

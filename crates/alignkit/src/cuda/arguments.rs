@@ -8,7 +8,7 @@ use crate::ops::workspace::Workspace;
 /// `Strided` in `item.cuh`. The default is an absent tensor.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Strided {
+pub(in crate::cuda) struct Strided {
     pub data: u64,
     pub strides: [i64; 3],
 }

@@ -30,6 +30,7 @@ struct PrepareArguments {
     i64 concatenated_labels;  // -1 for padded targets
     i64 padded_nodes, padded_labels;
     int item_count, items_per_warp, max_frames, max_labels, classes, blank;
+    Columns big_blanks;
 };
 
 DEVICE FaultRecord length_fault(const PrepareArguments& a, int b) {
@@ -86,14 +87,15 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, const Item& ite
 #pragma unroll
         for (int i = 0; i < DEPTH; ++i) {
             const int u = first + i * WARP;
-            if (values[i] < 0 || values[i] >= a.classes || values[i] == a.blank) first_bad = min(first_bad, u);
+            if (values[i] < 0 || values[i] >= a.classes || values[i] == a.blank || a.big_blanks.has(values[i]))
+                first_bad = min(first_bad, u);
             else a.labels[item.first_label + u] = int(values[i]);
         }
     }
     first_bad = -group_max<WARP>(-first_bad);
     if (first_bad == item.labels) return {};
     const i64 value = label(first_bad);
-    return {value == a.blank ? BLANK_LABEL : BAD_LABEL, b, first_bad, value, a.classes};
+    return {value >= 0 && value < a.classes ? BLANK_LABEL : BAD_LABEL, b, first_bad, value, a.classes};
 }
 
 // A warp fills the records of a run of items. A bad item gets no frames, so no later kernel reads through it.

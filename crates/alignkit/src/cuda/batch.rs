@@ -7,6 +7,7 @@ use crate::host::batch::{check, is_on_host};
 use crate::ops::BatchStages;
 use crate::ops::batch::Packing;
 use crate::ops::item::Item;
+use crate::ops::rnnt::Columns;
 use crate::ops::workspace::Workspace;
 use crate::{Batch, DType, LossOptions, Reduction, Result, TargetShape, View, ViewMut};
 
@@ -58,6 +59,7 @@ struct PrepareArguments {
     max_labels: i32,
     classes: i32,
     blank: i32,
+    big_blanks: Columns,
 }
 
 #[repr(C)]
@@ -173,6 +175,7 @@ impl BatchStages for Cuda {
             max_labels: plan.max_labels as i32,
             classes: plan.vocabulary.map_or(0, |vocabulary| vocabulary.classes as i32),
             blank: plan.vocabulary.map_or(0, |vocabulary| vocabulary.blank as i32),
+            big_blanks: plan.vocabulary.map(|vocabulary| vocabulary.big_blanks).unwrap_or_default(),
         };
         let blocks = plan.items.div_ceil(items_per_warp * THREADS as usize / WARP);
         self.launch(&prepare_kernel(), blocks, THREADS, &arguments)?;

@@ -55,6 +55,18 @@ struct Strided {
     }
 };
 
+// A few columns of a row of logits.
+struct Columns {
+    int count, values[MAX_EXTRAS];
+
+    DEVICE bool has(i64 column) const {
+        bool is_found = false;
+#pragma unroll 1
+        for (int i = 0; i < count; ++i) is_found |= values[i] == column;
+        return is_found;
+    }
+};
+
 // What the gradient of item b's own loss is multiplied by. `upstream` is [B] or a scalar.
 template <class Real> DEVICE Real upstream_scale(const Strided& upstream, int b, const Item& item) {
     return *upstream.at<const Real>(b) * Real(item.weight);

@@ -7,6 +7,7 @@ use super::rnnt::SWEEP_THREADS;
 use super::row_gradient::SPAN_THREADS;
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
 use crate::ops::item::Item;
+use crate::ops::rnnt::{FLOW_FIELDS, MAX_EXTRAS};
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
 
 macro_rules! headers {
@@ -34,6 +35,7 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "rnnt/lattice.cuh",
     "rnnt/score.cuh",
     "rnnt/sweep.cuh",
+    "rnnt/moves.cuh",
     "rnnt/gradient.cuh",
     "joint/atom.cuh",
     "joint/multiply.cuh",
@@ -75,6 +77,8 @@ pub(super) fn constants() -> String {
         "int" TRACE_THREADS,
         "int" BLOCK_FRAMES,
         "int" CURSOR_SLOTS,
+        "int" MAX_EXTRAS,
+        "int" FLOW_FIELDS,
         "int" TILE_ROWS,
         "int" TILE_THREADS,
         "int" MARK_THREADS,

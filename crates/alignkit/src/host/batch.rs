@@ -45,8 +45,8 @@ fn read_labels(
             if !(0..classes as i64).contains(&value) {
                 return Err(Fault::Label { item, position, value, classes }.into());
             }
-            if value == blank as i64 {
-                return Err(Fault::BlankLabel { item, position, blank }.into());
+            if value == blank as i64 || vocabulary.big_blanks.iter().any(|class| class == value as usize) {
+                return Err(Fault::BlankLabel { item, position, blank: value as usize }.into());
             }
             keep(first + position, value as i32);
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod alignment;
 pub(crate) mod batch;
+pub(crate) mod graph;
 mod reduce;
 mod workspace;
 

@@ -1,4 +1,5 @@
 use super::check;
+use super::rnnt::Columns;
 use crate::{Device, Error, Layout, Result, View};
 
 /// The labels and lengths of a batch: int32 or int64, on the host or on the scores' device.
@@ -85,6 +86,8 @@ pub(crate) struct Vocabulary {
     pub targets: TargetShape,
     pub classes: usize,
     pub blank: usize,
+    /// More classes that cannot be labels.
+    pub big_blanks: Columns,
 }
 
 impl Vocabulary {
@@ -101,7 +104,7 @@ impl Vocabulary {
             return Err(Error::option("blank", problem));
         }
         check::axis("targets", targets.items().max(targets.longest()))?;
-        Ok(Self { targets, classes, blank: blank.rem_euclid(limit) as usize })
+        Ok(Self { targets, classes, blank: blank.rem_euclid(limit) as usize, big_blanks: Columns::default() })
     }
 }
 

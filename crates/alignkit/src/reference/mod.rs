@@ -28,6 +28,14 @@ fn log_softmax(row: &[f64]) -> Vec<f64> {
     row.iter().map(|logit| (logit - top) - log_sum).collect()
 }
 
+/// Turns the gradient of a log-softmax's `scores` into that of its logits.
+fn through_log_softmax(scores: &[f64], gradient: &mut [f64]) {
+    let (total, is_masked) = (gradient.iter().sum::<f64>(), scores.iter().all(|&score| score == f64::NEG_INFINITY));
+    for (gradient, score) in gradient.iter_mut().zip(scores) {
+        *gradient = if is_masked { 0.0 } else { *gradient - total * score.exp() };
+    }
+}
+
 fn set_log_total(item: &mut Item, log_total: f64) {
     let exponent = (log_total / std::f64::consts::LN_2).floor().max(ZERO_EXPONENT.into());
     item.total_exponent = exponent as i32;

@@ -56,7 +56,13 @@ fn run_tile<R: Real, S: Simd>(
         let Row::Weighted(weighted) = weigher.weigh(node) else { unreachable!("the node is live") };
         copy.copy_from_slice(row);
         // A product's rounding depends on its shape, so the forward pass's sum might not fit these logits.
-        weigher.write(simd, node, weighted, Some((&copy, row_sum(simd, &copy))), row);
+        weigher.write(
+            simd,
+            node,
+            weighted,
+            Some((&copy, row_sum(simd, &copy[..layer.joint.lattice.vocabulary().classes]))),
+            row,
+        );
     }
     if let Some(of_sums) = of_sums {
         layer.backpropagate(logits, hidden, of_sums);

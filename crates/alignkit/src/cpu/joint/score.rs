@@ -12,12 +12,11 @@ use crate::cpu::real::Real;
 use crate::cpu::rnnt::arcs::{ArcWriter, LineScores};
 use crate::cpu::rnnt::lattice::Nodes;
 use crate::cpu::rnnt::lines;
-use crate::cpu::rows::row_sum;
 use crate::cpu::shared::Shared;
 use crate::ops::item::Item;
 use crate::ops::joint::{Joint, Pass, Scratch};
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Joiner, Result, View};
+use crate::{Joiner, Result, View};
 
 struct ScorePass<'a, R> {
     layer: Layer<'a, R>,
@@ -46,7 +45,8 @@ impl<R: Real> ScorePass<'_, R> {
         for line in lines() {
             for ((index, u), row) in line.nodes.clone().enumerate().zip(&mut rows) {
                 let label = line.item.label(self.labels, u).map(|label| row[label]);
-                scores.set(index, row_sum(simd, row), label, row[blank]);
+                // SAFETY: passed on to the caller.
+                scores.set(index, unsafe { self.writer.normalise(simd, &line, u, row) }, label, row[blank]);
             }
             // SAFETY: passed on to the caller.
             unsafe { self.writer.write(&line, &mut scores) };
@@ -61,11 +61,10 @@ pub(super) fn score<R: Real>(
     mut scratch: Scratch,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    let Nodes { lattice, items, labels, arcs: Arcs { mut label, mut blank }, .. } =
-        Nodes::<R>::of(&joint.lattice, workspace)?;
+    let Nodes { lattice, items, labels, mut arcs, mut extras, .. } = Nodes::<R>::of(&joint.lattice, workspace)?;
     let slots = scratch.tiles;
     let Buffers { copies, hidden, logits, .. } = Buffers::<R>::of(joint, Pass::Forward, &mut scratch);
-    let writer = ArcWriter::new(lattice, Arcs { label: label.shared(), blank: blank.shared() });
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
     let (mut firsts, mut count) = (Vec::new(), 0);
     for item in &*items {
         firsts.push(count);

@@ -1,12 +1,14 @@
 //! Turns any source's scores into the workspace's arcs, a line at a time.
 
+use fearless_simd::Simd;
+
 use super::lattice::{skew, slot};
 use super::lines::Line;
 use crate::Arcs;
 use crate::cpu::admission::{Flags, admit};
 use crate::cpu::real::Real;
-use crate::cpu::rows::RowSum;
-use crate::cpu::scaled::{Planes, Scaled, SharedRun};
+use crate::cpu::rows::{RowSum, row_sum};
+use crate::cpu::scaled::{Planes, RunMut, Scaled, SharedRun};
 use crate::ops::rnnt::Lattice;
 
 /// The scores of one line's nodes, before normalisation. The last column's label score is -inf.
@@ -37,12 +39,33 @@ impl<R: Real> LineScores<R> {
 pub(in crate::cpu) struct ArcWriter<'a, R> {
     lattice: &'a Lattice,
     arcs: Arcs<SharedRun<'a, R>>,
+    extras: SharedRun<'a, R>,
     pub flags: Flags,
 }
 
 impl<'a, R: Real> ArcWriter<'a, R> {
-    pub fn new(lattice: &'a Lattice, arcs: Arcs<SharedRun<'a, R>>) -> Self {
-        Self { lattice, arcs, flags: Flags::new(lattice.batch().items) }
+    pub fn new(lattice: &'a Lattice, arcs: &'a mut Arcs<RunMut<R>>, extras: &'a mut RunMut<R>) -> Self {
+        let arcs = Arcs { label: arcs.label.shared(), blank: arcs.blank.shared() };
+        Self { lattice, arcs, extras: extras.shared(), flags: Flags::new(lattice.batch().items) }
+    }
+
+    /// Returns the sum of the tokens in a node's row of logits, and stores the scores of any jumps.
+    ///
+    /// # Safety
+    /// No other thread has this node.
+    #[inline(always)]
+    pub unsafe fn normalise<S: Simd>(&self, simd: S, line: &Line, u: usize, row: &[R]) -> RowSum<R> {
+        let (tokens, durations) = row.split_at(self.lattice.vocabulary().classes);
+        let sum = row_sum(simd, tokens);
+        let Some(jumps) = &self.lattice.jumps else { return sum };
+        let (top, inverse_sum) = if jumps.are_durations { row_sum(simd, durations) } else { sum }.for_arcs();
+        for (index, column) in (line.item.node(line.t, u) * jumps.frames.len()..).zip(jumps.columns.iter()) {
+            let mut score = [row[column].wide() - top];
+            self.flags.raise(line.b, admit(line.item, &mut score, |_| inverse_sum, 0.0));
+            // SAFETY: passed on to the caller.
+            unsafe { self.extras.set(index, Scaled::from_log(score[0], inverse_sum)) };
+        }
+        sum
     }
 
     /// # Safety

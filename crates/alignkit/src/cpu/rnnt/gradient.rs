@@ -26,7 +26,7 @@ impl<R: Real> LogitPass<'_, R> {
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
         let Nodes { lattice, items, row_sums, .. } = self.weigher.nodes;
-        let classes = lattice.vocabulary().classes;
+        let classes = lattice.columns();
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
         for line in lines::of_source(lattice.batch(), items, rows) {
             let offset = |view: &View, u: usize| line.item.row_offset(view.layout(), line.b, line.t, u);

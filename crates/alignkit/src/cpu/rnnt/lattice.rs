@@ -9,12 +9,14 @@ use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, Topology};
 
-/// The workspace. Row sums are row-major; the rest is stored by [`slot`].
+/// The workspace. Row sums and extras are row-major; the rest is stored by [`slot`].
 pub(in crate::cpu) struct Nodes<'a, R> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
     pub arcs: Arcs<RunMut<'a, R>>,
+    /// Each node's scores of any jumps.
+    pub extras: RunMut<'a, R>,
     pub alpha: RunMut<'a, R>,
     pub beta: RunMut<'a, R>,
     pub row_sums: &'a mut [RowSum<R>],
@@ -45,11 +47,15 @@ pub(in crate::cpu) struct Flow<R> {
 
 impl<'a, R: Real> Nodes<'a, R> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [arcs, alpha, beta, row_sums, ..], labels } = Parts::of(workspace)?;
+        Ok(Self::from_parts(lattice, Parts::of(workspace)?))
+    }
+
+    pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Self {
+        let Parts { items, regions: [arcs, alpha, beta, row_sums, extras, _], labels } = parts;
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
         let (alpha, beta) = (RunMut::over(alpha), RunMut::over(beta));
-        Ok(Self { lattice, items, labels, arcs, alpha, beta, row_sums: typed(row_sums) })
+        Self { lattice, items, labels, arcs, extras: RunMut::over(extras), alpha, beta, row_sums: typed(row_sums) }
     }
 
     /// Whether the exponents alone show that the node's occupancy is below 2 to the power `exponent`.

@@ -1,5 +1,6 @@
 pub(super) mod arcs;
 mod gradient;
+mod jumps;
 pub(super) mod lattice;
 pub(super) mod lines;
 pub(super) mod score;
@@ -9,9 +10,10 @@ pub(super) mod weights;
 use super::pages::prefer_huge_pages;
 use super::real::Storage;
 use super::{Cpu, with_storage};
+use crate::host::{Parts, typed};
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, DType, Result, View, ViewMut};
+use crate::{Arcs, DType, Result, RnntAlignment, View, ViewMut};
 use lattice::Nodes;
 
 /// Runs `$stage` on the workspace's nodes, in the lattice's arithmetic type.
@@ -42,6 +44,22 @@ impl RnntStages for Cpu {
 
     fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
         with_nodes!(lattice, workspace, nodes => sweep::sweep(self, nodes))
+    }
+
+    fn best_path(
+        &self,
+        lattice: &Lattice,
+        outputs: &mut RnntAlignment<ViewMut>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let mut parts = Parts::of(workspace)?;
+        let room = typed(std::mem::take(&mut parts.regions[1]));
+        if lattice.dtype == DType::F64 {
+            jumps::best_path(self, &Nodes::<f64>::from_parts(lattice, parts), room, outputs);
+        } else {
+            jumps::best_path(self, &Nodes::<f32>::from_parts(lattice, parts), room, outputs);
+        }
+        Ok(())
     }
 
     fn logit_gradient(

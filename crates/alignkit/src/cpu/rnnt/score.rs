@@ -9,7 +9,7 @@ use super::lattice::Nodes;
 use super::lines::{self, Line};
 use crate::cpu::Cpu;
 use crate::cpu::real::{Real, Storage};
-use crate::cpu::rows::{RowSum, row_sum};
+use crate::cpu::rows::RowSum;
 use crate::cpu::shared::Shared;
 use crate::ops::item::Item;
 use crate::ops::rnnt::{Lattice, ScoreSink};
@@ -35,7 +35,7 @@ impl<R: Real> LogitPass<'_, R> {
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
         let lattice = self.lattice;
-        let (classes, blank) = (lattice.vocabulary().classes, lattice.vocabulary().blank);
+        let (classes, blank) = (lattice.columns(), lattice.vocabulary().blank);
         let (mut scores, mut scratch) = (LineScores::new(rows.len().min(lattice.batch().max_labels + 1)), Vec::new());
         for line in lines::of_source(lattice.batch(), self.items, rows) {
             let Line { b, item, t, .. } = line;
@@ -44,7 +44,8 @@ impl<R: Real> LogitPass<'_, R> {
                 let label = item.label(self.labels, u);
                 let (sum, label_logit, blank_logit) = if lattice.fused_log_softmax {
                     let row = T::widened(self.logits.run(offset, classes), &mut scratch);
-                    (row_sum(simd, row), label.map(|label| row[label]), row[blank])
+                    // SAFETY: this node is this thread's.
+                    (unsafe { self.writer.normalise(simd, &line, u, row) }, label.map(|label| row[label]), row[blank])
                 } else {
                     let read = |class: usize| R::of(self.logits.float(offset + class as isize));
                     (RowSum::IDENTITY, label.map(read), read(blank))
@@ -71,8 +72,8 @@ impl<R: Real> LogitPass<'_, R> {
 }
 
 pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View, sink: ScoreSink) {
-    let Nodes { lattice, items, labels, arcs: Arcs { mut label, mut blank }, row_sums, .. } = nodes;
-    let writer = ArcWriter::new(lattice, Arcs { label: label.shared(), blank: blank.shared() });
+    let Nodes { lattice, items, labels, mut arcs, mut extras, row_sums, .. } = nodes;
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
     let tensors = match &sink {
         ScoreSink::Lattice => None,
         ScoreSink::Tensors([label, blank]) => Some([&**label, &**blank]),
@@ -87,8 +88,8 @@ pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View
 }
 
 pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
-    let Nodes { lattice, items, arcs: Arcs { mut label, mut blank }, .. } = nodes;
-    let writer = ArcWriter::new(lattice, Arcs { label: label.shared(), blank: blank.shared() });
+    let Nodes { lattice, items, mut arcs, mut extras, .. } = nodes;
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
     cpu.threads.ranges(lattice.batch().nodes(), NODE_COST, |rows| {
         let mut scores = LineScores::new(lattice.batch().max_labels + 1);
         for line in lines::of_source(lattice.batch(), items, rows) {

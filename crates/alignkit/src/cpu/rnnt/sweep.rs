@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::dispatch;
 
+use super::jumps::{MOVE_COST, Scores};
 use super::lattice::{Nodes, skew};
 use crate::cpu::Cpu;
 use crate::cpu::real::Real;
@@ -16,12 +17,16 @@ use crate::{Arcs, Topology};
 const NODE_COST: usize = 4;
 
 pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
-    let Nodes { lattice, items, arcs, mut alpha, mut beta, .. } = nodes;
+    let Nodes { lattice, items, arcs, extras, mut alpha, mut beta, .. } = nodes;
     let (alpha, beta) = (alpha.shared(), beta.shared());
+    let moves = lattice.jumps.as_ref().map(|_| lattice.moves());
+    let scores =
+        Scores { lattice, arcs: Arcs { label: arcs.label.run(), blank: arcs.blank.run() }, extras: extras.run() };
+    let cost = moves.as_ref().map_or(NODE_COST, |moves| moves.list.len() * MOVE_COST);
     let directions = 1 + usize::from(lattice.kept.beta);
     let mut totals: Vec<_> = items.iter().map(Scaled::<R>::total_of).collect();
     let shared_totals = Shared::new(&mut totals);
-    cpu.threads.each(items.len() * directions, lattice.batch().nodes() * directions * NODE_COST, |task| {
+    cpu.threads.each(items.len() * directions, lattice.batch().nodes() * directions * cost, |task| {
         let (b, is_forward) = (task / directions, task % directions == 0);
         let item = &items[b];
         if item.frames == 0 || item.flags != 0 {
@@ -32,7 +37,13 @@ pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
         let sweep = Sweep { item, topology: lattice.topology, arcs: Arcs { label, blank } };
         // SAFETY: items have disjoint nodes, and only this task has this item and direction.
         unsafe {
-            if is_forward {
+            if let Some(moves) = &moves {
+                let numbers = if is_forward { alpha.part(nodes) } else { beta.part(nodes) };
+                scores
+                    .sweep(moves, item, numbers, is_forward)
+                    .into_iter()
+                    .for_each(|total| shared_totals.set(b, total));
+            } else if is_forward {
                 let alpha = lattice.kept.beta.then(|| alpha.part(nodes));
                 shared_totals.set(b, dispatch!(cpu.level, _ => sweep.forward(alpha)));
             } else {

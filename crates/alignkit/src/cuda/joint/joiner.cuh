@@ -51,6 +51,8 @@ struct Joiner {
     f32 logit_scale;  // The same in bits, since a conversion would take a register.
     int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
 
+    // The classes before any durations.
+    DEVICE int tokens() const { return classes - lattice.extras; }
     template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }
     template <class T> DEVICE T* encoder(int b, int t) const {
         return static_cast<T*>(encoder_data) + i64(b * lattice.max_frames + t) * padded_depth<T>();

@@ -73,8 +73,18 @@ template <class T> struct GradientPass {
     DEVICE void end(int first_class, int end_class) const {
         constexpr int SIDE = Atom<T>::SIDE;
         const int row = first_row + quad_lane() % 2 * 8;
-        __syncwarp();  // The correction must follow the other lanes' stores.
-        if (arc_class >= first_class && arc_class < end_class)
-            *chunk.a.logit_gradient<T>().holding(row, arc_class / SIDE)->at(row, arc_class % SIDE) = arc_gradient;
+        auto correct = [&](int column, T value) {
+            if (column >= first_class && column < end_class)
+                *chunk.a.logit_gradient<T>().holding(row, column / SIDE)->at(row, column % SIDE) = value;
+        };
+        __syncwarp();  // The corrections must follow the other lanes' stores.
+        correct(arc_class, arc_gradient);
+        const Joiner& joiner = chunk.a.joiner;
+        if (!joiner.lattice.extras || end_class <= joiner.tokens()) return;
+        const Place node = chunk.node(min(row, row_count - 1));
+        const Real* gradients = joiner.lattice.record<Real>(joiner.lattice.items[node.b], node.t, node.u) + FLOW_FIELDS;
+        const Real gain = row < row_count ? chunk.a.gains[node.b].logits : 0;
+        for (int i = quad_lane() / 2; i < joiner.lattice.extras; i += 2)
+            correct(joiner.tokens() + i, narrow<T>(gradients[i] * gain));
     }
 };

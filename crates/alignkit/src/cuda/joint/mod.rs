@@ -8,11 +8,13 @@ use std::ops::Range;
 pub(crate) use geometry::{Parts, TILE_ROWS, chunk_tiles};
 pub(super) use kernels::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_THREADS, variants};
 
-use super::rnnt::DeviceLattice;
+use super::arguments::Strided;
+use super::rnnt::{DeviceLattice, score_extras, share_out};
 use super::runtime::kernel::Kernel;
 use super::{Cuda, WARP};
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
-use crate::ops::workspace::Workspace;
+use crate::ops::rnnt::FLOW_FIELDS;
+use crate::ops::workspace::{REGIONS, Workspace};
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
 use geometry::Geometry;
 use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS};
@@ -91,7 +93,15 @@ impl JointStages for Cuda {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let joiner = call.copy_inputs(joiner, workspace)?;
         let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
-        call.launch(&call.kernels.score(), self.gpu.multiprocessors, &arguments)
+        call.launch(&call.kernels.score(), self.gpu.multiprocessors, &arguments)?;
+
+        // The records begin with the durations' logits, so they are rows whose tokens would come before them.
+        let (lattice, real) = (&joint.lattice, joint.lattice.dtype.accumulator());
+        let ([.., records], record) = (workspace.regions::<REGIONS>(), (FLOW_FIELDS + lattice.extras()) as i64);
+        let line = joint.width as i64 * record;
+        let data = records.wrapping_sub((lattice.vocabulary().classes * real.size()) as u64);
+        let logits = Strided { data, strides: [line * lattice.batch().max_frames as i64, line, record] };
+        score_extras(self, lattice, logits, real, workspace)
     }
 
     fn joiner_gradients(
@@ -122,6 +132,7 @@ impl JointStages for Cuda {
             splits: geometry.splits as i32,
             chunk_rows: chunk_rows as i32,
         };
+        share_out(self, &joint.lattice, &upstream.options, workspace)?;
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
         call.launch(&kernels.chunks(), self.gpu.multiprocessors, &arguments)?;

@@ -51,7 +51,26 @@ template <class T> struct ScorePass {
 
     DEVICE void keep(const Fragment<T>&, int) const {}
 
+    // Moves the durations' logits to the nodes' records, where `score_extras` finds them.
+    DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
+        const Lattice& lattice = a.joiner.lattice;
+        const i64 own =
+            node.is_node ? reinterpret_cast<i64>(lattice.record<Real>(lattice.items[node.b], node.t, node.u)) : 0;
+        each_octet<T>([&](int half, int group) {
+            Real* record = reinterpret_cast<Real*>(of_row(half, own));
+            const int first = atom * Atom<T>::SIDE + own_column(group) - a.joiner.tokens();
+#pragma unroll
+            for (int i = 0; i < OCTET; ++i) {
+                if (record && unsigned(first + i) < lattice.extras)
+                    record[first + i] = logits.at(half, group, i) * Real(LN_2);
+                if (first + i >= 0) logits.at(half, group, i) = -infinity<Real>();
+            }
+        });
+    }
+
     DEVICE void take(Piece<T>& logits, int atom) {
+        if (a.joiner.lattice.extras && (atom + 1) * Atom<T>::SIDE > a.joiner.tokens())
+            set_durations_aside(logits, atom);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             Row& row = rows[half];

@@ -11,14 +11,15 @@ struct LogitGradientArguments {
     Strided label_upstream, blank_upstream;  // Of the two scores, where it does not.
     f64 bound, label_boost, skip_below;
     SpanShape shape;
-    int blank, is_fused, skip_nan;
+    int blank, is_fused, skip_nan, are_durations;
+    Columns extra_columns;
 };
 
-// A weighted row's gradient is clamp(softmax * (label + blank) - each weight at its class, bound) * scale.
+// A weighted row's gradient is clamp(softmax * all the weights - each weight at its class, bound) * scale.
 // Any other row is `fill` throughout.
 template <class Real> struct RowWeights {
     bool is_weighted;
-    Real fill, label, blank, scale;
+    Real fill, label, blank, scale, others;
 };
 
 template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments& a, Place place, RowSum<Real> sum) {
@@ -35,7 +36,7 @@ template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments
     const Real scale = upstream_scale<Real>(a.upstream, place.b, item), boost = a.label_boost;
     const Flow<Real> flow = a.lattice.flow<Real>(item, place.t, place.u);
     if (!flow.is_live(a.skip_below)) return {};
-    return {true, 0, flow.label_weight(boost), flow.blank_weight(boost), scale};
+    return {true, 0, flow.label_weight(boost), flow.blank_weight(boost), scale, flow.others};
 }
 
 // See row_gradient.cuh for the thread mapping.
@@ -49,6 +50,7 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
     RowSum<Real> sum = {0, 1};
     RowWeights<Real> weights = {};
     const Real bound = a.bound;
+    const Real* extra_gradients = nullptr;
     // The classes that the row's label and blank arcs read, where they are in this span, and their logits.
     int columns[2] = {-1, -1};
     T arc_logits[2] = {narrow<T>(-infinity<Real>()), narrow<T>(-infinity<Real>())};
@@ -63,11 +65,13 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
             const int label = lattice.label_of(item, place.u);
             weights = weigh(a, place, sum);
             softmax.scale = weights.fill;
+            if (weights.is_weighted && lattice.extras)
+                extra_gradients = lattice.record<Real>(item, place.t, place.u) + FLOW_FIELDS;
             if (weights.is_weighted && span.has(threadIdx.x, label)) columns[0] = label;
             if (weights.is_weighted && span.has(threadIdx.x, a.blank)) columns[1] = a.blank;
         }
     }
-    const Real total = weights.label + weights.blank;
+    const Real total = weights.label + weights.blank + weights.others;
     if (weights.is_weighted && a.is_fused) {
         // Without a bound the weights may have any sign or be NaN, which `min` must not see.
         if (bound < infinity<Real>()) softmax = {sum.top, sum.inverse_sum * total, bound, weights.scale};
@@ -84,6 +88,12 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
         const Real value =
             fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total - (i ? weights.blank : weights.label);
         gradient[columns[i]] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
+    }
+    if (!extra_gradients) return;
+    for (int i = 0; i < lattice.extras; ++i) {
+        if (!span.has(threadIdx.x, a.extra_columns.values[i])) continue;
+        const Real value = a.are_durations ? extra_gradients[i] : max(min(extra_gradients[i], bound), -bound);
+        gradient[a.extra_columns.values[i]] = narrow<T>(value * weights.scale);
     }
 }
 

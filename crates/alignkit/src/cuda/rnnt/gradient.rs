@@ -5,7 +5,7 @@ use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
 use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::ops::rnnt::{Lattice, NodeValues, RowWeights};
+use crate::ops::rnnt::{Columns, Lattice, NodeValues, RowWeights};
 use crate::ops::workspace::Workspace;
 use crate::{DType, Result, View};
 
@@ -26,6 +26,8 @@ struct LogitGradientArguments {
     blank: i32,
     is_fused: i32,
     skip_nan: i32,
+    are_durations: i32,
+    extra_columns: Columns,
 }
 
 #[repr(C)]
@@ -77,12 +79,15 @@ pub(super) fn logits(
         blank: vocabulary.blank as i32,
         is_fused: lattice.fused_log_softmax.into(),
         skip_nan: 0,
+        are_durations: lattice.has_durations().into(),
+        extra_columns: lattice.jumps.as_ref().map(|jumps| jumps.columns).unwrap_or_default(),
     };
     match weights {
         RowWeights::Given(upstream) => {
             arguments.score_upstreams = [&upstream.label, &upstream.blank].map(Strided::from)
         }
         RowWeights::Posteriors { upstream, options, skip_nan } => {
+            super::share_out(cuda, lattice, &options, workspace)?;
             arguments.upstream = upstream.into();
             arguments.bound = options.clamp.unwrap_or(f64::INFINITY);
             arguments.label_boost += options.fastemit_lambda;

@@ -16,12 +16,12 @@ struct Place {
 };
 
 // The posteriors of the arcs that read one node's scores. Under the constrained topology, `paying` is the label arc
-// of (t, u - 1), which pays this node's blank score.
+// of (t, u - 1), which pays this node's blank score. `others` is that of any big blanks.
 template <class Real> struct Flow {
-    Real label, blank, paying;
+    Real label, blank, paying, others;
 
     DEVICE bool is_live(Real skip_below) const {
-        const Real occupancy = label + blank + paying;
+        const Real occupancy = label + blank + paying + others;
         return occupancy != 0 && occupancy >= skip_below;
     }
     // What flows back into the two scores. `boost` is FastEmit's factor.
@@ -34,17 +34,27 @@ struct Lattice {
     const int* labels;
     // Row sums are row-major and the rest is stored by `slot`. What is not kept is null.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
+    // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
+    void *extras_data, *records_data;
     i64 rows;
     int item_count, max_frames;
     int padded_width;  // 0 for packed rows
     int topology;
     f64 delay_penalty;
+    int extras;
 
     template <class Real> DEVICE Arcs<Real>* arcs() const { return static_cast<Arcs<Real>*>(arcs_data); }
     template <class Real> DEVICE Scaled<Real>* alpha() const { return static_cast<Scaled<Real>*>(alpha_data); }
     template <class Real> DEVICE Scaled<Real>* beta() const { return static_cast<Scaled<Real>*>(beta_data); }
     template <class Real> DEVICE RowSum<Real>& row_sum(const Item& item, int t, int u) const {
         return static_cast<RowSum<Real>*>(row_sums_data)[item.node(t, u)];
+    }
+
+    template <class Real> DEVICE Scaled<Real>* extra(int index) const {
+        return static_cast<Scaled<Real>*>(extras_data) + index * rows;
+    }
+    template <class Real> DEVICE Real* record(const Item& item, int t, int u) const {
+        return static_cast<Real*>(records_data) + item.node(t, u) * (FLOW_FIELDS + extras);
     }
 
     // The sweep step that visits (t, u) is t + skew * u: every arc leads from one step to the next.
@@ -119,6 +129,10 @@ struct Lattice {
     // All loads come first and depend on nothing but the item, so they cost one latency together.
     template <class Real> DEVICE Flow<Real> flow(const Item& item, int t, int u) const {
         typedef Scaled<Real> Number;
+        if (records_data) {
+            const Real* own = record<Real>(item, t, u);
+            return {own[0], own[1], 0, own[2]};
+        }
         const int step = unsigned(t + skew() * u) % unsigned(item.frames);
         const i64 here = item.node(step, u), next = item.node(step + 1 == item.frames ? 0 : step + 1, u);
         const bool has_label = u < item.labels, is_last_frame = t + 1 == item.frames;

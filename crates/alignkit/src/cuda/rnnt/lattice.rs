@@ -1,6 +1,6 @@
 use crate::ops::batch::Packing;
 use crate::ops::rnnt::Lattice;
-use crate::ops::workspace::Workspace;
+use crate::ops::workspace::{REGIONS, Workspace};
 
 /// `Lattice` in `lattice.cuh`.
 #[derive(Clone, Copy)]
@@ -8,13 +8,14 @@ use crate::ops::workspace::Workspace;
 pub(in crate::cuda) struct DeviceLattice {
     items: u64,
     labels: u64,
-    regions: [u64; 4],
+    regions: [u64; REGIONS],
     rows: i64,
     item_count: i32,
     max_frames: i32,
     padded_width: i32,
     topology: i32,
     delay_penalty: f64,
+    extras: i32,
 }
 
 impl DeviceLattice {
@@ -30,6 +31,7 @@ impl DeviceLattice {
             padded_width: if let Packing::Padded { width } = batch.packing { width as i32 } else { 0 },
             topology: lattice.topology as i32,
             delay_penalty: lattice.delay_penalty,
+            extras: lattice.extras() as i32,
         }
     }
 }

@@ -1,19 +1,22 @@
 mod gradient;
 mod lattice;
+mod moves;
 mod score;
 mod sweep;
 
 pub(super) use lattice::DeviceLattice;
+pub(super) use moves::share_out;
+pub(super) use score::extras as score_extras;
 pub(super) use sweep::SWEEP_THREADS;
 
 use super::Cuda;
 use super::runtime::kernel::Variant;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Result, View, ViewMut};
+use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    score::variants().chain(sweep::variants()).chain(gradient::variants())
+    score::variants().chain(sweep::variants()).chain(moves::variants()).chain(gradient::variants())
 }
 
 impl RnntStages for Cuda {
@@ -26,7 +29,20 @@ impl RnntStages for Cuda {
     }
 
     fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
-        sweep::sweep(self, lattice, workspace)
+        if lattice.jumps.is_some() {
+            moves::sweep(self, lattice, workspace)
+        } else {
+            sweep::sweep(self, lattice, workspace)
+        }
+    }
+
+    fn best_path(
+        &self,
+        lattice: &Lattice,
+        outputs: &mut RnntAlignment<ViewMut>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        moves::best_path(self, lattice, outputs, workspace)
     }
 
     fn logit_gradient(

@@ -54,3 +54,32 @@ template <class T> DEVICE void score_arcs(const ScoreArcsArguments& a) {
     const Real label = place.u < a.lattice.items[place.b].labels ? read(a.label_scores) : -infinity<Real>();
     a.lattice.store_arcs<Real>(place, label, read(a.blank_scores), 0, 1);
 }
+
+struct ScoreExtrasArguments {
+    Lattice lattice;
+    Strided logits;
+    Columns columns;
+    int are_durations;
+};
+
+// A thread per row. Durations have their own softmax, and big blanks share the row's.
+template <class T> DEVICE void score_extras(const ScoreExtrasArguments& a) {
+    typedef RealOf<T> Real;
+    const Lattice& lattice = a.lattice;
+    if (global_thread() >= lattice.rows) return;
+    const Place place = lattice.locate(global_thread());
+    if (!place.is_node) return;
+    Item& item = lattice.items[place.b];
+    const T* logits = lattice.row_of<T>(a.logits, global_thread(), place);
+    auto logit = [&](int index) { return widen(logits[a.columns.values[index]]); };
+    Real top = lowest<Real>(), sum = 0;
+    for (int i = 0; i < lattice.extras && a.are_durations; ++i) top = max(top, logit(i));
+    for (int i = 0; i < lattice.extras && a.are_durations; ++i) sum += exp(logit(i) - top);
+    const RowSum<Real> own =
+        a.are_durations ? RowSum<Real>::of(top, sum) : lattice.row_sum<Real>(item, place.t, place.u);
+    const Admission<Real> admission(item, own.top, own.inverse_sum);
+    const i64 slot = lattice.slot(item, place.t, place.u);
+    unsigned flags = 0;
+    for (int i = 0; i < lattice.extras; ++i) lattice.extra<Real>(i)[slot] = admission.probability(logit(i), flags);
+    if (flags) atomicOr(&item.flags, flags);
+}

@@ -5,7 +5,7 @@ use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::ops::rnnt::{Lattice, ScoreSink};
+use crate::ops::rnnt::{Columns, Lattice, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, DType, Result, View};
 
@@ -28,6 +28,18 @@ struct ScoreArcsArguments {
     scores: [Strided; 2],
 }
 
+#[repr(C)]
+struct ScoreExtrasArguments {
+    lattice: DeviceLattice,
+    logits: Strided,
+    columns: Columns,
+    are_durations: i32,
+}
+
+fn extras_kernel(dtype: DType) -> Kernel<ScoreExtrasArguments> {
+    Kernel::new(HEADER, "score_extras", &[Parameter::Type(dtype)], THREADS)
+}
+
 fn logits_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreLogitsArguments> {
     mapping.kernel(HEADER, "score_logits", dtype)
 }
@@ -41,7 +53,7 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         Mapping::ALL
             .map(|mapping| logits_kernel(dtype, mapping).variant)
             .into_iter()
-            .chain([arcs_kernel(dtype).variant])
+            .chain([arcs_kernel(dtype).variant, extras_kernel(dtype).variant])
     })
 }
 
@@ -69,7 +81,23 @@ pub(super) fn logits(
         passes,
         is_fused: lattice.fused_log_softmax.into(),
     };
-    cuda.launch(&logits_kernel(lattice.dtype, mapping), blocks, THREADS, &arguments)
+    cuda.launch(&logits_kernel(lattice.dtype, mapping), blocks, THREADS, &arguments)?;
+    extras(cuda, lattice, logits.into(), lattice.dtype, workspace)
+}
+
+/// Scores any jumps. Only their own columns of `logits` are read.
+pub(in crate::cuda) fn extras(
+    cuda: &Cuda,
+    lattice: &Lattice,
+    logits: Strided,
+    dtype: DType,
+    workspace: &Workspace,
+) -> Result<()> {
+    let Some(jumps) = &lattice.jumps else { return Ok(()) };
+    let (columns, are_durations) = (jumps.columns, jumps.are_durations.into());
+    let arguments =
+        ScoreExtrasArguments { lattice: DeviceLattice::new(lattice, workspace), logits, columns, are_durations };
+    cuda.launch(&extras_kernel(dtype), lattice.batch().nodes().div_ceil(THREADS as usize), THREADS, &arguments)
 }
 
 pub(super) fn arcs(cuda: &Cuda, lattice: &Lattice, scores: &Arcs<View>, workspace: &Workspace) -> Result<()> {

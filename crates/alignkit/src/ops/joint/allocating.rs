@@ -1,5 +1,7 @@
 use crate::ops::allocating::{LossOutput, ones};
-use crate::{Backend, Batch, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, Plan, Result, Tensor, View};
+use crate::{
+    Backend, Batch, Durations, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, Plan, Result, Tensor, View,
+};
 
 /// The RNN-T loss of a joiner's logits, and the gradient of each of its inputs. See [`JointRnntLossPlan`].
 pub fn joint_rnnt_loss(
@@ -7,7 +9,25 @@ pub fn joint_rnnt_loss(
     batch: &Batch,
     options: &JointOptions,
 ) -> Result<LossOutput<JoinerGradients<Tensor>>> {
-    let plan = JointRnntLossPlan::new(&joiner.layouts(), batch.target_shape()?, options)?;
+    run(&JointRnntLossPlan::new(&joiner.layouts(), batch.target_shape()?, options)?, joiner, batch, options)
+}
+
+/// Likewise the token-and-duration loss. See [`JointRnntLossPlan::tdt`].
+pub fn joint_tdt_loss(
+    joiner: &Joiner<View>,
+    batch: &Batch,
+    options: &JointOptions,
+    durations: &Durations,
+) -> Result<LossOutput<JoinerGradients<Tensor>>> {
+    run(&JointRnntLossPlan::tdt(&joiner.layouts(), batch.target_shape()?, options, durations)?, joiner, batch, options)
+}
+
+fn run(
+    plan: &JointRnntLossPlan,
+    joiner: &Joiner<View>,
+    batch: &Batch,
+    options: &JointOptions,
+) -> Result<LossOutput<JoinerGradients<Tensor>>> {
     let with_gradient = options.loss.with_gradient;
     let scratch = if with_gradient { plan.backward_scratch_layout() } else { plan.forward_scratch_layout() };
     let (mut workspace, mut scratch) = (Tensor::zeros(plan.workspace_layout())?, Tensor::zeros(scratch)?);

@@ -90,8 +90,8 @@ impl Joiner<View<'_>> {
 }
 
 impl Joiner<Layout> {
-    /// Validates the shapes against each other and the targets.
-    pub(super) fn plan_batch(&self, targets: TargetShape, blank: i64) -> Result<BatchPlan> {
+    /// Validates the shapes against each other and the targets. `trailing` rows of the weight follow the tokens.
+    pub(super) fn plan_batch(&self, trailing: usize, targets: TargetShape, blank: i64) -> Result<BatchPlan> {
         let device = self.encoder.device();
         for (argument, layout) in self.named() {
             check::floating(argument, layout)?;
@@ -123,7 +123,7 @@ impl Joiner<Layout> {
             max_frames,
             max_labels: targets.longest().min(width - 1),
             packing: Packing::Padded { width },
-            vocabulary: Some(Vocabulary::new("encoder", [items, classes], targets, blank)?),
+            vocabulary: Some(Vocabulary::new("encoder", [items, classes - trailing], targets, blank)?),
             source_labels: Some(width - 1),
         })
     }

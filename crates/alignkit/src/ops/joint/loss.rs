@@ -1,7 +1,7 @@
 use super::scratch::ScratchPlan;
 use super::{Dropout, Joiner, JoinerGradients, Joint, JointOptions, Pass, Upstream};
 use crate::ops::check;
-use crate::ops::rnnt::{Kept, Lattice};
+use crate::ops::rnnt::{Durations, Jumps, Kept, Lattice};
 use crate::{Backend, Batch, DType, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The RNN-T loss of a [`Joiner`]'s logits, which are never held, in memory that the caller owns.
@@ -21,10 +21,33 @@ pub struct JointRnntLossPlan {
 impl JointRnntLossPlan {
     /// Validates the problem.
     pub fn new(joiner: &Joiner<Layout>, targets: TargetShape, options: &JointOptions) -> Result<Self> {
-        let batch = joiner.plan_batch(targets, options.blank)?;
+        Self::with_jumps(joiner, targets, options, None)
+    }
+
+    /// Likewise for a token-and-duration transducer, whose weight has V + `durations.frames.len()` rows.
+    /// See [`RnntLossPlan::tdt`](crate::RnntLossPlan::tdt).
+    pub fn tdt(
+        joiner: &Joiner<Layout>,
+        targets: TargetShape,
+        options: &JointOptions,
+        durations: &Durations,
+    ) -> Result<Self> {
+        let jumps = Jumps::of_durations(durations, "weight", joiner.weight.shape().first().copied())?;
+        Self::with_jumps(joiner, targets, options, Some(jumps))
+    }
+
+    fn with_jumps(
+        joiner: &Joiner<Layout>,
+        targets: TargetShape,
+        options: &JointOptions,
+        jumps: Option<Jumps>,
+    ) -> Result<Self> {
+        let batch = joiner.plan_batch(Jumps::trailing(jumps.as_ref()), targets, options.blank)?;
         let dtype = joiner.compute_dtype(options.compute_dtype)?;
-        let kept = Kept { lattice: true, beta: options.loss.with_gradient, row_sums: options.loss.with_gradient };
-        let lattice = Lattice::new(batch, dtype, options.topology, kept)?.with_delay_penalty(options.delay_penalty)?;
+        let row_sums = options.loss.with_gradient || jumps.is_some();
+        let kept = Kept { lattice: true, beta: options.loss.with_gradient, row_sums };
+        let lattice = Lattice::with_jumps(batch, dtype, options.topology, kept, jumps)?
+            .with_delay_penalty(options.delay_penalty)?;
         let joint = Joint {
             lattice: Lattice { fused_log_softmax: true, ..lattice },
             depth: joiner.weight.shape()[1],

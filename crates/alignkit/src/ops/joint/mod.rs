@@ -6,7 +6,7 @@ mod loss;
 mod options;
 mod scratch;
 
-pub use allocating::joint_rnnt_loss;
+pub use allocating::{joint_rnnt_loss, joint_tdt_loss};
 pub use inputs::{Joiner, JoinerGradients};
 pub use loss::JointRnntLossPlan;
 pub(crate) use options::Dropout;
@@ -31,9 +31,10 @@ pub(crate) struct Joint {
 }
 
 impl Joint {
+    /// The weight's rows: V, and any durations.
     #[inline(always)]
     pub fn classes(&self) -> usize {
-        self.lattice.vocabulary().classes
+        self.lattice.columns()
     }
 
     /// What dropout multiplies the activations that it keeps by.

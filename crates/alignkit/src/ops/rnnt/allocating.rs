@@ -2,9 +2,9 @@
 
 use crate::ops::allocating::{LossOutput, loss_of_logits, ones, with_contiguous_rows};
 use crate::{
-    Arcs, Backend, Batch, LatticeLossOptions, Layout, LogprobsOptions, Plan, PosteriorViews, Result,
-    RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan, Tensor, Topology, View,
-    ViewMut,
+    Arcs, Backend, Batch, BigBlanks, Durations, LatticeLossOptions, Layout, LogprobsOptions, Plan, PosteriorViews,
+    Result, RnntAlignOptions, RnntAlignPlan, RnntAlignment, RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan,
+    RnntOptions, RnntPosteriorsPlan, Tensor, Topology, View, ViewMut,
 };
 
 /// The result of [`rnnt_posteriors`]. All but the loss are `[B, T, U + 1]`.
@@ -41,7 +41,30 @@ impl Arcs<Tensor> {
 
 /// The RNN-T loss and its gradient. See [`RnntLossPlan`].
 pub fn rnnt_loss(logits: &View, batch: &Batch, options: &RnntOptions) -> Result<LossOutput> {
-    let plan = RnntLossPlan::new(logits.layout(), batch.target_shape()?, options)?;
+    run_loss(&RnntLossPlan::new(logits.layout(), batch.target_shape()?, options)?, logits, batch, options)
+}
+
+/// The token-and-duration loss and its gradient. See [`RnntLossPlan::tdt`].
+pub fn tdt_loss(logits: &View, batch: &Batch, options: &RnntOptions, durations: &Durations) -> Result<LossOutput> {
+    run_loss(&RnntLossPlan::tdt(logits.layout(), batch.target_shape()?, options, durations)?, logits, batch, options)
+}
+
+/// The multi-blank loss and its gradient. See [`RnntLossPlan::multiblank`].
+pub fn multiblank_loss(
+    logits: &View,
+    batch: &Batch,
+    options: &RnntOptions,
+    big_blanks: &BigBlanks,
+) -> Result<LossOutput> {
+    run_loss(
+        &RnntLossPlan::multiblank(logits.layout(), batch.target_shape()?, options, big_blanks)?,
+        logits,
+        batch,
+        options,
+    )
+}
+
+fn run_loss(plan: &RnntLossPlan, logits: &View, batch: &Batch, options: &RnntOptions) -> Result<LossOutput> {
     let layouts = [plan.loss_layout(), plan.workspace_layout()];
     loss_of_logits(
         logits,
@@ -99,4 +122,32 @@ pub fn rnnt_posteriors(scores: &Arcs<View>, batch: &Batch, topology: Topology) -
         plan.forward(backend, scores, batch, &mut outputs, &mut workspace.view_mut())
     })?;
     Ok(Posteriors { loss, label: arcs.label, blank: arcs.blank, log_alpha, log_beta })
+}
+
+/// The best path of each item. See [`RnntAlignPlan`].
+pub fn rnnt_align(logits: &View, batch: &Batch, options: &RnntAlignOptions) -> Result<RnntAlignment<Tensor>> {
+    run_alignment(&RnntAlignPlan::new(logits.layout(), batch.target_shape()?, options)?, logits, batch)
+}
+
+/// Likewise for a token-and-duration transducer. See [`RnntAlignPlan::tdt`].
+pub fn tdt_align(
+    logits: &View,
+    batch: &Batch,
+    options: &RnntAlignOptions,
+    durations: &Durations,
+) -> Result<RnntAlignment<Tensor>> {
+    run_alignment(&RnntAlignPlan::tdt(logits.layout(), batch.target_shape()?, options, durations)?, logits, batch)
+}
+
+fn run_alignment(plan: &RnntAlignPlan, logits: &View, batch: &Batch) -> Result<RnntAlignment<Tensor>> {
+    let (mut frames, mut durations) = (Tensor::zeros(plan.frames_layout())?, Tensor::zeros(plan.frames_layout())?);
+    let (mut score, mut workspace) = (Tensor::zeros(plan.score_layout())?, Tensor::zeros(plan.workspace_layout())?);
+    let mut outputs =
+        RnntAlignment { frames: frames.view_mut(), score: score.view_mut(), durations: Some(durations.view_mut()) };
+    with_contiguous_rows(logits, |logits| {
+        Backend::blocking(logits.layout().device(), |backend| {
+            plan.forward(backend, logits, batch, &mut outputs, &mut workspace.view_mut())
+        })
+    })?;
+    Ok(RnntAlignment { frames, score, durations: Some(durations) })
 }

@@ -1,5 +1,6 @@
 use std::str::FromStr;
 
+use super::Jumps;
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
@@ -72,18 +73,23 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// The workspace regions' bytes per node: arcs, alpha, beta, row sums.
-    fn region_bytes(self, dtype: DType) -> [usize; 4] {
-        let pair = 2 * dtype.accumulator().size();
-        let bytes = |kept: bool| usize::from(kept) * pair;
-        [2 * bytes(self.lattice), bytes(self.lattice), bytes(self.beta), bytes(self.row_sums)]
+    /// The workspace regions' bytes per node: arcs, alpha, beta, row sums; and with jumps, their scores and the
+    /// record that only a GPU uses, which holds a flow and a value for each of those scores.
+    fn region_bytes(self, dtype: DType, extras: Option<usize>) -> [usize; 6] {
+        let real = dtype.accumulator().size();
+        let bytes = |kept: bool| usize::from(kept) * 2 * real;
+        let [scores, record] = extras.map_or([0; 2], |extras| [2 * extras * real, (FLOW_FIELDS + extras) * real]);
+        [2 * bytes(self.lattice), bytes(self.lattice), bytes(self.beta), bytes(self.row_sums), scores, record]
     }
 
-    /// A workspace's bytes per node, for scores of `dtype`.
-    pub fn bytes_per_node(self, dtype: DType) -> usize {
-        self.region_bytes(dtype).iter().sum()
+    /// A workspace's bytes per node, for scores of `dtype` and any durations or big blanks.
+    pub fn bytes_per_node(self, dtype: DType, extras: Option<usize>) -> usize {
+        self.region_bytes(dtype, extras).iter().sum()
     }
 }
+
+/// The values that begin a node's record.
+pub(crate) const FLOW_FIELDS: usize = 3;
 
 /// The validated description that all RNN-T stages share.
 #[derive(Clone, Debug)]
@@ -92,6 +98,7 @@ pub(crate) struct Lattice {
     /// The storage type of the source.
     pub dtype: DType,
     pub topology: Topology,
+    pub jumps: Option<Jumps>,
     pub delay_penalty: f64,
     pub fused_log_softmax: bool,
     pub kept: Kept,
@@ -101,8 +108,25 @@ impl Lattice {
     pub const SCORES: [&str; 2] = ["label_scores", "blank_scores"];
 
     pub fn new(batch: BatchPlan, dtype: DType, topology: Topology, kept: Kept) -> Result<Self> {
-        let workspace = WorkspacePlan::new(batch, &kept.region_bytes(dtype).map(|bytes| (batch.nodes(), bytes)))?;
-        Ok(Self { workspace, dtype, topology, delay_penalty: 0.0, fused_log_softmax: false, kept })
+        Self::with_jumps(batch, dtype, topology, kept, None)
+    }
+
+    pub fn with_jumps(
+        batch: BatchPlan,
+        dtype: DType,
+        topology: Topology,
+        kept: Kept,
+        jumps: Option<Jumps>,
+    ) -> Result<Self> {
+        if jumps.is_some() && topology != Topology::Regular {
+            return Err(Error::option(
+                "topology",
+                format!("is {topology:?}, but must be Regular with durations or big blanks"),
+            ));
+        }
+        let regions = kept.region_bytes(dtype, jumps.as_ref().map(|jumps| jumps.frames.len()));
+        let workspace = WorkspacePlan::new(batch, &regions.map(|bytes| (batch.nodes(), bytes)))?;
+        Ok(Self { workspace, dtype, topology, jumps, delay_penalty: 0.0, fused_log_softmax: false, kept })
     }
 
     pub fn with_delay_penalty(self, delay_penalty: f64) -> Result<Self> {
@@ -141,6 +165,23 @@ impl Lattice {
     #[inline(always)]
     pub fn vocabulary(&self) -> &Vocabulary {
         self.batch().vocabulary()
+    }
+
+    /// The scores that a node has beside its label's and its blank's.
+    #[inline(always)]
+    pub fn extras(&self) -> usize {
+        self.jumps.as_ref().map_or(0, |jumps| jumps.frames.len())
+    }
+
+    #[inline(always)]
+    pub fn has_durations(&self) -> bool {
+        self.jumps.as_ref().is_some_and(|jumps| jumps.are_durations)
+    }
+
+    /// The length of a row of logits: the tokens, and any durations.
+    #[inline(always)]
+    pub fn columns(&self) -> usize {
+        self.vocabulary().classes + Jumps::trailing(self.jumps.as_ref())
     }
 
     /// What the delay penalty adds to the label arcs of frame `t`.

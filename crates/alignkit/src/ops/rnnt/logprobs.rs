@@ -1,7 +1,7 @@
 use super::{Arcs, Kept, Lattice, NodeValues, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::batch::Packing;
 use crate::ops::check;
-use crate::{Backend, Batch, DType, Error, Layout, Plan, Result, TargetShape, View, ViewMut};
+use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of [`RnntLogprobsPlan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,24 +25,9 @@ impl LogprobsOptions {
 
     /// T and U of the result.
     fn extent(&self, logits: &Layout, targets: TargetShape) -> Result<[usize; 2]> {
-        let resolve = |argument, given: Option<usize>, own: Option<usize>, default: Option<usize>| match (given, own) {
-            (Some(given), Some(own)) if given != own => {
-                Err(Error::option(argument, format!("is {given}, but must be {own} for these padded logits")))
-            }
-            _ => check::axis(
-                argument,
-                own.or(given).or(default).ok_or_else(|| Error::option(argument, "is required with packed logits"))?,
-            ),
-        };
-        let (frames, labels) = match *logits.shape() {
-            [_, frames, width, _] => (Some(frames), Some(width - 1)),
-            _ => (None, None),
-        };
-        let padded_labels = matches!(targets, TargetShape::Padded { .. }).then(|| targets.longest());
-        Ok([
-            resolve("max_logit_length", self.max_logit_length, frames, None)?,
-            resolve("max_target_length", self.max_target_length, labels, padded_labels)?,
-        ])
+        let frames = if let [_, frames, _, _] = *logits.shape() { Some(frames) } else { None };
+        let frames = logits::result_axis("max_logit_length", self.max_logit_length, frames, None)?;
+        Ok([frames, logits::result_labels(logits, targets, self.max_target_length)?])
     }
 }
 
@@ -57,7 +42,7 @@ pub struct RnntLogprobsPlan {
 impl RnntLogprobsPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &LogprobsOptions) -> Result<Self> {
-        let mut batch = logits::plan_batch(logits, targets, options.blank)?;
+        let mut batch = logits::plan_batch(logits, 0, targets, options.blank)?;
         let [frames, labels] = options.extent(logits, targets)?;
         if matches!(batch.packing, Packing::Packed { .. }) {
             batch.max_frames = frames;

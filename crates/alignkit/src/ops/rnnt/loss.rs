@@ -1,6 +1,10 @@
-use super::{Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
+use super::jumps::durations_of;
+use super::{BigBlanks, Durations, Jumps, Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
+use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
-use crate::{Backend, Batch, DType, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
+use crate::{
+    Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut,
+};
 
 /// The options of the RNN-T loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,11 +53,46 @@ pub struct RnntLossPlan {
 impl RnntLossPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &RnntOptions) -> Result<Self> {
-        let batch = logits::plan_batch(logits, targets, options.blank)?;
+        Self::with_jumps(logits, logits::plan_batch(logits, 0, targets, options.blank)?, options, None)
+    }
+
+    /// Likewise for a token-and-duration transducer, whose rows have V + `durations.frames.len()` logits. A negative
+    /// blank counts from V, and clamp and FastEmit affect the tokens' gradients only.
+    pub fn tdt(logits: &Layout, targets: TargetShape, options: &RnntOptions, durations: &Durations) -> Result<Self> {
+        let jumps = durations_of(logits, durations)?;
+        Self::with_jumps(
+            logits,
+            logits::plan_batch(logits, jumps.frames.len(), targets, options.blank)?,
+            options,
+            Some(jumps),
+        )
+    }
+
+    /// Likewise for a multi-blank transducer.
+    pub fn multiblank(
+        logits: &Layout,
+        targets: TargetShape,
+        options: &RnntOptions,
+        big_blanks: &BigBlanks,
+    ) -> Result<Self> {
+        let mut batch = logits::plan_batch(logits, 0, targets, options.blank)?;
+        let vocabulary = *batch.vocabulary();
+        let jumps = Jumps::of_big_blanks(big_blanks, vocabulary.classes, vocabulary.blank)?;
+        batch.vocabulary = Some(Vocabulary { big_blanks: jumps.columns, ..vocabulary });
+        Self::with_jumps(logits, batch, options, Some(jumps))
+    }
+
+    fn with_jumps(logits: &Layout, batch: BatchPlan, options: &RnntOptions, jumps: Option<Jumps>) -> Result<Self> {
+        if jumps.is_some() && !options.fused_log_softmax {
+            return Err(Error::option("fused_log_softmax", "is false, but must be true with durations or big blanks"));
+        }
         let options = RnntOptions { gradient: options.gradient.resolve(logits.dtype())?, ..*options };
         let RnntOptions { fused_log_softmax, delay_penalty, loss, .. } = options;
-        let kept = Kept { lattice: true, beta: loss.with_gradient, row_sums: loss.with_gradient && fused_log_softmax };
-        let lattice = Lattice::new(batch, logits.dtype(), options.topology, kept)?.with_delay_penalty(delay_penalty)?;
+        // Big blanks are scored from the row sums.
+        let row_sums = (loss.with_gradient && fused_log_softmax) || jumps.is_some();
+        let kept = Kept { lattice: true, beta: loss.with_gradient, row_sums };
+        let lattice = Lattice::with_jumps(batch, logits.dtype(), options.topology, kept, jumps)?
+            .with_delay_penalty(delay_penalty)?;
         Ok(Self {
             lattice: Lattice { fused_log_softmax, ..lattice },
             options,

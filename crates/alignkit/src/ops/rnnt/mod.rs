@@ -1,19 +1,29 @@
-//! The RNN-T operations.
+//! The transducers' operations.
 
+mod align;
 mod allocating;
+mod jumps;
 mod lattice;
 mod lattice_loss;
 mod logits;
 mod logprobs;
 mod loss;
+mod moves;
 mod posteriors;
 mod stages;
 
-pub use allocating::{Posteriors, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors};
-pub(crate) use lattice::Lattice;
+pub use align::{RnntAlignOptions, RnntAlignPlan, RnntAlignment};
+pub use allocating::{
+    Posteriors, multiblank_loss, rnnt_align, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors, tdt_align,
+    tdt_loss,
+};
+pub use jumps::{BigBlanks, Durations};
+pub(crate) use jumps::{Columns, Jumps, MAX_EXTRAS};
 pub use lattice::{Arcs, Kept, Topology};
+pub(crate) use lattice::{FLOW_FIELDS, Lattice};
 pub use lattice_loss::{LatticeLossOptions, RnntLatticeLossPlan};
 pub use logprobs::{LogprobsOptions, RnntLogprobsPlan};
 pub use loss::{RnntLossPlan, RnntOptions};
+pub(crate) use moves::{Also, BLANK, FIRST_EXTRA, LABEL, Move, Moves};
 pub use posteriors::{PosteriorViews, RnntPosteriorsPlan};
 pub(crate) use stages::{NodeValues, RnntStages, RowWeights, ScoreSink};

@@ -1,4 +1,4 @@
-use super::{Arcs, Lattice};
+use super::{Arcs, Lattice, RnntAlignment};
 use crate::ops::item::{GradientKind, Item};
 use crate::ops::workspace::Workspace;
 use crate::{GradientOptions, Result, View, ViewMut};
@@ -65,6 +65,14 @@ pub(crate) trait RnntStages {
 
     /// Computes alpha, each item's total, and beta where it is kept.
     fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()>;
+
+    /// Writes every element of `outputs`, from the arcs.
+    fn best_path(
+        &self,
+        lattice: &Lattice,
+        outputs: &mut RnntAlignment<ViewMut>,
+        workspace: &mut Workspace,
+    ) -> Result<()>;
 
     /// Writes every element of `gradient`. Without `logits`, it holds the logits on entry.
     fn logit_gradient(

@@ -2,21 +2,31 @@ use super::lattice::{Nodes, nodes_of};
 use super::score::row_scores;
 use crate::host::upstream_scale;
 use crate::ops::item::GradientKind;
-use crate::ops::rnnt::{NodeValues, RowWeights};
+use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, NodeValues, RowWeights};
+use crate::reference::through_log_softmax;
 use crate::{Arcs, View, ViewMut};
 
-/// The gradient of a row's logits, from that of its two scores.
-fn through_scores(nodes: &Nodes, scores: &[f64], label: Option<usize>, upstream: Arcs<f64>) -> Vec<f64> {
-    let mut gradient = vec![0.0; scores.len()];
-    if nodes.lattice.fused_log_softmax {
-        if scores.iter().all(|&score| score == f64::NEG_INFINITY) {
-            return gradient;
-        }
-        gradient = scores.iter().map(|score| -(upstream.label + upstream.blank) * score.exp()).collect();
-    }
-    gradient[nodes.lattice.vocabulary().blank] += upstream.blank;
+/// The gradient of a row's logits, from that of its scores: those of the label, the blank and any jumps.
+fn through_scores(
+    nodes: &Nodes,
+    scores: &[f64],
+    label: Option<usize>,
+    upstream: Arcs<f64>,
+    of_extras: &[f64],
+) -> Vec<f64> {
+    let (lattice, mut gradient) = (nodes.lattice, vec![0.0; scores.len()]);
+    gradient[lattice.vocabulary().blank] += upstream.blank;
     if let Some(label) = label {
         gradient[label] += upstream.label;
+    }
+    for (column, upstream) in lattice.jumps.iter().flat_map(|jumps| jumps.columns.iter()).zip(of_extras) {
+        gradient[column] += upstream;
+    }
+    if lattice.fused_log_softmax {
+        let tokens = lattice.vocabulary().classes;
+        for softmax in [0..tokens, tokens..scores.len()] {
+            through_log_softmax(&scores[softmax.clone()], &mut gradient[softmax]);
+        }
     }
     gradient
 }
@@ -29,14 +39,23 @@ fn row(nodes: &Nodes, weights: RowWeights, [b, t, u]: [usize; 3], scores: &[f64]
         RowWeights::Given(upstream) => {
             let read = |view: &View| view.float(view.layout().offset(&[b, t, u]));
             let upstream = Arcs { label: label.map_or(0.0, |_| read(&upstream.label)), blank: read(&upstream.blank) };
-            (upstream.label != 0.0 || upstream.blank != 0.0).then(|| through_scores(nodes, scores, label, upstream))
+            (upstream.label != 0.0 || upstream.blank != 0.0)
+                .then(|| through_scores(nodes, scores, label, upstream, &[]))
         }
         RowWeights::Posteriors { upstream, options, skip_nan } => match item.gradient_kind(skip_nan) {
             GradientKind::Zero => None,
             GradientKind::Nan => Some(vec![f64::NAN; scores.len()]),
             GradientKind::Posteriors => {
-                let (own, paying) = (nodes.posteriors(item, t, u), nodes.paying_label(item, t, u));
-                let occupancy = own.label + own.blank + paying;
+                let (lattice, paying) = (nodes.lattice, nodes.paying_label(item, t, u));
+                let shares = lattice.jumps.as_ref().map(|_| nodes.shares(&lattice.moves(), item, t, u));
+                let own = shares.map_or_else(
+                    || nodes.posteriors(item, t, u),
+                    |shares| Arcs { label: shares[LABEL], blank: shares[BLANK] },
+                );
+                let of_extras: Vec<_> =
+                    shares.iter().flat_map(|shares| &shares[FIRST_EXTRA..]).map(|share| -share).collect();
+                let big_blanks = if lattice.has_durations() { 0.0 } else { -of_extras.iter().sum::<f64>() };
+                let occupancy = own.label + own.blank + paying + big_blanks;
                 let boost = 1.0 + options.fastemit_lambda;
                 let of_scores = Arcs { label: -boost * own.label, blank: -own.blank - boost * paying };
                 let (bound, scale) = (options.clamp.unwrap_or(f64::INFINITY), upstream_scale(upstream, b, item));
@@ -44,9 +63,13 @@ fn row(nodes: &Nodes, weights: RowWeights, [b, t, u]: [usize; 3], scores: &[f64]
                     nodes.lattice.fused_log_softmax || Some(class) == label || class == nodes.lattice.vocabulary().blank
                 };
                 (occupancy > 0.0 && occupancy >= options.skip_below).then(|| {
-                    let gradient = through_scores(nodes, scores, label, of_scores).into_iter().enumerate();
+                    let gradient = through_scores(nodes, scores, label, of_scores, &of_extras).into_iter().enumerate();
                     gradient
-                        .map(|(class, g)| if is_read(class) { g.clamp(-bound, bound) * scale } else { 0.0 })
+                        .map(|(class, g)| match class < lattice.vocabulary().classes {
+                            _ if !is_read(class) => 0.0,
+                            true => g.clamp(-bound, bound) * scale,
+                            false => g * scale,
+                        })
                         .collect()
                 })
             }

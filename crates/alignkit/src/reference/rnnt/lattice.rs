@@ -11,6 +11,8 @@ pub(super) struct Nodes<'a> {
     pub labels: &'a [i32],
     /// The label score and the blank score.
     pub scores: &'a mut [[f64; 2]],
+    /// Each node's scores of any jumps.
+    pub extras: &'a mut [f64],
     pub alpha: &'a mut [f64],
     pub beta: &'a mut [f64],
 }
@@ -23,8 +25,16 @@ pub(super) struct Arc {
 
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [scores, alpha, beta, ..], labels } = Parts::of(workspace)?;
-        Ok(Self { lattice, items, labels, scores: typed(scores), alpha: typed(alpha), beta: typed(beta) })
+        let Parts { items, regions: [scores, alpha, beta, _, extras, _], labels } = Parts::of(workspace)?;
+        Ok(Self {
+            lattice,
+            items,
+            labels,
+            scores: typed(scores),
+            extras: typed(extras),
+            alpha: typed(alpha),
+            beta: typed(beta),
+        })
     }
 
     /// The topology: the two arcs that leave (t, u). The last column's label arc has score -inf.

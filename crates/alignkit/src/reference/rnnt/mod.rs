@@ -1,4 +1,5 @@
 mod gradient;
+mod jumps;
 mod lattice;
 mod score;
 mod sweep;
@@ -6,7 +7,7 @@ mod sweep;
 use super::Reference;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Result, View, ViewMut};
+use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
 use lattice::Nodes;
 
 impl RnntStages for Reference {
@@ -20,6 +21,15 @@ impl RnntStages for Reference {
 
     fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
         Nodes::of(lattice, workspace).map(|mut nodes| sweep::sweep(&mut nodes))
+    }
+
+    fn best_path(
+        &self,
+        lattice: &Lattice,
+        outputs: &mut RnntAlignment<ViewMut>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        Nodes::of(lattice, workspace).map(|nodes| jumps::best_path(nodes, outputs))
     }
 
     fn logit_gradient(

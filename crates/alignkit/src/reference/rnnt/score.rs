@@ -5,9 +5,9 @@ use crate::{Arcs, View};
 
 /// The scores of every class at a row of logits.
 pub(super) fn row_scores(lattice: &Lattice, logits: &View, offset: isize) -> Vec<f64> {
-    let classes = lattice.vocabulary().classes as isize;
-    let row: Vec<f64> = (0..classes).map(|class| logits.float(offset + class)).collect();
-    if lattice.fused_log_softmax { log_softmax(&row) } else { row }
+    let row: Vec<f64> = (0..lattice.columns() as isize).map(|class| logits.float(offset + class)).collect();
+    let (tokens, durations) = row.split_at(lattice.vocabulary().classes);
+    if lattice.fused_log_softmax { [log_softmax(tokens), log_softmax(durations)].concat() } else { row }
 }
 
 fn store(nodes: &mut Nodes, b: usize, (t, u): (usize, usize), label: Option<f64>, blank: f64) {
@@ -24,6 +24,10 @@ pub(super) fn logits(nodes: &mut Nodes, logits: &View, mut sink: ScoreSink) {
             let scores = row_scores(nodes.lattice, logits, item.row_offset(logits.layout(), b, t, u));
             let label = item.label(nodes.labels, u).map(|label| scores[label]);
             let blank = scores[nodes.lattice.vocabulary().blank];
+            for (extra, column) in nodes.lattice.jumps.iter().flat_map(|jumps| jumps.columns.iter()).enumerate() {
+                let score = item.admit(scores[column], 0.0, &mut nodes.items[b].flags);
+                nodes.extras[item.node(t, u) * nodes.lattice.extras() + extra] = score;
+            }
             match &mut sink {
                 ScoreSink::Lattice => store(nodes, b, (t, u), label, blank),
                 ScoreSink::Tensors(outputs) => {

@@ -8,6 +8,10 @@ pub(super) fn sweep(nodes: &mut Nodes) {
         if item.frames == 0 || item.flags != 0 {
             continue;
         }
+        if nodes.lattice.jumps.is_some() {
+            super::jumps::sweep(nodes, b);
+            continue;
+        }
         let log_total = forward(nodes, &item);
         set_log_total(&mut nodes.items[b], log_total);
         if nodes.lattice.kept.beta {

@@ -1,0 +1,118 @@
+//! The lattices that go by a table of moves, on scaled numbers.
+
+use std::sync::OnceLock;
+
+use super::lattice::{Nodes, skew, slot};
+use crate::cpu::Cpu;
+use crate::cpu::real::Real;
+use crate::cpu::scaled::{Run, RunMut, Scaled};
+use crate::cpu::shared::Shared;
+use crate::host::graph::{Graph, Path, Shares, Table, Weight};
+use crate::ops::item::Item;
+use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, Lattice, Moves};
+use crate::{Arcs, RnntAlignment, ViewMut};
+
+/// The work of one node's move, in elements.
+pub(super) const MOVE_COST: usize = 8;
+
+impl<R: Real> Weight for Scaled<R> {
+    const NONE: Self = Self::ZERO;
+    const CERTAIN: Self = Self::ONE;
+
+    #[inline(always)]
+    fn from_log(score: f64) -> Self {
+        Self::from_log(score, R::ONE)
+    }
+
+    /// The exponent stays at or above zero's, however many factors there are.
+    #[inline(always)]
+    fn then(self, other: Self) -> Self {
+        let product = self * other;
+        Self { exponent: product.exponent.max(Self::ZERO.exponent), ..product }
+    }
+
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        self + other
+    }
+
+    #[inline(always)]
+    fn share(self, total: Self) -> f64 {
+        (self / total).value().wide()
+    }
+}
+
+/// An item's part of alpha or beta.
+struct Slots<'a, R> {
+    item: &'a Item,
+    numbers: RunMut<'a, R>,
+}
+
+impl<R: Real> Table<Scaled<R>> for Slots<'_, R> {
+    #[inline(always)]
+    fn get(&self, t: usize, u: usize) -> Scaled<R> {
+        self.numbers.run().get(slot(self.item, 1, t, u) - self.item.first_node as usize)
+    }
+
+    #[inline(always)]
+    fn set(&mut self, t: usize, u: usize, weight: Scaled<R>) {
+        self.numbers.set(slot(self.item, 1, t, u) - self.item.first_node as usize, weight.normalised());
+    }
+}
+
+/// All the scores of a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Scores<'a, R> {
+    pub lattice: &'a Lattice,
+    pub arcs: Arcs<Run<'a, R>>,
+    pub extras: Run<'a, R>,
+}
+
+impl<R: Real> Scores<'_, R> {
+    #[inline(always)]
+    pub fn get(&self, item: &Item, t: usize, u: usize, index: usize) -> Scaled<R> {
+        match index {
+            LABEL => self.arcs.label.get(slot(item, skew(self.lattice.topology), t, u)),
+            BLANK => self.arcs.blank.get(slot(item, skew(self.lattice.topology), t, u)),
+            _ => self.extras.get(item.node(t, u) * self.lattice.extras() + index - FIRST_EXTRA),
+        }
+    }
+
+    /// Fills an item's alpha and returns its total, or fills its beta.
+    pub fn sweep(&self, moves: &Moves, item: &Item, numbers: RunMut<R>, is_forward: bool) -> Option<Scaled<R>> {
+        let (graph, table) =
+            (Graph::new(moves, item, |t, u, index| self.get(item, t, u, index)), &mut Slots { item, numbers });
+        if is_forward {
+            return Some(graph.forward(table).normalised());
+        }
+        graph.backward(table);
+        None
+    }
+}
+
+impl<R: Real> Nodes<'_, R> {
+    #[inline(always)]
+    pub(super) fn scores(&self) -> Scores<'_, R> {
+        let arcs = Arcs { label: self.arcs.label.run(), blank: self.arcs.blank.run() };
+        Scores { lattice: self.lattice, arcs, extras: self.extras.run() }
+    }
+
+    pub(super) fn shares(&self, moves: &Moves, item: &Item, t: usize, u: usize) -> Shares {
+        let (scores, beta) = (self.scores(), |t, u| self.beta.run().get(slot(item, 1, t, u)));
+        let graph = Graph::new(moves, item, |t, u, index| scores.get(item, t, u, index));
+        graph.shares(t, u, self.alpha.run().get(slot(item, 1, t, u)), beta, Scaled::total_of(item))
+    }
+}
+
+/// `room` has an f64 for each node.
+pub(super) fn best_path<R: Real>(cpu: &Cpu, nodes: &Nodes<R>, room: &mut [f64], outputs: &mut RnntAlignment<ViewMut>) {
+    let (moves, scores, room) = (nodes.lattice.moves(), nodes.scores(), Shared::new(room));
+    let paths: Vec<_> = nodes.items.iter().map(|_| OnceLock::new()).collect();
+    cpu.threads.each(paths.len(), nodes.lattice.batch().nodes() * moves.list.len() * MOVE_COST, |b| {
+        let item = &nodes.items[b];
+        // SAFETY: items have disjoint nodes.
+        let room = unsafe { room.slice(item.nodes()) };
+        paths[b].get_or_init(|| Path::best(&moves, item, room, |t, u, index| scores.get(item, t, u, index).ln()));
+    });
+    paths.iter().filter_map(OnceLock::get).enumerate().for_each(|(b, path)| path.write(b, outputs));
+}

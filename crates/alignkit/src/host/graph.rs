@@ -1,0 +1,202 @@
+//! Sweeps, posteriors and the best path of any table of [`Moves`], in any semiring.
+
+use crate::ops::item::Item;
+use crate::ops::rnnt::{Also, BLANK, FIRST_EXTRA, LABEL, MAX_EXTRAS, Move, Moves};
+use crate::{RnntAlignment, ViewMut};
+
+/// The weight of an arc, or of a set of paths.
+pub(crate) trait Weight: Copy {
+    const NONE: Self;
+    const CERTAIN: Self;
+
+    fn from_log(score: f64) -> Self;
+    /// Of one thing and then another.
+    fn then(self, other: Self) -> Self;
+    /// Of either.
+    fn or(self, other: Self) -> Self;
+    /// Its share of `total`.
+    fn share(self, total: Self) -> f64;
+}
+
+/// The score of the best path.
+#[derive(Clone, Copy)]
+struct Best(f64);
+
+impl Weight for Best {
+    const NONE: Self = Self(f64::NEG_INFINITY);
+    const CERTAIN: Self = Self(0.0);
+
+    fn from_log(score: f64) -> Self {
+        Self(score)
+    }
+
+    fn then(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+
+    fn share(self, total: Self) -> f64 {
+        (self.0 - total.0).exp()
+    }
+}
+
+/// A weight for each of an item's nodes.
+pub(crate) trait Table<W> {
+    fn get(&self, t: usize, u: usize) -> W;
+    fn set(&mut self, t: usize, u: usize, weight: W);
+}
+
+/// Log weights, row-major.
+pub(crate) struct Logs<'a> {
+    pub values: &'a mut [f64],
+    pub width: usize,
+}
+
+impl Table<Best> for Logs<'_> {
+    fn get(&self, t: usize, u: usize) -> Best {
+        Best(self.values[t * self.width + u])
+    }
+
+    fn set(&mut self, t: usize, u: usize, weight: Best) {
+        self.values[t * self.width + u] = weight.0;
+    }
+}
+
+/// The summed posterior of the arcs that read each of a node's scores.
+pub(crate) type Shares = [f64; FIRST_EXTRA + MAX_EXTRAS];
+
+/// One item's arcs. `score(t, u, index)` is one of a node's scores.
+pub(crate) struct Graph<'a, W, Score> {
+    moves: &'a Moves,
+    item: &'a Item,
+    penalty: W,
+    score: Score,
+}
+
+impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> Graph<'a, W, Score> {
+    #[inline(always)]
+    pub fn new(moves: &'a Moves, item: &'a Item, score: Score) -> Self {
+        Self { moves, item, penalty: W::from_log(-moves.sigma), score }
+    }
+
+    #[inline(always)]
+    fn weight(&self, t: usize, u: usize, step: &Move) -> W {
+        let token = (self.score)(t, u, step.token).then(self.penalty);
+        match step.also {
+            Also::Nothing => token,
+            Also::Score(index) => token.then((self.score)(t, u, index)),
+            Also::NextBlank => token.then((self.score)(t, u + 1, BLANK)),
+        }
+    }
+
+    #[inline(always)]
+    fn may_end(&self, step: &Move) -> bool {
+        step.token != LABEL || self.moves.label_may_end
+    }
+
+    /// Of the paths that reach (t, u) by `step`. (T, U) is the end.
+    #[inline(always)]
+    fn arriving(&self, alpha: &impl Table<W>, t: usize, u: usize, step: &Move) -> W {
+        match (t.checked_sub(step.frames), u.checked_sub(step.labels())) {
+            (Some(from), Some(column)) if t < self.item.frames() || self.may_end(step) => {
+                alpha.get(from, column).then(self.weight(from, column, step))
+            }
+            _ => W::NONE,
+        }
+    }
+
+    /// Of the paths that leave (t, u) by `step`.
+    #[inline(always)]
+    fn leaving(&self, beta: impl Fn(usize, usize) -> W, t: usize, u: usize, step: &Move) -> W {
+        match (t + step.frames, u + step.labels()) {
+            (to, column) if to < self.item.frames() && column <= self.item.labels() => {
+                self.weight(t, u, step).then(beta(to, column))
+            }
+            end if end == (self.item.frames(), self.item.labels()) && self.may_end(step) => self.weight(t, u, step),
+            _ => W::NONE,
+        }
+    }
+
+    #[inline(always)]
+    fn sum(&self, of_move: impl Fn(&Move) -> W) -> W {
+        self.moves.list.iter().fold(W::NONE, |sum, step| sum.or(of_move(step)))
+    }
+
+    /// Fills `alpha` of an item that has frames, and returns the total.
+    #[inline(always)]
+    pub fn forward(&self, alpha: &mut impl Table<W>) -> W {
+        for t in 0..self.item.frames() {
+            for u in 0..self.item.width() {
+                let weight =
+                    if (t, u) == (0, 0) { W::CERTAIN } else { self.sum(|step| self.arriving(alpha, t, u, step)) };
+                alpha.set(t, u, weight);
+            }
+        }
+        self.sum(|step| self.arriving(alpha, self.item.frames(), self.item.labels(), step))
+    }
+
+    #[inline(always)]
+    pub fn backward(&self, beta: &mut impl Table<W>) {
+        for t in (0..self.item.frames()).rev() {
+            for u in (0..self.item.width()).rev() {
+                beta.set(t, u, self.sum(|step| self.leaving(|t, u| beta.get(t, u), t, u, step)));
+            }
+        }
+    }
+
+    /// `alpha` is that of (t, u).
+    #[inline(always)]
+    pub fn shares(&self, t: usize, u: usize, alpha: W, beta: impl Fn(usize, usize) -> W, total: W) -> Shares {
+        let mut shares = [0.0; FIRST_EXTRA + MAX_EXTRAS];
+        for step in &self.moves.list {
+            let share = alpha.then(self.leaving(&beta, t, u, step)).share(total);
+            shares[step.token] += share;
+            if let Also::Score(index) = step.also {
+                shares[index] += share;
+            }
+        }
+        shares
+    }
+}
+
+/// An item's best path: its score, and each label's frame and duration.
+pub(crate) struct Path {
+    score: f64,
+    labels: Vec<[usize; 2]>,
+}
+
+impl Path {
+    /// `room` has a place for each of the item's nodes, and `score(t, u, index)` is a log-probability.
+    pub fn best(moves: &Moves, item: &Item, room: &mut [f64], score: impl Fn(usize, usize, usize) -> f64) -> Self {
+        if item.flags != 0 || item.frames == 0 {
+            return Self { score: 0.0 - item.loss(false), labels: Vec::new() };
+        }
+        let graph = Graph::new(moves, item, |t, u, index| Best(score(t, u, index)));
+        let mut alpha = Logs { values: room, width: item.width() };
+        let mut path = Self { score: graph.forward(&mut alpha).0, labels: Vec::new() };
+        let (mut t, mut u) = (item.frames(), item.labels());
+        while u > 0 && path.score > f64::NEG_INFINITY {
+            let arrivals = moves.list.iter().map(|step| (step, graph.arriving(&alpha, t, u, step).0));
+            let (step, _) =
+                arrivals.reduce(|best, next| if next.1 > best.1 { next } else { best }).expect("there are moves");
+            (t, u) = (t - step.frames, u - step.labels());
+            path.labels.extend((step.token == LABEL).then_some([t, step.frames]));
+        }
+        path.labels.reverse();
+        path
+    }
+
+    /// Writes all of item `b`.
+    pub fn write(&self, b: usize, outputs: &mut RnntAlignment<ViewMut>) {
+        outputs.score.set_float(outputs.score.layout().offset(&[b]), self.score);
+        for (which, output) in [Some(&mut outputs.frames), outputs.durations.as_mut()].into_iter().flatten().enumerate()
+        {
+            for u in 0..output.layout().shape()[1] {
+                output.set(&[b, u], self.labels.get(u).map_or(-1, |label| label[which] as i64));
+            }
+        }
+    }
+}

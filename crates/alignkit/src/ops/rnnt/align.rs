@@ -1,0 +1,133 @@
+use super::jumps::durations_of;
+use super::{Durations, Jumps, Kept, Lattice, ScoreSink, Topology, logits};
+use crate::ops::check;
+use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
+
+/// The options of [`RnntAlignPlan`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RnntAlignOptions {
+    /// The blank class. A negative value counts from the end of the tokens.
+    pub blank: i64,
+    /// Default, and with durations the only choice: [`Topology::Regular`].
+    pub topology: Topology,
+    /// U of the result for packed logits. Default: that of padded targets.
+    pub max_target_length: Option<usize>,
+}
+
+impl RnntAlignOptions {
+    /// The defaults.
+    pub fn new(blank: i64) -> Self {
+        Self { blank, topology: Topology::default(), max_target_length: None }
+    }
+}
+
+/// A transducer's best path. An item without one has -1 throughout, as padding does.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RnntAlignment<T> {
+    /// `[B, U]`, int64: the frame at which each label is emitted.
+    pub frames: T,
+    /// `[B]`: the path's log-probability; -inf if there is no path, NaN if the item has diverged.
+    pub score: T,
+    /// `[B, U]`, int64, if wanted: the frames that each label's arc covers.
+    pub durations: Option<T>,
+}
+
+impl<T> RnntAlignment<T> {
+    /// Without durations.
+    pub fn new(frames: T, score: T) -> Self {
+        Self { frames, score, durations: None }
+    }
+}
+
+/// The best path through padded or packed logits. Among equal paths, tracing back prefers a blank to a label, and a
+/// shorter duration to a longer one.
+#[derive(Clone, Debug)]
+pub struct RnntAlignPlan {
+    lattice: Lattice,
+    logits: Layout,
+    frames: Layout,
+    score: Layout,
+}
+
+impl RnntAlignPlan {
+    /// Validates the problem.
+    pub fn new(logits: &Layout, targets: TargetShape, options: &RnntAlignOptions) -> Result<Self> {
+        Self::with_jumps(logits, targets, options, None)
+    }
+
+    /// Likewise for a token-and-duration transducer, whose rows have V + `durations.frames.len()` logits.
+    pub fn tdt(
+        logits: &Layout,
+        targets: TargetShape,
+        options: &RnntAlignOptions,
+        durations: &Durations,
+    ) -> Result<Self> {
+        Self::with_jumps(logits, targets, options, Some(durations_of(logits, durations)?))
+    }
+
+    fn with_jumps(
+        logits: &Layout,
+        targets: TargetShape,
+        options: &RnntAlignOptions,
+        jumps: Option<Jumps>,
+    ) -> Result<Self> {
+        let mut batch = logits::plan_batch(logits, Jumps::trailing(jumps.as_ref()), targets, options.blank)?;
+        let labels = logits::result_labels(logits, targets, options.max_target_length)?;
+        batch.max_labels = batch.max_labels.min(labels);
+        let kept = Kept { lattice: true, beta: false, row_sums: false };
+        let lattice = Lattice::with_jumps(batch, logits.dtype(), options.topology, kept, jumps)?;
+        Ok(Self {
+            lattice: Lattice { fused_log_softmax: true, ..lattice },
+            logits: logits.clone(),
+            frames: Layout::contiguous(DType::I64, batch.device, &[batch.items, labels])?,
+            score: Layout::contiguous(logits.dtype().accumulator(), batch.device, &[batch.items])?,
+        })
+    }
+
+    /// The labels' frames, and their durations: `[B, U]`.
+    pub fn frames_layout(&self) -> &Layout {
+        &self.frames
+    }
+
+    /// The scores: `[B]`.
+    pub fn score_layout(&self) -> &Layout {
+        &self.score
+    }
+
+    /// Writes every element of `outputs`.
+    pub fn forward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        batch: &Batch,
+        outputs: &mut RnntAlignment<ViewMut>,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
+        let stages = backend.stages(self.logits.device())?;
+        check::rows_like("logits", logits.layout(), &self.logits)?;
+        check::like("frames", outputs.frames.layout(), &self.frames)?;
+        check::like("score", outputs.score.layout(), &self.score)?;
+        outputs
+            .durations
+            .iter()
+            .try_for_each(|durations| check::like("durations", durations.layout(), &self.frames))?;
+        self.lattice.batch().check(batch)?;
+        let workspace = &mut self.lattice.workspace.bind(workspace)?;
+        stages.prepare(batch, workspace)?;
+        stages.score_logits(&self.lattice, logits, ScoreSink::Lattice, workspace)?;
+        stages.best_path(&self.lattice, outputs, workspace)?;
+        stages.finish(None, workspace)
+    }
+}
+
+impl Plan for RnntAlignPlan {
+    fn workspace_layout(&self) -> &Layout {
+        &self.lattice.workspace.layout
+    }
+
+    fn accumulator(&self) -> DType {
+        self.score.dtype()
+    }
+}

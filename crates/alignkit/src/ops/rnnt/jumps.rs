@@ -1,0 +1,144 @@
+//! Topologies whose arcs can cover several frames: token-and-duration transducers (TDT), and big blanks.
+
+use crate::ops::ABSENT_BELOW;
+use crate::ops::check::MAX_AXIS;
+use crate::{Error, Layout, Result};
+
+/// The most durations or big blanks. They travel in a kernel's arguments.
+pub(crate) const MAX_EXTRAS: usize = 32;
+
+/// The durations of a token-and-duration transducer, whose logits follow the tokens' and have their own softmax.
+///
+/// Each arc is a token and a duration. A blank lasts at least one frame; a label may last none, but must land before
+/// frame T; a path ends with a blank that lands exactly on T.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Durations {
+    /// Ascending, from 0 up.
+    pub frames: Vec<i64>,
+    /// Subtracted from each token's log-probability, which favours paths of few arcs. Default: 0.
+    pub sigma: f64,
+}
+
+impl Durations {
+    /// With no `sigma`.
+    pub fn new(frames: impl Into<Vec<i64>>) -> Self {
+        Self { frames: frames.into(), sigma: 0.0 }
+    }
+}
+
+/// Classes beside the blank that emit nothing, and each consume their own number of frames.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BigBlanks {
+    /// Each one's class, negative to count from the end, and its frames.
+    pub blanks: Vec<(i64, i64)>,
+    /// Subtracted from every log-probability, which favours paths of few arcs. Default: 0.
+    pub sigma: f64,
+}
+
+impl BigBlanks {
+    /// With no `sigma`.
+    pub fn new(blanks: impl Into<Vec<(i64, i64)>>) -> Self {
+        Self { blanks: blanks.into(), sigma: 0.0 }
+    }
+}
+
+/// A few columns of a row of logits. `Columns` in `cuda/item.cuh`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Columns {
+    count: i32,
+    values: [i32; MAX_EXTRAS],
+}
+
+impl Columns {
+    fn push(&mut self, column: usize) {
+        self.values[self.count as usize] = column as i32;
+        self.count += 1;
+    }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.values[..self.count as usize].iter().map(|&column| column as usize)
+    }
+}
+
+/// The scores that a node has beside its label's and its blank's, validated.
+#[derive(Clone, Debug)]
+pub(crate) struct Jumps {
+    /// Whether they are durations, with their own softmax, and not big blanks among the tokens.
+    pub are_durations: bool,
+    pub columns: Columns,
+    pub frames: Vec<usize>,
+    pub sigma: f64,
+}
+
+impl Jumps {
+    fn new(argument: &'static str, are_durations: bool, count: usize, sigma: f64) -> Result<Self> {
+        if count > MAX_EXTRAS {
+            return Err(Error::option(argument, format!("has {count} entries, but the limit is {MAX_EXTRAS}")));
+        }
+        if !(0.0..=-ABSENT_BELOW).contains(&sigma) {
+            return Err(Error::option("sigma", format!("is {sigma}, but must be between 0 and {}", -ABSENT_BELOW)));
+        }
+        Ok(Self { are_durations, columns: Columns::default(), frames: Vec::new(), sigma })
+    }
+
+    /// `argument` has this many `columns`: the tokens, and then the durations. A missing axis is refused later.
+    pub fn of_durations(durations: &Durations, argument: &'static str, columns: Option<usize>) -> Result<Self> {
+        let frames = &durations.frames;
+        let mut jumps = Self::new("durations", true, frames.len(), durations.sigma)?;
+        let is_in_range = |&frames: &i64| (0..=MAX_AXIS as i64).contains(&frames);
+        if !frames.iter().all(is_in_range)
+            || !frames.is_sorted_by(i64::lt)
+            || frames.last().is_none_or(|&last| last == 0)
+        {
+            let problem =
+                format!("is {frames:?}, but must ascend, lie between 0 and {MAX_AXIS}, and include one above 0");
+            return Err(Error::option("durations", problem));
+        }
+        let columns = columns.unwrap_or(MAX_AXIS);
+        if columns <= frames.len() {
+            let problem = format!("has {columns} classes, but must have V and then the {} durations", frames.len());
+            return Err(Error::shape(argument, problem));
+        }
+        (columns - frames.len()..columns).for_each(|column| jumps.columns.push(column));
+        jumps.frames = frames.iter().map(|&frames| frames as usize).collect();
+        Ok(jumps)
+    }
+
+    pub fn of_big_blanks(big_blanks: &BigBlanks, classes: usize, blank: usize) -> Result<Self> {
+        let mut jumps = Self::new("big_blanks", false, big_blanks.blanks.len(), big_blanks.sigma)?;
+        let limit = classes as i64;
+        for &(class, frames) in &big_blanks.blanks {
+            let column = class.rem_euclid(limit) as usize;
+            let problem = if !(-limit..limit).contains(&class) {
+                format!(
+                    "has class {class}, but with {classes} classes each must be at least {} and below {limit}",
+                    -limit
+                )
+            } else if column == blank || jumps.columns.iter().any(|other| other == column) {
+                format!("has class {class}, but that is a blank already")
+            } else if !(1..=MAX_AXIS as i64).contains(&frames) {
+                format!("gives class {class} {frames} frames, but must give between 1 and {MAX_AXIS}")
+            } else {
+                jumps.columns.push(column);
+                jumps.frames.push(frames as usize);
+                continue;
+            };
+            return Err(Error::option("big_blanks", problem));
+        }
+        Ok(jumps)
+    }
+
+    /// The columns of a row that follow the tokens.
+    pub fn trailing(jumps: Option<&Self>) -> usize {
+        jumps.filter(|jumps| jumps.are_durations).map_or(0, |jumps| jumps.frames.len())
+    }
+}
+
+/// Validates `durations` against the last axis of `logits`.
+pub(super) fn durations_of(logits: &Layout, durations: &Durations) -> Result<Jumps> {
+    Jumps::of_durations(durations, "logits", logits.shape().last().copied())
+}
