@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, ctc, joint, rnnt
+from benchmarks import align, ctc, joint, rnnt, variants
 from benchmarks.report import Report
 
-SUITES = {"rnnt": rnnt.run, "joint": joint.run, "ctc": ctc.run, "align": align.run}
+SUITES = {"rnnt": rnnt.run, "joint": joint.run, "variants": variants.run, "ctc": ctc.run, "align": align.run}
 
 
 def main() -> None:

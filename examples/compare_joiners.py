@@ -52,6 +52,7 @@ def main() -> None:
     torch.backends.cudnn.deterministic = True
     fused = train(*set_up(settings), settings)
     model, clips, alphabet = set_up(settings)
+    assert isinstance(model.joiner, JointRNNTLoss)
     live_shares = unfuse(model.joiner)
     unfused = train(model, clips, alphabet, settings)
 

@@ -18,6 +18,8 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transducer import Transducer
 
+DURATIONS = [0, 1, 2, 3, 4]
+
 
 def batches(clips: list[Clip], size: int) -> Iterator[list[Clip]]:
     while True:
@@ -73,7 +75,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def set_up(settings: argparse.Namespace) -> tuple[Transducer, list[Clip], str]:
+def set_up(settings: argparse.Namespace, durations: list[int] | None = None) -> tuple[Transducer, list[Clip], str]:
     """A fresh model, the clips and their alphabet. It seeds the generators, and settles the number of steps."""
     random.seed(settings.seed)
     torch.manual_seed(settings.seed)
@@ -83,14 +85,18 @@ def set_up(settings: argparse.Namespace) -> tuple[Transducer, list[Clip], str]:
         raise SystemExit(f"error: {error}") from None
     settings.steps = settings.steps or max(200, 30 * len(clips))
     alphabet = "".join(sorted({letter for clip in clips for letter in clip.text}))
-    return Transducer(1 + len(alphabet)).to(settings.device), clips, alphabet
+    return Transducer(1 + len(alphabet), durations).to(settings.device), clips, alphabet
 
 
 def main() -> None:
-    settings = command_line(__doc__).parse_args()
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "--tdt", action="store_true", help=f"train a token-and-duration model, with durations {DURATIONS}"
+    )
+    settings = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a transcript's characters.
-    model, clips, alphabet = set_up(settings)
+    model, clips, alphabet = set_up(settings, DURATIONS if settings.tdt else None)
     print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
     losses = train(model, clips, alphabet, settings)
 

@@ -1,7 +1,9 @@
 """A small transducer: a convolutional encoder, a predictor that sees the last few labels, and a joiner."""
 
+from typing import Any
+
 import torch
-from alignkit.torch import JointRNNTLoss
+from alignkit.torch import JointRNNTLoss, JointTDTLoss
 from corpus import MEL_BANDS
 from torch import Tensor, nn
 
@@ -44,12 +46,23 @@ class Predictor(nn.Module):
 
 
 class Transducer(nn.Module):
-    def __init__(self, classes: int) -> None:
+    """With `durations` it is a token-and-duration transducer, which also predicts how many frames to skip."""
+
+    def __init__(self, classes: int, durations: list[int] | None = None) -> None:
         super().__init__()
+        self.classes, self.durations = classes, durations
         self.encoder, self.predictor = Encoder(), Predictor(classes)
         # FastEmit makes the model commit to a frame for each label, which greedy decoding needs.
-        self.joiner = JointRNNTLoss(
-            _JOINER_WIDTH, classes, blank=BLANK, activation="tanh", reduction="mean_volume", fastemit_lambda=0.05
+        options: dict[str, Any] = {
+            "blank": BLANK,
+            "activation": "tanh",
+            "reduction": "mean_volume",
+            "fastemit_lambda": 0.05,
+        }
+        self.joiner = (
+            JointTDTLoss(_JOINER_WIDTH, classes, durations=durations, **options)
+            if durations
+            else JointRNNTLoss(_JOINER_WIDTH, classes, **options)
         )
 
     def forward(self, features: Tensor, feature_lengths: Tensor, targets: Tensor, target_lengths: Tensor) -> Tensor:
@@ -68,11 +81,14 @@ class Transducer(nn.Module):
             state: Tensor = self.predictor(context)[0, -1]
             return state
 
-        state = predict()
-        for frame in self.encoder(features[None], torch.tensor([len(features)]))[0][0]:
-            for _ in range(_MAX_LABELS_PER_FRAME):
-                if (label := int(self.joiner.logits(frame, state).argmax())) == BLANK:
-                    break
+        frames = self.encoder(features[None], torch.tensor([len(features)]))[0][0]
+        state, t, stays = predict(), 0, 0
+        while t < len(frames):
+            logits = self.joiner.logits(frames[t], state)
+            if (label := int(logits[: self.classes].argmax())) != BLANK:
                 labels.append(label)
                 state = predict()
+            duration = self.durations[int(logits[self.classes :].argmax())] if self.durations else 0
+            stays = 0 if duration or label == BLANK or stays == _MAX_LABELS_PER_FRAME else stays + 1
+            t += 0 if stays else max(duration, 1)
         return labels

@@ -12,8 +12,9 @@ EXAMPLE = ROOT / "examples" / "train_transducer.py"
 SPEECH = ROOT / "examples" / "speech"
 
 
-def test_the_example_learns_its_own_clips(device):
-    output = python(EXAMPLE, "--device", device).stdout
+@pytest.mark.parametrize("kind", [[], ["--tdt"]], ids=["rnnt", "tdt"])
+def test_the_example_learns_its_own_clips(device, kind):
+    output = python(EXAMPLE, "--device", device, *kind).stdout
     first, last = map(float, re.search(r"([\d.]+) at first, ([\d.]+) at last", output).groups())
     assert last < first / 100
     assert "heard: every path counts" in output
@@ -54,5 +55,6 @@ def test_the_benchmark_writes_its_figures(tmp_path):
     python("-m", "benchmarks", "--device", "cpu", "--shrink", "50", "--output", tmp_path)
     assert re.search(r"\| `libri` \| f32 \| [\d.]+ \|", (tmp_path / "rnnt-cpu.md").read_text())
     assert re.search(r"\| `chars` \| peaked \| f32 \| [\d.]+ \|", (tmp_path / "joint-cpu.md").read_text())
+    assert re.search(r"\| `libri` \| [\d.]+ \|", (tmp_path / "variants-cpu.md").read_text())
     assert re.search(r"\| `ocr` \| [\d.]+ \|", (tmp_path / "ctc-cpu.md").read_text())
     assert re.search(r"\| `1hour` \| [\d.]+ \|", (tmp_path / "align-cpu.md").read_text())

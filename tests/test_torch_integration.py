@@ -45,7 +45,25 @@ def operator_calls(device):
     inputs = [each.requires_grad_() for each in joint.inputs]
     frozen = [inputs[0], inputs[1], inputs[2].detach(), None, torch.tensor(5, device=device)]
     plain, mixed = (0, "tanh", 0.0, None, False, None), (0, "relu", 0.25, torch.bfloat16, False, 1 << 26)
+    wide = torch.randn(2, 5, 4, 7, device=device, requires_grad=True)
+    starts, tdt = torch.tensor([[0, 0, 0, 1, 1]] * 2, device=device), ([0, 2], 0.1, *RNNT[4:], *LOSS, True)
+    simple = (*inputs[:2], *padded.batch, 0, 0.2, 0.1, *RNNT[2:4], 1e-8, *LOSS)
     return {
+        "tdt-loss": (ops.tdt_loss, wide, *padded.batch, 0, *tdt),
+        "multiblank-loss": (ops.multiblank_loss, wide.detach(), *padded.batch, 0, [6], [2], *tdt[1:-1], False),
+        "joint-tdt-loss": (ops.joint_tdt_loss, *inputs, None, *padded.batch, *plain, *tdt),
+        "rnnt-align": (ops.rnnt_align, packed.logits.detach(), *packed.batch, 0, 3, "regular", False),
+        "tdt-align": (ops.tdt_align, wide.detach(), *padded.batch, 0, None, *tdt[:2], False),
+        "simple-loss": (ops.simple_rnnt_loss, *simple, True),
+        "simple-posteriors": (
+            ops.simple_rnnt_loss_with_posteriors,
+            *(each.detach() for each in inputs[:2]),
+            *simple[2:],
+            False,
+        ),
+        "ranges": (ops.prune_ranges, *(each.detach().abs() for each in scores), *lengths, 2, "regular", False),
+        "prune": (ops.prune, inputs[1], starts, None, None, None, 3, True),
+        "pruned-loss": (ops.pruned_rnnt_loss, wide, starts, *packed.batch, 0, True, 4, *RNNT[1:], *LOSS, True),
         "joint-loss": (ops.joint_rnnt_loss, *inputs, None, *joint.batch, *plain, *RNNT[2:], *LOSS, True),
         "frozen-joint-loss": (ops.joint_rnnt_loss, *frozen, *joint.batch, *mixed, *RNNT[2:], "none", True, True, True),
         "loss": (ops.rnnt_loss, padded.logits, *padded.batch, *RNNT, *LOSS, True),

@@ -4,8 +4,12 @@ use pyo3::prelude::*;
 use crate::operation::{Backward, Forward, Inputs, Operation, Signature, planned};
 use crate::options::Options;
 
-pub const SIGNATURE: Signature =
-    Signature { scores: &["encoder", "predictor", "weight"], optional: &["bias", "seed"], skips_gradients: true };
+pub const SIGNATURE: Signature = Signature {
+    scores: &["encoder", "predictor", "weight"],
+    optional: &["bias", "seed"],
+    has_rows: false,
+    skips_gradients: true,
+};
 
 fn joiner(Inputs { scores, optional }: &Inputs) -> Joiner<View<'static>> {
     let mut joiner = Joiner::new(scores[0].clone(), scores[1].clone(), scores[2].clone());

@@ -6,6 +6,7 @@ mod joint;
 mod jumps;
 mod operation;
 mod options;
+mod pruned;
 mod rnnt;
 mod signals;
 mod torch_calls;
@@ -43,6 +44,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("BYTES_PER_LABEL", BYTES_PER_LABEL)?;
     module.add_class::<torch_calls::Plan>()?;
     module.add_function(wrap_pyfunction!(ctc::ctc_workspace_terms, module)?)?;
+    module.add_function(wrap_pyfunction!(pruned::simple_workspace_terms, module)?)?;
     module.add_function(wrap_pyfunction!(rnnt::rnnt_bytes_per_node, module)?)?;
     module.add_function(wrap_pyfunction!(torch_calls::forward, module)?)?;
     module.add_function(wrap_pyfunction!(torch_calls::check_inplace, module)?)?;

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::errors::to_python;
 use crate::options::Options;
-use crate::{ctc, joint, jumps, rnnt};
+use crate::{ctc, joint, jumps, pruned, rnnt};
 
 /// An operation's inputs, in the order of its [`Signature`].
 #[derive(Default)]
@@ -60,6 +60,11 @@ pub trait Operation: alignkit::Plan + Send + Sync {
         None
     }
 
+    /// Whether the last axis of an upstream gradient must be contiguous.
+    fn has_upstream_rows(&self) -> bool {
+        false
+    }
+
     /// Whether a forward call can run long, and stops when the back end's interrupt says so.
     fn is_interruptible(&self) -> bool {
         false
@@ -79,16 +84,21 @@ pub fn planned<P: Operation + 'static>(
 /// The inputs that an operation takes beside its batch.
 #[derive(Clone, Copy)]
 pub struct Signature {
-    /// The floating-point inputs that it needs. A sole one has a class axis.
+    /// The floating-point inputs that it needs.
     pub scores: &'static [&'static str],
     pub optional: &'static [&'static str],
+    /// Whether the scores' last axis must be contiguous.
+    pub has_rows: bool,
     /// Whether a backward call can leave out the gradients that are not wanted.
     pub skips_gradients: bool,
 }
 
 pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
-    let of = |scores| Signature { scores, optional: &[], skips_gradients: false };
-    let arc_scores = of(&["label_scores", "blank_scores"]);
+    let of = |scores| Signature { scores, optional: &[], has_rows: true, skips_gradients: false };
+    let of_nodes = |scores| Signature { has_rows: false, ..of(scores) };
+    let with_starts = |scores| Signature { optional: &["starts"], skips_gradients: true, ..of(scores) };
+    let (arc_scores, addends) =
+        (of_nodes(&["label_scores", "blank_scores"]), of(&["encoder_logits", "predictor_logits"]));
     Ok(match name {
         "rnnt_loss" => (rnnt::plan_loss, of(&["logits"])),
         "rnnt_logprobs" => (rnnt::plan_logprobs, of(&["logits"])),
@@ -100,6 +110,11 @@ pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
         "joint_tdt_loss" => (joint::plan_tdt_loss, joint::SIGNATURE),
         "rnnt_align" => (jumps::plan_rnnt_align, of(&["logits"])),
         "tdt_align" => (jumps::plan_tdt_align, of(&["logits"])),
+        "simple_rnnt_loss" => (pruned::plan_simple::<false>, addends),
+        "simple_rnnt_loss_with_posteriors" => (pruned::plan_simple::<true>, addends),
+        "prune_ranges" => (pruned::plan_ranges, of_nodes(&["posteriors.label", "posteriors.blank"])),
+        "prune" => (pruned::plan_prune, with_starts(&["predictor"])),
+        "pruned_rnnt_loss" => (pruned::plan_loss, with_starts(&["logits"])),
         "ctc_loss" => (ctc::plan_loss, of(&["logits"])),
         "ctc_align" => (ctc::plan_align, of(&["log_probs"])),
         _ => return Err(PyValueError::new_err(format!("there is no operation {name:?}"))),

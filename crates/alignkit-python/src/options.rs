@@ -47,6 +47,10 @@ impl<'a, 'py> Options<'a, 'py> {
         self.get(name, "an integer of at least 0, or None")
     }
 
+    pub fn band(&mut self) -> PyResult<usize> {
+        self.get("band", "an integer of at least 1")
+    }
+
     pub fn dtype(&mut self, name: &str) -> PyResult<Option<DType>> {
         let dtype: Option<Bound<PyAny>> = self.get(name, "a dtype or None")?;
         let (torch, unknown) =

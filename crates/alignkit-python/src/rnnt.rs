@@ -11,7 +11,7 @@ use crate::options::Options;
 use crate::torch_tensor::Torch;
 
 /// The next two tensors: label, then blank.
-fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
+pub fn arcs<T>(tensors: impl IntoIterator<Item = T>) -> Arcs<T> {
     let mut tensors = tensors.into_iter();
     let mut next = || tensors.next().expect("the front end passes both tensors");
     Arcs { label: next(), blank: next() }

@@ -57,7 +57,7 @@ fn read_inputs(torch: &Torch, signature: Signature, tensors: &mut [Tensor]) -> P
         return Err(PyValueError::new_err(format!("the inputs must be {:?}", [names, optional_names].concat())));
     }
     let (scores, optional) = tensors.split_at_mut(names.len());
-    let read = |(tensor, name): (&mut Tensor, &&str)| torch.readable(name, tensor, names.len() == 1);
+    let read = |(tensor, name): (&mut Tensor, &&str)| torch.readable(name, tensor, signature.has_rows);
     let optional =
         optional.iter_mut().zip(optional_names).map(|pair| (!pair.0.is_none()).then(|| read(pair)).transpose());
     Ok(Inputs {
@@ -168,7 +168,11 @@ impl Plan {
             call.gradients.push(view);
         }
         for upstream in upstreams {
-            call.upstreams.push(torch.readable("the upstream gradient", upstream, false)?);
+            call.upstreams.push(torch.readable(
+                "the upstream gradient",
+                upstream,
+                self.operation.has_upstream_rows(),
+            )?);
         }
         let backend = backend(py, torch, layout.device())?;
         py.detach(|| guard(|| self.operation.run_backward(&backend, call)))?;

@@ -57,7 +57,7 @@ impl Error {
     }
 }
 
-/// A bad value among the labels or lengths of a batch.
+/// A bad value among the labels, lengths or band starts of a batch.
 ///
 /// Values in host memory are refused at once. A GPU finds the others as it runs: see
 /// [`cuda::take_fault`](crate::cuda::take_fault).
@@ -85,4 +85,12 @@ pub enum Fault {
     #[error("concatenated targets have {labels} labels, but target_lengths sums to {total}")]
     #[non_exhaustive]
     LabelTotal { total: i64, labels: usize },
+    /// A band starts outside its item's lattice.
+    #[error("starts[{item}][{frame}] is {value}, but must be between 0 and {limit}, the item's labels")]
+    #[non_exhaustive]
+    Start { item: usize, frame: usize, value: i64, limit: usize },
+    /// A band starts below that of the frame before.
+    #[error("starts[{item}][{frame}] is {value}, but must be at least {previous}, the start before it")]
+    #[non_exhaustive]
+    FallingStart { item: usize, frame: usize, value: i64, previous: i64 },
 }

@@ -66,6 +66,10 @@ pub use ops::joint::{
     Activation, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, joint_rnnt_loss, joint_tdt_loss,
 };
 pub use ops::options::{GradientOptions, LossOptions, Reduction};
+pub use ops::pruned::{
+    Addends, PrunePlan, PruneRangesPlan, PrunedOptions, PrunedRnntLossPlan, SimpleLossOutput, SimpleOptions,
+    SimpleRnntLossPlan, prune, prune_ranges, pruned_rnnt_loss, simple_rnnt_loss,
+};
 pub use ops::rnnt::{
     Arcs, BigBlanks, Durations, LatticeLossOptions, LogprobsOptions, PosteriorViews, Posteriors, RnntAlignOptions,
     RnntAlignPlan, RnntAlignment, RnntLatticeLossPlan, RnntLogprobsPlan, RnntLossPlan, RnntOptions, RnntPosteriorsPlan,
@@ -78,6 +82,7 @@ pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
 #[doc(hidden)]
 pub mod workspace_terms {
     pub use crate::ops::ctc::CtcTerms;
+    pub use crate::ops::pruned::SimpleTerms;
     pub use crate::ops::rnnt::Kept;
     pub use crate::ops::workspace::{BYTES_PER_ITEM, BYTES_PER_LABEL};
 }

@@ -23,8 +23,8 @@ _OPTIONS = {
 _TDT_OPTIONS = {**_OPTIONS, **DURATION_OPTIONS, **GRADIENT_OPTIONS, **LOSS_OPTIONS}
 _INPUTS, _OPTIONAL = ("encoder", "predictor", "weight"), ("bias", "seed")
 
-_RNNT = Operator("joint_rnnt_loss", _INPUTS, {**_OPTIONS, **RNNT_OPTIONS}, 1, _shapes.joint_rnnt_loss, _OPTIONAL)
-_TDT = Operator("joint_tdt_loss", _INPUTS, _TDT_OPTIONS, 1, _shapes.joint_rnnt_loss, _OPTIONAL)
+_RNNT = Operator("joint_rnnt_loss", _INPUTS, {**_OPTIONS, **RNNT_OPTIONS}, 1, _shapes.joint_rnnt_loss, _OPTIONAL, False)
+_TDT = Operator("joint_tdt_loss", _INPUTS, _TDT_OPTIONS, 1, _shapes.joint_rnnt_loss, _OPTIONAL, False)
 _INT64 = torch.iinfo(torch.int64)
 
 

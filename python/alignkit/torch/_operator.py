@@ -34,12 +34,13 @@ class Operator:
     want a gradient, and the upstreams; it returns those gradients.
 
     Args:
-        score_names: The floating-point inputs that it needs. A sole one has a class axis.
+        score_names: The floating-point inputs that it needs.
         option_types: Each option's type in a schema, in the order in which the core reads them.
         upstream_count: The number of outputs of an operation with a gradient. One without has None, and its
             operator returns a list of the outputs alone.
         shapes: What the plan would report, from the scores, the batch, the options and `with_gradient`.
         optional_names: Inputs that follow the scores and count among them, and may be None.
+        has_rows: Whether the core copies scores whose last axis is not contiguous.
     """
 
     def __init__(
@@ -50,9 +51,10 @@ class Operator:
         upstream_count: int | None,
         shapes: Callable[[Inputs, Batch, Options, bool], Shapes],
         optional_names: tuple[str, ...] = (),
+        has_rows: bool = True,
     ) -> None:
         self.name, self.score_names, self.option_names = name, score_names + optional_names, tuple(option_types)
-        self.optional_names = optional_names
+        self.optional_names, self.has_rows = optional_names, has_rows
         self.shapes, self.is_differentiable = shapes, upstream_count is not None
         shared = [f"Tensor {each}" for each in score_names] + [
             f"Tensor? {each}" for each in optional_names + BATCH_NAMES
@@ -140,7 +142,7 @@ class Operator:
 
     def _fake_backward(self, *arguments: Any) -> Any:
         def gradient(scores: Tensor) -> Tensor:
-            is_copied = len(self.score_names) == 1 and not _has_contiguous_rows(scores)
+            is_copied = self.has_rows and not _has_contiguous_rows(scores)
             like = torch.empty_like(scores)
             return like if _has_contiguous_rows(like) and not is_copied else scores.new_empty(scores.shape)
 

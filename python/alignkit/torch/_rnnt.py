@@ -16,7 +16,7 @@ _LOGPROBS_OPTIONS = {"blank": "int", "max_logit_length": "SymInt?", "max_target_
 _LOSS = Operator("rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.rnnt_loss)
 _LOGPROBS = Operator("rnnt_logprobs", ("logits",), _LOGPROBS_OPTIONS, 2, _shapes.rnnt_logprobs)
 _LATTICE_LOSS = Operator(
-    "rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss
+    "rnnt_lattice_loss", _SCORES, {"topology": "str", **LOSS_OPTIONS}, 1, _shapes.rnnt_lattice_loss, has_rows=False
 )
 _POSTERIORS = Operator("rnnt_posteriors", _SCORES, {"topology": "str"}, None, _shapes.rnnt_posteriors)
 

@@ -91,6 +91,37 @@ def joint_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradien
     return rnnt_loss((logits,), batch, options, with_gradient)
 
 
+def simple_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool, outputs: int = 1) -> Shapes:
+    encoder, predictor = inputs
+    (items, frames, classes), width = (*encoder.shape, 0, 0, 0)[:3], (*predictor.shape, 0, 0)[1]
+    nodes = encoder.new_empty(()).expand(items, frames, width, 1)
+    workspace = _rnnt_workspace(nodes, batch, lattice=True, beta=with_gradient or outputs > 1, row_sums=with_gradient)
+    has_prior = bool(options["am_only_scale"] > 0)
+    per_row, per_class, per_element = _core.simple_workspace_terms(encoder.dtype, encoder.is_cuda, has_prior)
+    workspace += items * (frames + width) * per_row + classes * per_class + encoder.numel() * per_element
+    return [_loss(encoder, batch, options), *[(_accumulator(encoder), nodes.shape[:3])] * (outputs - 1)], workspace
+
+
+def prune_ranges(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    return [(torch.int64, inputs[0].shape[:2])], 0
+
+
+def prune(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    predictor, starts = inputs
+    return [(predictor.dtype, [*starts.shape, options["band"], predictor.shape[-1]])], 0
+
+
+def pruned_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
+    logits, labels = inputs[0], 0 if batch[0] is None else batch[0].shape[-1]
+    if options["max_target_length"] is not None:
+        labels = torch.sym_min(labels, options["max_target_length"])
+    items, frames = (*logits.shape, 0, 0)[:2]
+    outputs, workspace = rnnt_loss(
+        (logits.new_empty(()).expand(items, frames, labels + 1, 1),), batch, options, with_gradient
+    )
+    return outputs, workspace + items * frames * torch.int32.itemsize
+
+
 def ctc_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
     logits = inputs[0]
     items, frames, classes = (*logits.shape, 0, 0, 0)[:3]

@@ -1,5 +1,6 @@
 //! The CPU back end: SIMD chosen at run time, on a pool of threads.
 
+mod additive;
 mod admission;
 mod ctc;
 pub(crate) mod joint;

@@ -10,7 +10,7 @@ use crate::Element;
 pub(super) type Vector<R, S> = <R as SimdFloatElement>::Native<S>;
 
 /// f32 or f64.
-pub(super) trait Real: SimdFloatElement + Element {
+pub(crate) trait Real: SimdFloatElement + Element {
     const ZERO: Self;
     const ONE: Self;
     const LOWEST: Self;

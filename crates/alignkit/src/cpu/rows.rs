@@ -36,6 +36,20 @@ impl<R: Real> RowSum<R> {
         }
     }
 
+    /// Of a row that has the logits of both.
+    pub fn joined(self, other: Self) -> Self {
+        let top = self.top.wide().max(other.top.wide());
+        let part = |sum: Self| {
+            if sum.inverse_sum == R::ZERO { 0.0 } else { (sum.top.wide() - top).exp() / sum.inverse_sum.wide() }
+        };
+        Self::of(R::of(top), part(self) + part(other))
+    }
+
+    #[inline(always)]
+    fn of(top: R, sum: f64) -> Self {
+        Self { top, inverse_sum: if sum == 0.0 { R::ZERO } else { R::of(1.0 / sum) } }
+    }
+
     pub fn log_probability(self, logit: R) -> f64 {
         (logit.wide() - self.top.wide()) + self.inverse_sum.wide().ln()
     }
@@ -82,7 +96,7 @@ pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
         sum += sums.reduce_sum().wide();
         sums = Vector::<R, S>::splat(simd, R::ZERO);
     }
-    RowSum { top, inverse_sum: if sum == 0.0 { R::ZERO } else { R::of(1.0 / sum) } }
+    RowSum::of(top, sum)
 }
 
 /// `min(exp(logit - top) * factor, bound) * scale`: the gradient of every class that no arc reads.

@@ -28,13 +28,13 @@ struct UploadArguments {
 
 #[derive(Default)]
 #[repr(C)]
-struct Indices {
+pub(super) struct Indices {
     tensor: Strided,
     is_64_bit: i64,
 }
 
 impl Indices {
-    fn on_device(view: &View) -> Self {
+    pub fn on_device(view: &View) -> Self {
         Self { tensor: view.into(), is_64_bit: (view.layout().dtype() == DType::I64).into() }
     }
 
@@ -133,7 +133,7 @@ impl Cuda {
     }
 
     /// Waits for the items, and returns the first bad one's fault.
-    fn raise_fault(&self, workspace: &Workspace) -> Result<()> {
+    pub(super) fn raise_fault(&self, workspace: &Workspace) -> Result<()> {
         let mut items = vec![Item::default(); workspace.plan.batch.items];
         // SAFETY: the stream is this GPU's, and the workspace has this many items.
         unsafe {

@@ -9,7 +9,9 @@ enum FaultKind {
     BAD_LOGIT_LENGTH,
     BAD_TARGET_LENGTH,
     BAD_ROW_TOTAL,
-    BAD_LABEL_TOTAL
+    BAD_LABEL_TOTAL,
+    BAD_START,
+    FALLING_START
 };
 
 struct FaultRecord {

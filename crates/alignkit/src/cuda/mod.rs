@@ -7,6 +7,7 @@ mod arguments;
 mod batch;
 mod ctc;
 pub(crate) mod joint;
+mod pruned;
 mod rnnt;
 mod row_gradient;
 mod row_sum;
@@ -42,7 +43,13 @@ pub fn device_count() -> Result<usize> {
 pub fn compile_all(architecture: u32) -> Result<usize> {
     let (target, mut variants) = (Target::new(architecture)?, Vec::new());
     let of_joiner = joint::variants(target.is_hopper());
-    for variant in batch::variants().into_iter().chain(rnnt::variants()).chain(of_joiner).chain(ctc::variants()) {
+    for variant in batch::variants()
+        .into_iter()
+        .chain(rnnt::variants())
+        .chain(of_joiner)
+        .chain(pruned::variants())
+        .chain(ctc::variants())
+    {
         if !variants.contains(&variant) {
             variants.push(variant);
         }

@@ -47,6 +47,9 @@ DEVICE f64 fast_exp2(f64 x) { return exp2(x); }
 DEVICE f32 fast_exp(f32 x) { return fast_exp2(x * f32(LOG2_E)); }
 DEVICE f64 fast_exp(f64 x) { return exp(x); }
 
+// The log of the logistic function.
+template <class Real> DEVICE Real log_sigmoid(Real x) { return min(x, Real(0)) - log1p(exp(-abs(x))); }
+
 DEVICE f32 widen(f32 x) { return x; }
 DEVICE f64 widen(f64 x) { return x; }
 DEVICE f32 widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }

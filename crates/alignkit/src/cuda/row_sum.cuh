@@ -13,6 +13,13 @@ template <class Real> struct alignas(2 * sizeof(Real)) RowSum {
     Real top, inverse_sum;
 
     DEVICE static RowSum of(Real top, Real sum) { return {top, sum == 0 ? 0 : 1 / sum}; }
+
+    // Of a row that has the logits of both.
+    DEVICE RowSum joined(RowSum other) const {
+        const Real both = max(top, other.top);
+        auto part = [&](RowSum own) { return own.inverse_sum == 0 ? 0 : exp(own.top - both) / own.inverse_sum; };
+        return of(both, part(*this) + part(other));
+    }
 };
 
 template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {

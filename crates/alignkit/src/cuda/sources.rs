@@ -3,6 +3,7 @@
 use super::batch::{REDUCE_THREADS, UPLOAD_VALUES};
 use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
 use super::joint::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_ROWS, TILE_THREADS};
+use super::pruned::{ADDITIVE_DEPTH, ADDITIVE_SQUARE, ADDITIVE_THREADS, SCATTER_RUN};
 use super::rnnt::SWEEP_THREADS;
 use super::row_gradient::SPAN_THREADS;
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
@@ -37,6 +38,8 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "rnnt/sweep.cuh",
     "rnnt/moves.cuh",
     "rnnt/gradient.cuh",
+    "pruned/additive.cuh",
+    "pruned/bands.cuh",
     "joint/atom.cuh",
     "joint/multiply.cuh",
     "joint/feed.cuh",
@@ -79,6 +82,10 @@ pub(super) fn constants() -> String {
         "int" CURSOR_SLOTS,
         "int" MAX_EXTRAS,
         "int" FLOW_FIELDS,
+        "int" ADDITIVE_DEPTH,
+        "int" ADDITIVE_SQUARE,
+        "int" ADDITIVE_THREADS,
+        "int" SCATTER_RUN,
         "int" TILE_ROWS,
         "int" TILE_THREADS,
         "int" MARK_THREADS,

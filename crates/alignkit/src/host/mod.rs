@@ -1,6 +1,7 @@
 //! What the back ends that run on the host share: reading a batch, the reduction, and the workspace as slices.
 
 pub(crate) mod alignment;
+pub(crate) mod bands;
 pub(crate) mod batch;
 pub(crate) mod graph;
 mod reduce;

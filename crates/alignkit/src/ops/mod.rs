@@ -7,6 +7,7 @@ pub(crate) mod ctc;
 pub(crate) mod item;
 pub(crate) mod joint;
 pub(crate) mod options;
+pub(crate) mod pruned;
 pub(crate) mod rnnt;
 pub(crate) mod workspace;
 
@@ -32,9 +33,16 @@ pub(crate) trait BatchStages {
 }
 
 /// All that a back end does.
-pub(crate) trait Stages: BatchStages + rnnt::RnntStages + joint::JointStages + ctc::CtcStages {}
+pub(crate) trait Stages:
+    BatchStages + rnnt::RnntStages + joint::JointStages + pruned::AdditiveStages + pruned::BandStages + ctc::CtcStages
+{
+}
 
-impl<T: BatchStages + rnnt::RnntStages + joint::JointStages + ctc::CtcStages> Stages for T {}
+impl<
+    T: BatchStages + rnnt::RnntStages + joint::JointStages + pruned::AdditiveStages + pruned::BandStages + ctc::CtcStages,
+> Stages for T
+{
+}
 
 /// What every plan reports.
 pub trait Plan {

@@ -1,5 +1,6 @@
 //! The definitions: scalar f64 in the log domain, one node at a time.
 
+mod additive;
 mod ctc;
 mod joint;
 mod rnnt;

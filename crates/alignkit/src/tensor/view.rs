@@ -104,6 +104,29 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Adds the floating-point elements from `offset` on to `sums`.
+    pub(crate) fn add_run(&self, offset: isize, sums: &mut [f64]) {
+        fn add<T: Element + Into<f64>>(view: &View, offset: isize, sums: &mut [f64]) {
+            view.run::<T>(offset, sums.len()).iter().zip(sums).for_each(|(&value, sum)| *sum += value.into());
+        }
+        match self.layout.dtype() {
+            DType::F16 => add::<f16>(self, offset, sums),
+            DType::BF16 => add::<bf16>(self, offset, sums),
+            DType::F32 => add::<f32>(self, offset, sums),
+            _ => add::<f64>(self, offset, sums),
+        }
+    }
+
+    /// The bytes of `length` floating-point elements from `offset` on.
+    pub(crate) fn bytes(&self, offset: isize, length: usize) -> &[u8] {
+        match self.layout.dtype() {
+            DType::F16 => bytemuck::cast_slice(self.run::<f16>(offset, length)),
+            DType::BF16 => bytemuck::cast_slice(self.run::<bf16>(offset, length)),
+            DType::F32 => bytemuck::cast_slice(self.run::<f32>(offset, length)),
+            _ => bytemuck::cast_slice(self.run::<f64>(offset, length)),
+        }
+    }
+
     pub(crate) fn integer(&self, offset: isize) -> i64 {
         match self.layout.dtype() {
             DType::I32 => self.run::<i32>(offset, 1)[0].into(),
@@ -194,6 +217,19 @@ impl<'a> ViewMut<'a> {
     pub(crate) fn set<T: Element>(&mut self, index: &[usize], value: T) {
         // SAFETY: `self` is borrowed exclusively.
         unsafe { self.shared_run(self.layout().offset(index), 1)[0] = value }
+    }
+
+    /// As [`View::bytes`], for writing.
+    pub(crate) fn bytes_mut(&mut self, offset: isize, length: usize) -> &mut [u8] {
+        // SAFETY: `self` is borrowed exclusively.
+        unsafe {
+            match self.layout().dtype() {
+                DType::F16 => bytemuck::cast_slice_mut(self.shared_run::<f16>(offset, length)),
+                DType::BF16 => bytemuck::cast_slice_mut(self.shared_run::<bf16>(offset, length)),
+                DType::F32 => bytemuck::cast_slice_mut(self.shared_run::<f32>(offset, length)),
+                _ => bytemuck::cast_slice_mut(self.shared_run::<f64>(offset, length)),
+            }
+        }
     }
 
     /// All of a contiguous host tensor.

@@ -29,7 +29,7 @@ fn mark_live<R: Real>(cpu: &Cpu, weigher: &Weigher<R>, is_live: &mut [u8]) {
     cpu.threads.ranges(batch.nodes(), NODE_COST, |rows| {
         // SAFETY: the ranges are disjoint.
         let mut flags = unsafe { is_live.slice(rows.clone()) }.iter_mut();
-        for line in lines::of_source(batch, weigher.nodes.items, rows) {
+        for line in lines::of_source(weigher.nodes.lattice, weigher.nodes.items, &[], rows) {
             for (u, flag) in (line.nodes.start..line.padding.end).zip(&mut flags) {
                 *flag = (u < line.nodes.end && matches!(weigher.weigh([line.b, line.t, u]), Row::Weighted(_))).into();
             }

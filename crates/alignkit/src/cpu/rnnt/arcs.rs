@@ -9,6 +9,7 @@ use crate::cpu::admission::{Flags, admit};
 use crate::cpu::real::Real;
 use crate::cpu::rows::{RowSum, row_sum};
 use crate::cpu::scaled::{Planes, RunMut, Scaled, SharedRun};
+use crate::host::bands::hat_scores;
 use crate::ops::rnnt::Lattice;
 
 /// The scores of one line's nodes, before normalisation. The last column's label score is -inf.
@@ -34,6 +35,17 @@ impl<R: Real> LineScores<R> {
         self.blanks[index] = blank.wide() - top;
         self.inverse_sums[index] = inverse_sum;
     }
+
+    /// For a node whose sum leaves out the blank.
+    pub fn apply_hat(&mut self, index: usize, blank: R) {
+        let [of_blank, of_others] = hat_scores(blank.wide());
+        self.labels[index] += of_others + self.inverse_sums[index].wide().ln();
+        self.inverse_sums[index] = R::ONE;
+        // NaN is how a diverged row shows.
+        if !self.blanks[index].is_nan() {
+            self.blanks[index] = of_blank;
+        }
+    }
 }
 
 pub(in crate::cpu) struct ArcWriter<'a, R> {
@@ -56,6 +68,10 @@ impl<'a, R: Real> ArcWriter<'a, R> {
     #[inline(always)]
     pub unsafe fn normalise<S: Simd>(&self, simd: S, line: &Line, u: usize, row: &[R]) -> RowSum<R> {
         let (tokens, durations) = row.split_at(self.lattice.vocabulary().classes);
+        if self.lattice.is_hat() {
+            let blank = self.lattice.vocabulary().blank;
+            return row_sum(simd, &tokens[..blank]).joined(row_sum(simd, &tokens[blank + 1..]));
+        }
         let sum = row_sum(simd, tokens);
         let Some(jumps) = &self.lattice.jumps else { return sum };
         let (top, inverse_sum) = if jumps.are_durations { row_sum(simd, durations) } else { sum }.for_arcs();

@@ -25,11 +25,11 @@ impl<R: Real> LogitPass<'_, R> {
     /// No other thread has these rows.
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
-        let Nodes { lattice, items, row_sums, .. } = self.weigher.nodes;
+        let Nodes { lattice, items, starts, row_sums, .. } = self.weigher.nodes;
         let classes = lattice.columns();
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
-        for line in lines::of_source(lattice.batch(), items, rows) {
-            let offset = |view: &View, u: usize| line.item.row_offset(view.layout(), line.b, line.t, u);
+        for line in lines::of_source(lattice, items, starts, rows) {
+            let offset = |view: &View, u: usize| line.item.row_offset(view.layout(), line.b, line.t, u - line.start);
             for u in line.nodes.start..line.padding.end {
                 // SAFETY: this row is this thread's, and the gradient does not overlap itself.
                 let out: &mut [T] = unsafe { self.gradient.shared_run(offset(self.gradient.as_view(), u), classes) };
@@ -65,7 +65,7 @@ pub(super) fn logits<T: Storage>(
 ) {
     let pass = LogitPass { weigher: Weigher::new(nodes, weights), logits, gradient };
     let lattice = nodes.lattice;
-    cpu.threads.ranges(lattice.batch().nodes(), NODE_COST + lattice.vocabulary().classes, |rows| {
+    cpu.threads.ranges(lattice.rows(), NODE_COST + lattice.vocabulary().classes, |rows| {
         // SAFETY: the ranges are disjoint.
         dispatch!(cpu.level, simd => unsafe { pass.run::<T, _>(simd, rows) });
     });

@@ -17,6 +17,8 @@ pub(in crate::cpu) struct Nodes<'a, R> {
     pub arcs: Arcs<RunMut<'a, R>>,
     /// Each node's scores of any jumps.
     pub extras: RunMut<'a, R>,
+    /// Each frame's start of any band.
+    pub starts: &'a mut [i32],
     pub alpha: RunMut<'a, R>,
     pub beta: RunMut<'a, R>,
     pub row_sums: &'a mut [RowSum<R>],
@@ -51,11 +53,22 @@ impl<'a, R: Real> Nodes<'a, R> {
     }
 
     pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Self {
-        let Parts { items, regions: [arcs, alpha, beta, row_sums, extras, _], labels } = parts;
+        let Parts { items, regions: [arcs, alpha, beta, row_sums, own, _], labels } = parts;
+        let (extras, starts) = own.split_at_mut(if lattice.band.is_some() { 0 } else { own.len() });
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
         let (alpha, beta) = (RunMut::over(alpha), RunMut::over(beta));
-        Self { lattice, items, labels, arcs, extras: RunMut::over(extras), alpha, beta, row_sums: typed(row_sums) }
+        Self {
+            lattice,
+            items,
+            labels,
+            arcs,
+            extras: RunMut::over(extras),
+            starts: typed(starts),
+            alpha,
+            beta,
+            row_sums: typed(row_sums),
+        }
     }
 
     /// Whether the exponents alone show that the node's occupancy is below 2 to the power `exponent`.

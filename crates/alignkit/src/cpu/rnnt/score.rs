@@ -10,10 +10,12 @@ use super::lines::{self, Line};
 use crate::cpu::Cpu;
 use crate::cpu::real::{Real, Storage};
 use crate::cpu::rows::RowSum;
+use crate::cpu::scaled::Scaled;
 use crate::cpu::shared::Shared;
+use crate::host::bands::read_starts;
 use crate::ops::item::Item;
 use crate::ops::rnnt::{Lattice, ScoreSink};
-use crate::{Arcs, View, ViewMut};
+use crate::{Arcs, Result, View, ViewMut};
 
 /// The work of one node beside its row, in elements.
 pub(in crate::cpu) const NODE_COST: usize = 32;
@@ -24,6 +26,7 @@ struct LogitPass<'a, R> {
     logits: &'a View<'a>,
     items: &'a [Item],
     labels: &'a [i32],
+    starts: &'a [i32],
     row_sums: Shared<'a, RowSum<R>>,
     writer: &'a ArcWriter<'a, R>,
     tensors: Option<[&'a ViewMut<'a>; 2]>,
@@ -37,10 +40,10 @@ impl<R: Real> LogitPass<'_, R> {
         let lattice = self.lattice;
         let (classes, blank) = (lattice.columns(), lattice.vocabulary().blank);
         let (mut scores, mut scratch) = (LineScores::new(rows.len().min(lattice.batch().max_labels + 1)), Vec::new());
-        for line in lines::of_source(lattice.batch(), self.items, rows) {
+        for line in lines::of_source(lattice, self.items, self.starts, rows) {
             let Line { b, item, t, .. } = line;
             for (i, u) in line.nodes.clone().enumerate() {
-                let offset = item.row_offset(self.logits.layout(), b, t, u);
+                let offset = item.row_offset(self.logits.layout(), b, t, u - line.start);
                 let label = item.label(self.labels, u);
                 let (sum, label_logit, blank_logit) = if lattice.fused_log_softmax {
                     let row = T::widened(self.logits.run(offset, classes), &mut scratch);
@@ -62,6 +65,9 @@ impl<R: Real> LogitPass<'_, R> {
                     }
                 }
                 scores.set(i, sum, label_logit, blank_logit);
+                if lattice.is_hat() {
+                    scores.apply_hat(i, blank_logit);
+                }
             }
             if self.tensors.is_none() {
                 // SAFETY: this line is this thread's.
@@ -72,15 +78,16 @@ impl<R: Real> LogitPass<'_, R> {
 }
 
 pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View, sink: ScoreSink) {
-    let Nodes { lattice, items, labels, mut arcs, mut extras, row_sums, .. } = nodes;
+    let Nodes { lattice, items, labels, starts, mut arcs, mut extras, row_sums, .. } = nodes;
     let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
     let tensors = match &sink {
         ScoreSink::Lattice => None,
         ScoreSink::Tensors([label, blank]) => Some([&**label, &**blank]),
     };
-    let pass = LogitPass { lattice, logits, items, labels, row_sums: Shared::new(row_sums), writer: &writer, tensors };
+    let pass =
+        LogitPass { lattice, logits, items, labels, starts, row_sums: Shared::new(row_sums), writer: &writer, tensors };
     let cost = NODE_COST + if lattice.fused_log_softmax { lattice.vocabulary().classes } else { 0 };
-    cpu.threads.ranges(lattice.batch().nodes(), cost, |rows| {
+    cpu.threads.ranges(lattice.rows(), cost, |rows| {
         // SAFETY: the ranges are disjoint.
         dispatch!(cpu.level, simd => unsafe { pass.run::<T, _>(simd, rows) });
     });
@@ -92,7 +99,7 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
     let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
     cpu.threads.ranges(lattice.batch().nodes(), NODE_COST, |rows| {
         let mut scores = LineScores::new(lattice.batch().max_labels + 1);
-        for line in lines::of_source(lattice.batch(), items, rows) {
+        for line in lines::of_source(lattice, items, &[], rows) {
             for (i, u) in line.nodes.clone().enumerate() {
                 let read = |view: &View| R::of(view.float(view.layout().offset(&[line.b, line.t, u])));
                 scores.set(
@@ -107,4 +114,11 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
         }
     });
     writer.flags.apply(items);
+}
+
+pub(super) fn band<R: Real>(nodes: Nodes<R>, starts: &View) -> Result<()> {
+    for mut arcs in [nodes.arcs.label, nodes.arcs.blank] {
+        arcs.fill_with(0, nodes.lattice.batch().nodes(), |_| Scaled::ZERO);
+    }
+    read_starts(nodes.items, starts, nodes.starts)
 }

@@ -6,6 +6,7 @@ use super::lattice::{Flow, Nodes};
 use crate::cpu::real::Real;
 use crate::cpu::rows::{RowSum, Softmax};
 use crate::cpu::scaled::Scaled;
+use crate::host::bands::hat_scores;
 use crate::host::upstream_scale;
 use crate::ops::item::{GradientKind, Item};
 use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, Moves, RowWeights};
@@ -107,7 +108,8 @@ impl<'a, R: Real> Weigher<'a, R> {
     ) {
         let Weighted { arcs, others, bound, scale } = row;
         let (blank, label) = (self.nodes.lattice.vocabulary().blank, self.nodes.items[b].label(self.nodes.labels, u));
-        let total = arcs.label + arcs.blank + others;
+        let is_hat = self.nodes.lattice.is_hat();
+        let total = if is_hat { arcs.label } else { arcs.label + arcs.blank + others };
         let tokens = ..self.nodes.lattice.vocabulary().classes;
         match sum {
             // Without a bound the weights may have any sign or be NaN, which `min` must not see.
@@ -127,12 +129,16 @@ impl<'a, R: Real> Weigher<'a, R> {
             }
             None => out.fill(R::ZERO),
         }
-        for (class, weight) in [(Some(blank), arcs.blank), (label, arcs.label)] {
+        for (class, weight) in [((!is_hat).then_some(blank), arcs.blank), (label, arcs.label)] {
             let Some(class) = class else { continue };
-            let probability = sum.map_or(R::ZERO, |(logits, sum)| {
+            let probability = sum.filter(|(_, sum)| sum.inverse_sum > R::ZERO).map_or(R::ZERO, |(logits, sum)| {
                 Scaled::from_log(logits[class].wide() - sum.top.wide(), sum.inverse_sum).value()
             });
             out[class] = scale * clamped(probability * total - weight, bound);
+        }
+        if let Some((logits, _)) = sum.filter(|_| is_hat) {
+            let probability = R::of(hat_scores(logits[blank].wide())[0].exp());
+            out[blank] = scale * clamped(probability * (arcs.label + arcs.blank) - arcs.blank, bound);
         }
         let Some((moves, jumps)) = self.moves.as_ref().zip(self.nodes.lattice.jumps.as_ref()) else { return };
         let item = &self.nodes.items[b];

@@ -11,7 +11,7 @@ struct LogitGradientArguments {
     Strided label_upstream, blank_upstream;  // Of the two scores, where it does not.
     f64 bound, label_boost, skip_below;
     SpanShape shape;
-    int blank, is_fused, skip_nan, are_durations;
+    int blank, is_fused, skip_nan, is_hat, are_durations;
     Columns extra_columns;
 };
 
@@ -71,7 +71,8 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
             if (weights.is_weighted && span.has(threadIdx.x, a.blank)) columns[1] = a.blank;
         }
     }
-    const Real total = weights.label + weights.blank + weights.others;
+    // A HAT's softmax leaves out the blank.
+    const Real total = a.is_hat ? weights.label : weights.label + weights.blank + weights.others;
     if (weights.is_weighted && a.is_fused) {
         // Without a bound the weights may have any sign or be NaN, which `min` must not see.
         if (bound < infinity<Real>()) softmax = {sum.top, sum.inverse_sum * total, bound, weights.scale};
@@ -85,8 +86,9 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
         if (columns[i] < 0) continue;
-        const Real value =
-            fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total - (i ? weights.blank : weights.label);
+        Real value = fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total;
+        if (i == 1 && a.is_hat) value = (weights.label + weights.blank) / (1 + exp(-widen(arc_logits[i])));
+        value -= i ? weights.blank : weights.label;
         gradient[columns[i]] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
     }
     if (!extra_gradients) return;

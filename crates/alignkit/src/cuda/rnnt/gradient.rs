@@ -26,6 +26,7 @@ struct LogitGradientArguments {
     blank: i32,
     is_fused: i32,
     skip_nan: i32,
+    is_hat: i32,
     are_durations: i32,
     extra_columns: Columns,
 }
@@ -79,6 +80,7 @@ pub(super) fn logits(
         blank: vocabulary.blank as i32,
         is_fused: lattice.fused_log_softmax.into(),
         skip_nan: 0,
+        is_hat: lattice.is_hat().into(),
         are_durations: lattice.has_durations().into(),
         extra_columns: lattice.jumps.as_ref().map(|jumps| jumps.columns).unwrap_or_default(),
     };

@@ -35,13 +35,15 @@ struct Lattice {
     // Row sums are row-major and the rest is stored by `slot`. What is not kept is null.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
     // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
+    // With a band, the first holds its starts.
     void *extras_data, *records_data;
-    i64 rows;
+    i64 rows;  // Of the source.
     int item_count, max_frames;
     int padded_width;  // 0 for packed rows
     int topology;
     f64 delay_penalty;
-    int extras;
+    int has_jumps, extras;
+    int band;  // 0 unless the rows are banded
 
     template <class Real> DEVICE Arcs<Real>* arcs() const { return static_cast<Arcs<Real>*>(arcs_data); }
     template <class Real> DEVICE Scaled<Real>* alpha() const { return static_cast<Scaled<Real>*>(alpha_data); }
@@ -72,8 +74,15 @@ struct Lattice {
         return {b, t, u, t < items[b].frames && u <= items[b].labels};
     }
 
+    DEVICE int* starts(int b) const { return static_cast<int*>(extras_data) + i64(b) * max_frames; }
+
     // Row `row` of the source.
     DEVICE Place locate(i64 row) const {
+        if (band) {
+            Place place = locate_padded(row, max_frames, band);
+            if (place.is_node) place.u += starts(place.b)[place.t], place.is_node = place.u <= items[place.b].labels;
+            return place;
+        }
         if (padded_width) return locate_padded(row, max_frames, padded_width);
         // Empty items share their first node with the next one, so the last match is the right one.
         int b = 0;
@@ -87,7 +96,8 @@ struct Lattice {
     }
 
     template <class T> DEVICE T* row_of(const Strided& logits, i64 row, Place place) const {
-        return padded_width ? logits.at<T>(place.b, place.t, place.u) : logits.at<T>(row);
+        const int column = band ? row - (i64(place.b) * max_frames + place.t) * band : place.u;
+        return padded_width ? logits.at<T>(place.b, place.t, column) : logits.at<T>(row);
     }
 
     // The label that leaves a node, or -1.
@@ -129,7 +139,7 @@ struct Lattice {
     // All loads come first and depend on nothing but the item, so they cost one latency together.
     template <class Real> DEVICE Flow<Real> flow(const Item& item, int t, int u) const {
         typedef Scaled<Real> Number;
-        if (records_data) {
+        if (has_jumps) {
             const Real* own = record<Real>(item, t, u);
             return {own[0], own[1], 0, own[2]};
         }

@@ -20,6 +20,10 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 }
 
 impl RnntStages for Cuda {
+    fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
+        super::pruned::prepare_band(self, lattice, starts, workspace)
+    }
+
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
         score::logits(self, lattice, logits, sink, workspace)
     }

@@ -39,6 +39,26 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logit
     *a.blank_scores.at<Real>(place.b, place.t, place.u) = (widen(blank_logit) - sum.top) + log_factor;
 }
 
+// A HAT's softmax leaves out the blank, so the row is summed on either side of it.
+template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_hat_logits(const ScoreLogitsArguments& a) {
+    typedef RealOf<T> Real;
+    typedef RowTile<T, GROUP, IS_VECTOR, DEPTH> Tile;
+    const Lattice& lattice = a.lattice;
+    const Tile before = {a.passes, a.blank}, after = {a.passes, a.classes - a.blank - 1};
+    const i64 row = before.own_row(lattice.rows);
+    const Place place = row >= 0 ? lattice.locate(row) : Place{};
+    const T* logits = place.is_node ? lattice.row_of<T>(a.logits, row, place) : nullptr;
+    const RowSum<Real> first = before.sum(logits, [] {}),
+                       sum = first.joined(after.sum(logits ? logits + a.blank + 1 : nullptr, [] {}));
+    if (!place.is_node) return;
+    const Item& item = lattice.items[place.b];
+    if (lattice.row_sums_data) lattice.row_sum<Real>(item, place.t, place.u) = sum;
+    const int label = lattice.label_of(item, place.u);
+    const Real blank = widen(logits[a.blank]), label_logit = label >= 0 ? widen(logits[label]) : -infinity<Real>();
+    const Real label_score = (label_logit - sum.top) + log(sum.inverse_sum) + log_sigmoid(-blank);
+    lattice.store_arcs<Real>(place, label_score, blank == infinity<Real>() ? blank : log_sigmoid(blank), 0, 1);
+}
+
 struct ScoreArcsArguments {
     Lattice lattice;
     Strided label_scores, blank_scores;

@@ -10,6 +10,7 @@ use crate::ops::workspace::Workspace;
 use crate::{Arcs, DType, Result, View};
 
 const HEADER: &str = "rnnt/score.cuh";
+const HAT_MAPPING: Mapping = Mapping::ALL[2];
 
 #[repr(C)]
 struct ScoreLogitsArguments {
@@ -44,16 +45,22 @@ fn logits_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreLogitsArguments>
     mapping.kernel(HEADER, "score_logits", dtype)
 }
 
+/// It has one mapping, since banded logits are few.
+fn hat_kernel(dtype: DType) -> Kernel<ScoreLogitsArguments> {
+    HAT_MAPPING.kernel(HEADER, "score_hat_logits", dtype)
+}
+
 fn arcs_kernel(dtype: DType) -> Kernel<ScoreArcsArguments> {
     Kernel::new(HEADER, "score_arcs", &[Parameter::Type(dtype)], THREADS)
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(|dtype| {
-        Mapping::ALL
-            .map(|mapping| logits_kernel(dtype, mapping).variant)
-            .into_iter()
-            .chain([arcs_kernel(dtype).variant, extras_kernel(dtype).variant])
+        Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([
+            arcs_kernel(dtype).variant,
+            extras_kernel(dtype).variant,
+            hat_kernel(dtype).variant,
+        ])
     })
 }
 
@@ -66,9 +73,9 @@ pub(super) fn logits(
 ) -> Result<()> {
     let vocabulary = lattice.vocabulary();
     let classes_read = if lattice.fused_log_softmax { vocabulary.classes } else { 2 };
-    let mapping = Mapping::choose(lattice.dtype, classes_read);
-    let (passes, blocks) =
-        mapping.grid(lattice.batch().nodes(), classes_read * lattice.dtype.size(), cuda.gpu.multiprocessors);
+    let mapping = if lattice.is_hat() { HAT_MAPPING } else { Mapping::choose(lattice.dtype, classes_read) };
+    let kernel = if lattice.is_hat() { hat_kernel(lattice.dtype) } else { logits_kernel(lattice.dtype, mapping) };
+    let (passes, blocks) = mapping.grid(lattice.rows(), classes_read * lattice.dtype.size(), cuda.gpu.multiprocessors);
     let arguments = ScoreLogitsArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
@@ -81,7 +88,7 @@ pub(super) fn logits(
         passes,
         is_fused: lattice.fused_log_softmax.into(),
     };
-    cuda.launch(&logits_kernel(lattice.dtype, mapping), blocks, THREADS, &arguments)?;
+    cuda.launch(&kernel, blocks, THREADS, &arguments)?;
     extras(cuda, lattice, logits.into(), lattice.dtype, workspace)
 }
 

@@ -69,6 +69,8 @@ impl FaultRecord {
             4 => Fault::Length { argument: "target_lengths", item, value, limit },
             5 => Fault::RowTotal { total: value, rows: limit },
             6 => Fault::LabelTotal { total: value, labels: limit },
+            7 => Fault::Start { item, frame: position, value, limit },
+            8 => Fault::FallingStart { item, frame: position, value, previous: self.limit },
             _ => return None,
         })
     }

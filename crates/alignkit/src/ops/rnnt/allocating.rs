@@ -24,7 +24,7 @@ pub struct Posteriors {
 }
 
 impl Arcs<Tensor> {
-    fn zeros(like: &Layout) -> Result<Self> {
+    pub(crate) fn zeros(like: &Layout) -> Result<Self> {
         Ok(Self { label: Tensor::zeros(like)?, blank: Tensor::zeros(like)? })
     }
 

@@ -91,6 +91,14 @@ impl Kept {
 /// The values that begin a node's record.
 pub(crate) const FLOW_FIELDS: usize = 3;
 
+/// Logits for a few columns of each frame, from a start that the workspace's fifth region keeps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Band {
+    pub columns: usize,
+    /// Whether the blank's probability is the sigmoid of its logit, and the softmax shares out the rest.
+    pub is_hat: bool,
+}
+
 /// The validated description that all RNN-T stages share.
 #[derive(Clone, Debug)]
 pub(crate) struct Lattice {
@@ -99,6 +107,7 @@ pub(crate) struct Lattice {
     pub dtype: DType,
     pub topology: Topology,
     pub jumps: Option<Jumps>,
+    pub band: Option<Band>,
     pub delay_penalty: f64,
     pub fused_log_softmax: bool,
     pub kept: Kept,
@@ -126,7 +135,29 @@ impl Lattice {
         }
         let regions = kept.region_bytes(dtype, jumps.as_ref().map(|jumps| jumps.frames.len()));
         let workspace = WorkspacePlan::new(batch, &regions.map(|bytes| (batch.nodes(), bytes)))?;
-        Ok(Self { workspace, dtype, topology, jumps, delay_penalty: 0.0, fused_log_softmax: false, kept })
+        Ok(Self { workspace, dtype, topology, jumps, band: None, delay_penalty: 0.0, fused_log_softmax: false, kept })
+    }
+
+    /// With a source's own two regions, each a count and the bytes of one element, in place of those of jumps.
+    pub fn with_regions(self, own: [(usize, usize); 2]) -> Result<Self> {
+        let mut regions = self.kept.region_bytes(self.dtype, None).map(|bytes| (self.batch().nodes(), bytes));
+        regions[4..].copy_from_slice(&own);
+        Ok(Self { workspace: WorkspacePlan::new(*self.batch(), &regions)?, ..self })
+    }
+
+    pub fn with_band(self, band: Band) -> Result<Self> {
+        let starts = (self.batch().items * self.batch().max_frames, size_of::<i32>());
+        Self { band: Some(band), ..self }.with_regions([starts, (0, 0)])
+    }
+
+    /// The rows of the source, with their padding.
+    pub fn rows(&self) -> usize {
+        self.band.map_or(self.batch().nodes(), |band| self.batch().items * self.batch().max_frames * band.columns)
+    }
+
+    #[inline(always)]
+    pub fn is_hat(&self) -> bool {
+        self.band.is_some_and(|band| band.is_hat)
     }
 
     pub fn with_delay_penalty(self, delay_penalty: f64) -> Result<Self> {
@@ -138,14 +169,19 @@ impl Lattice {
 
     /// The lattice of arc scores that are given directly.
     pub fn of_scores(scores: &Layout, topology: Topology, with_beta: bool) -> Result<Self> {
-        let argument = Self::SCORES[0];
+        let kept = Kept { lattice: true, beta: with_beta, row_sums: false };
+        Self::new(Self::plan_batch(Self::SCORES[0], scores)?, scores.dtype(), topology, kept)
+    }
+
+    /// Validates a tensor that has a value for each node.
+    pub fn plan_batch(argument: &'static str, scores: &Layout) -> Result<BatchPlan> {
         check::floating(argument, scores)?;
         let &[items, max_frames, width @ 1..=usize::MAX] = scores.shape() else {
             return Err(check::wrong_shape(argument, scores, "[B, T, U + 1]"));
         };
         check::axis(argument, items.max(max_frames).max(width))?;
         let (device, packing) = (scores.device(), Packing::Padded { width });
-        let batch = BatchPlan {
+        Ok(BatchPlan {
             device,
             items,
             max_frames,
@@ -153,8 +189,7 @@ impl Lattice {
             packing,
             vocabulary: None,
             source_labels: None,
-        };
-        Self::new(batch, scores.dtype(), topology, Kept { lattice: true, beta: with_beta, row_sums: false })
+        })
     }
 
     pub fn batch(&self) -> &BatchPlan {
@@ -192,7 +227,8 @@ impl Lattice {
 }
 
 impl Item {
-    /// The offset of node (t, u)'s row in the padded or packed `logits`, this being item `b`.
+    /// The offset of node (t, u)'s row in the padded or packed `logits`, this being item `b`. In banded ones, `u`
+    /// counts from the band's start.
     #[inline(always)]
     pub(crate) fn row_offset(&self, logits: &Layout, b: usize, t: usize, u: usize) -> isize {
         if logits.shape().len() == 2 { logits.offset(&[self.node(t, u)]) } else { logits.offset(&[b, t, u]) }

@@ -1,5 +1,5 @@
 use super::jumps::durations_of;
-use super::{BigBlanks, Durations, Jumps, Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
+use super::{Band, BigBlanks, Durations, Jumps, Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
 use crate::{
@@ -46,21 +46,21 @@ impl RnntOptions {
 pub struct RnntLossPlan {
     lattice: Lattice,
     options: RnntOptions,
-    logits: Layout,
+    pub(crate) logits: Layout,
     loss: Layout,
 }
 
 impl RnntLossPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &RnntOptions) -> Result<Self> {
-        Self::with_jumps(logits, logits::plan_batch(logits, 0, targets, options.blank)?, options, None)
+        Self::of_batch(logits, logits::plan_batch(logits, 0, targets, options.blank)?, options, None)
     }
 
     /// Likewise for a token-and-duration transducer, whose rows have V + `durations.frames.len()` logits. A negative
     /// blank counts from V, and clamp and FastEmit affect the tokens' gradients only.
     pub fn tdt(logits: &Layout, targets: TargetShape, options: &RnntOptions, durations: &Durations) -> Result<Self> {
         let jumps = durations_of(logits, durations)?;
-        Self::with_jumps(
+        Self::of_batch(
             logits,
             logits::plan_batch(logits, jumps.frames.len(), targets, options.blank)?,
             options,
@@ -79,10 +79,15 @@ impl RnntLossPlan {
         let vocabulary = *batch.vocabulary();
         let jumps = Jumps::of_big_blanks(big_blanks, vocabulary.classes, vocabulary.blank)?;
         batch.vocabulary = Some(Vocabulary { big_blanks: jumps.columns, ..vocabulary });
-        Self::with_jumps(logits, batch, options, Some(jumps))
+        Self::of_batch(logits, batch, options, Some(jumps))
     }
 
-    fn with_jumps(logits: &Layout, batch: BatchPlan, options: &RnntOptions, jumps: Option<Jumps>) -> Result<Self> {
+    pub(crate) fn of_batch(
+        logits: &Layout,
+        batch: BatchPlan,
+        options: &RnntOptions,
+        jumps: Option<Jumps>,
+    ) -> Result<Self> {
         if jumps.is_some() && !options.fused_log_softmax {
             return Err(Error::option("fused_log_softmax", "is false, but must be true with durations or big blanks"));
         }
@@ -101,6 +106,10 @@ impl RnntLossPlan {
         })
     }
 
+    pub(crate) fn banded(self, band: Band) -> Result<Self> {
+        Ok(Self { lattice: self.lattice.with_band(band)?, ..self })
+    }
+
     /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.
     pub fn loss_layout(&self) -> &Layout {
         &self.loss
@@ -115,12 +124,26 @@ impl RnntLossPlan {
         loss: &mut ViewMut,
         workspace: &mut ViewMut,
     ) -> Result<()> {
+        self.run_forward(backend, logits, None, batch, loss, workspace)
+    }
+
+    /// `starts` are those of a band.
+    pub(crate) fn run_forward(
+        &self,
+        backend: &Backend,
+        logits: &View,
+        starts: Option<&View>,
+        batch: &Batch,
+        loss: &mut ViewMut,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
         let stages = backend.stages(self.logits.device())?;
         check::rows_like("logits", logits.layout(), &self.logits)?;
         check::like("loss", loss.layout(), &self.loss)?;
         self.lattice.batch().check(batch)?;
         let workspace = &mut self.lattice.workspace.bind(workspace)?;
         stages.prepare(batch, workspace)?;
+        starts.map_or(Ok(()), |starts| stages.prepare_band(&self.lattice, starts, workspace))?;
         stages.score_logits(&self.lattice, logits, ScoreSink::Lattice, workspace)?;
         stages.sweep(&self.lattice, workspace)?;
         stages.finish(Some((&self.options.loss, loss)), workspace)

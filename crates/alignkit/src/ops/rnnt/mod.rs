@@ -20,7 +20,7 @@ pub use allocating::{
 pub use jumps::{BigBlanks, Durations};
 pub(crate) use jumps::{Columns, Jumps, MAX_EXTRAS};
 pub use lattice::{Arcs, Kept, Topology};
-pub(crate) use lattice::{FLOW_FIELDS, Lattice};
+pub(crate) use lattice::{Band, FLOW_FIELDS, Lattice};
 pub use lattice_loss::{LatticeLossOptions, RnntLatticeLossPlan};
 pub use logprobs::{LogprobsOptions, RnntLogprobsPlan};
 pub use loss::{RnntLossPlan, RnntOptions};

@@ -59,6 +59,9 @@ impl NodeValues<'_> {
 
 /// The RNN-T stages. Their arguments have been checked against the lattice, and `prepare` has run.
 pub(crate) trait RnntStages {
+    /// Checks and keeps a band's starts, and leaves every node without arcs.
+    fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()>;
+
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()>;
 
     fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()>;

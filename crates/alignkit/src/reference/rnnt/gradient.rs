@@ -3,7 +3,7 @@ use super::score::row_scores;
 use crate::host::upstream_scale;
 use crate::ops::item::GradientKind;
 use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, NodeValues, RowWeights};
-use crate::reference::through_log_softmax;
+use crate::reference::{log_softmax, through_log_softmax};
 use crate::{Arcs, View, ViewMut};
 
 /// The gradient of a row's logits, from that of its scores: those of the label, the blank and any jumps.
@@ -22,7 +22,12 @@ fn through_scores(
     for (column, upstream) in lattice.jumps.iter().flat_map(|jumps| jumps.columns.iter()).zip(of_extras) {
         gradient[column] += upstream;
     }
-    if lattice.fused_log_softmax {
+    if lattice.is_hat() {
+        let (blank, mut others) = (lattice.vocabulary().blank, scores.to_vec());
+        let of_blank = gradient.remove(blank) - others.remove(blank).exp() * (upstream.label + upstream.blank);
+        through_log_softmax(&log_softmax(&others), &mut gradient);
+        gradient.insert(blank, of_blank);
+    } else if lattice.fused_log_softmax {
         let tokens = lattice.vocabulary().classes;
         for softmax in [0..tokens, tokens..scores.len()] {
             through_log_softmax(&scores[softmax.clone()], &mut gradient[softmax]);
@@ -83,8 +88,9 @@ pub(super) fn logits(nodes: &Nodes, logits: Option<&View>, weights: RowWeights, 
     let logits = logits.unwrap_or(gradient.as_view());
     for (b, item) in nodes.items.iter().enumerate() {
         for (t, u) in nodes_of(item) {
-            let scores = row_scores(nodes.lattice, logits, item.row_offset(logits.layout(), b, t, u));
-            rows.extend(row(nodes, weights, [b, t, u], &scores).map(|row| (item.row_offset(&layout, b, t, u), row)));
+            let Some(offset) = nodes.row_offset(logits.layout(), [b, t, u]) else { continue };
+            let scores = row_scores(nodes.lattice, logits, offset);
+            rows.extend(nodes.row_offset(&layout, [b, t, u]).zip(row(nodes, weights, [b, t, u], &scores)));
         }
     }
     layout.offsets().for_each(|offset| gradient.set_float(offset, 0.0));

@@ -2,7 +2,7 @@ use crate::host::{Parts, typed};
 use crate::ops::item::Item;
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Result, Topology};
+use crate::{Arcs, Layout, Result, Topology};
 
 /// The workspace as row-major log-probabilities.
 pub(super) struct Nodes<'a> {
@@ -13,6 +13,8 @@ pub(super) struct Nodes<'a> {
     pub scores: &'a mut [[f64; 2]],
     /// Each node's scores of any jumps.
     pub extras: &'a mut [f64],
+    /// Each frame's start of any band.
+    pub starts: &'a mut [i32],
     pub alpha: &'a mut [f64],
     pub beta: &'a mut [f64],
 }
@@ -25,16 +27,26 @@ pub(super) struct Arc {
 
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [scores, alpha, beta, _, extras, _], labels } = Parts::of(workspace)?;
+        let Parts { items, regions: [scores, alpha, beta, _, own, _], labels } = Parts::of(workspace)?;
+        let (extras, starts) =
+            if lattice.band.is_some() { (&mut [][..], typed(own)) } else { (typed(own), &mut [][..]) };
         Ok(Self {
             lattice,
             items,
             labels,
             scores: typed(scores),
-            extras: typed(extras),
+            extras,
+            starts,
             alpha: typed(alpha),
             beta: typed(beta),
         })
+    }
+
+    /// Where the row of item `b`'s node (t, u) is in `logits`, if they have it.
+    pub fn row_offset(&self, logits: &Layout, [b, t, u]: [usize; 3]) -> Option<isize> {
+        let Some(band) = self.lattice.band else { return Some(self.items[b].row_offset(logits, b, t, u)) };
+        let place = u.checked_sub(self.starts[b * self.lattice.batch().max_frames + t] as usize)?;
+        (place < band.columns).then(|| logits.offset(&[b, t, place]))
     }
 
     /// The topology: the two arcs that leave (t, u). The last column's label arc has score -inf.

@@ -5,12 +5,19 @@ mod score;
 mod sweep;
 
 use super::Reference;
+use crate::host::bands::read_starts;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
 use lattice::Nodes;
 
 impl RnntStages for Reference {
+    fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
+        let nodes = Nodes::of(lattice, workspace)?;
+        nodes.scores.fill([f64::NEG_INFINITY; 2]);
+        read_starts(nodes.items, starts, nodes.starts)
+    }
+
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
         Nodes::of(lattice, workspace).map(|mut nodes| score::logits(&mut nodes, logits, sink))
     }

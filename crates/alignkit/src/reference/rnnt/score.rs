@@ -1,4 +1,5 @@
 use super::lattice::{Nodes, nodes_of};
+use crate::host::bands::hat_scores;
 use crate::ops::rnnt::{Lattice, ScoreSink};
 use crate::reference::log_softmax;
 use crate::{Arcs, View};
@@ -6,6 +7,13 @@ use crate::{Arcs, View};
 /// The scores of every class at a row of logits.
 pub(super) fn row_scores(lattice: &Lattice, logits: &View, offset: isize) -> Vec<f64> {
     let row: Vec<f64> = (0..lattice.columns() as isize).map(|class| logits.float(offset + class)).collect();
+    if lattice.is_hat() {
+        let (blank, mut others) = (lattice.vocabulary().blank, row);
+        let [of_blank, of_others] = hat_scores(others.remove(blank));
+        let mut scores: Vec<_> = log_softmax(&others).iter().map(|score| score + of_others).collect();
+        scores.insert(blank, if scores.iter().any(|score| score.is_nan()) { f64::NAN } else { of_blank });
+        return scores;
+    }
     let (tokens, durations) = row.split_at(lattice.vocabulary().classes);
     if lattice.fused_log_softmax { [log_softmax(tokens), log_softmax(durations)].concat() } else { row }
 }
@@ -21,7 +29,8 @@ pub(super) fn logits(nodes: &mut Nodes, logits: &View, mut sink: ScoreSink) {
     for b in 0..nodes.items.len() {
         let item = nodes.items[b];
         for (t, u) in nodes_of(&item) {
-            let scores = row_scores(nodes.lattice, logits, item.row_offset(logits.layout(), b, t, u));
+            let Some(offset) = nodes.row_offset(logits.layout(), [b, t, u]) else { continue };
+            let scores = row_scores(nodes.lattice, logits, offset);
             let label = item.label(nodes.labels, u).map(|label| scores[label]);
             let blank = scores[nodes.lattice.vocabulary().blank];
             for (extra, column) in nodes.lattice.jumps.iter().flat_map(|jumps| jumps.columns.iter()).enumerate() {

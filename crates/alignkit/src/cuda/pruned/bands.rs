@@ -1,0 +1,118 @@
+//! The launchers of `bands.cuh`.
+
+use crate::cuda::arguments::Strided;
+use crate::cuda::batch::{Indices, REDUCE_THREADS};
+use crate::cuda::rnnt::DeviceLattice;
+use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::cuda::{Cuda, WARP};
+use crate::ops::pruned::BandStages;
+use crate::ops::rnnt::Lattice;
+use crate::ops::workspace::Workspace;
+use crate::{Arcs, DType, PruneRangesPlan, Result, View, ViewMut};
+
+const HEADER: &str = "pruned/bands.cuh";
+const THREADS: u32 = 128;
+const CHOOSE_THREADS: u32 = 1024;
+/// The elements of a column's gradient that one warp adds up.
+pub(crate) const SCATTER_RUN: usize = 256;
+
+#[repr(C)]
+struct PrepareBandArguments {
+    lattice: DeviceLattice,
+    starts: Indices,
+    nodes: i64,
+}
+
+#[repr(C)]
+struct ChooseStartsArguments {
+    items: u64,
+    tensors: [Strided; 3],
+    max_frames: i32,
+    band: i32,
+    rise: i32,
+}
+
+#[repr(C)]
+struct BandArguments {
+    predictor: Strided,
+    bands: Strided,
+    starts: Indices,
+    sizes: [i32; 5],
+}
+
+fn prepare_kernel(real: DType) -> Kernel<PrepareBandArguments> {
+    Kernel::new(HEADER, "prepare_band", &[Parameter::Type(real)], REDUCE_THREADS)
+}
+
+fn choose_kernel(dtype: DType) -> Kernel<ChooseStartsArguments> {
+    Kernel::new(HEADER, "choose_starts", &[Parameter::Type(dtype)], CHOOSE_THREADS)
+}
+
+/// For gathering, and for its gradient.
+fn band_kernels(dtype: DType) -> [Kernel<BandArguments>; 2] {
+    ["gather_bands", "scatter_bands"].map(|function| Kernel::new(HEADER, function, &[Parameter::Type(dtype)], THREADS))
+}
+
+pub(super) fn variants() -> impl Iterator<Item = Variant> {
+    DType::FLOATS.into_iter().flat_map(|dtype| {
+        let [gather, scatter] = band_kernels(dtype);
+        [prepare_kernel(dtype.accumulator()).variant, choose_kernel(dtype).variant, gather.variant, scatter.variant]
+    })
+}
+
+pub(in crate::cuda) fn prepare_band(
+    cuda: &Cuda,
+    lattice: &Lattice,
+    starts: &View,
+    workspace: &Workspace,
+) -> Result<()> {
+    let (batch, starts) = (lattice.batch(), Indices::on_device(starts));
+    let arguments =
+        PrepareBandArguments { lattice: DeviceLattice::new(lattice, workspace), starts, nodes: batch.nodes() as i64 };
+    let blocks = batch.items + batch.nodes().div_ceil(REDUCE_THREADS as usize);
+    cuda.launch(&prepare_kernel(lattice.dtype.accumulator()), blocks, REDUCE_THREADS, &arguments)?;
+    if cuda.validate { cuda.raise_fault(workspace) } else { Ok(()) }
+}
+
+fn launch(cuda: &Cuda, is_backward: bool, predictor: &View, starts: &View, bands: &View) -> Result<()> {
+    let &[items, frames, band, depth] = bands.layout().shape() else { unreachable!("bands have four axes") };
+    let (width, kernels) = (predictor.layout().shape()[1], band_kernels(bands.layout().dtype()));
+    let sizes = [items, frames, band, width, depth].map(|size| size as i32);
+    let arguments =
+        BandArguments { predictor: predictor.into(), bands: bands.into(), starts: Indices::on_device(starts), sizes };
+    let warps =
+        if is_backward { depth.div_ceil(SCATTER_RUN) * items * width } else { depth.min(1) * items * frames * band };
+    cuda.launch(&kernels[usize::from(is_backward)], warps.div_ceil(THREADS as usize / WARP), THREADS, &arguments)
+}
+
+impl BandStages for Cuda {
+    fn choose_starts(
+        &self,
+        plan: &PruneRangesPlan,
+        posteriors: &Arcs<View>,
+        starts: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let arguments = ChooseStartsArguments {
+            items: workspace.address(&workspace.plan.items),
+            tensors: [&posteriors.label, &posteriors.blank, starts.as_view()].map(Strided::from),
+            max_frames: workspace.plan.batch.max_frames as i32,
+            band: plan.band as i32,
+            rise: plan.rise as i32,
+        };
+        self.launch(
+            &choose_kernel(posteriors.label.layout().dtype()),
+            workspace.plan.batch.items,
+            CHOOSE_THREADS,
+            &arguments,
+        )
+    }
+
+    fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()> {
+        launch(self, false, predictor, starts, bands.as_view())
+    }
+
+    fn scatter_bands(&self, upstream: &View, starts: &View, gradient: &mut ViewMut) -> Result<()> {
+        launch(self, true, gradient.as_view(), starts, upstream)
+    }
+}

@@ -1,0 +1,109 @@
+//! The pruned recipe's bands: checking and choosing their starts, and gathering them.
+
+use super::{Host, Parts};
+use crate::ops::item::Item;
+use crate::ops::pruned::BandStages;
+use crate::ops::workspace::Workspace;
+use crate::{Arcs, Fault, PruneRangesPlan, Result, View, ViewMut};
+
+/// Checks the starts inside each item's frames, and copies them to `kept`, which has room for all.
+pub(crate) fn read_starts(items: &[Item], starts: &View, kept: &mut [i32]) -> Result<()> {
+    kept.fill(0);
+    for (b, item) in items.iter().enumerate() {
+        let mut previous = 0;
+        for frame in 0..item.frames() {
+            let value = starts.integer(starts.layout().offset(&[b, frame]));
+            if !(0..=item.labels.into()).contains(&value) {
+                return Err(Fault::Start { item: b, frame, value, limit: item.labels() }.into());
+            }
+            if value < previous {
+                return Err(Fault::FallingStart { item: b, frame, value, previous }.into());
+            }
+            (kept[b * starts.layout().shape()[1] + frame], previous) = (value as i32, value);
+        }
+    }
+    Ok(())
+}
+
+/// The first of the starts up to `last` whose band holds the most posterior that no label brings in from below.
+fn preferred_start(posteriors: &Arcs<View>, [b, t]: [usize; 2], band: usize, last: usize) -> usize {
+    let read = |view: &View, u: usize| view.float(view.layout().offset(&[b, t, u]));
+    let held = |start: usize| {
+        let entering = start.checked_sub(1).map_or(0.0, |u| read(&posteriors.label, u));
+        (start..start + band).fold(-entering, |sum, u| sum + read(&posteriors.blank, u))
+    };
+    let better = |best: (usize, f64), next: (usize, f64)| if next.1 > best.1 { next } else { best };
+    if last == 0 { 0 } else { (0..=last).map(|start| (start, held(start))).fold((0, f64::NEG_INFINITY), better).0 }
+}
+
+/// The column of each row of item `b`'s bands that lies inside the predictor, after its frame and its place.
+fn band_rows<'a>(starts: &'a View, b: usize, band: usize, width: usize) -> impl Iterator<Item = [usize; 3]> + 'a {
+    (0..starts.layout().shape()[1]).flat_map(move |t| {
+        let start = starts.integer(starts.layout().offset(&[b, t]));
+        let column = move |j: usize| usize::try_from(start.saturating_add(j as i64)).ok().filter(|&u| u < width);
+        (0..band).filter_map(move |j| Some([t, j, column(j)?]))
+    })
+}
+
+impl<T: Host> BandStages for T {
+    fn choose_starts(
+        &self,
+        plan: &PruneRangesPlan,
+        posteriors: &Arcs<View>,
+        starts: &mut ViewMut,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        for (b, item) in Parts::of(workspace)?.items.iter().enumerate() {
+            let last = item.width().saturating_sub(plan.band);
+            let (mut lowest_ahead, mut start) = (last, last);
+            for t in (0..starts.layout().shape()[1]).rev() {
+                if t + 1 < item.frames() {
+                    lowest_ahead = lowest_ahead.min(preferred_start(posteriors, [b, t], plan.band, last));
+                    start = lowest_ahead.max(start.saturating_sub(plan.rise));
+                }
+                starts.set(&[b, t], if t < item.frames() { start.min(plan.rise * t) } else { last } as i64);
+            }
+        }
+        Ok(())
+    }
+
+    fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()> {
+        let layout = bands.layout().clone();
+        let &[items, frames, band, depth] = layout.shape() else { unreachable!("bands have four axes") };
+        if layout.count() == 0 {
+            return Ok(());
+        }
+        for row in 0..items * frames * band {
+            bands.bytes_mut(layout.offset(&[row / band / frames, row / band % frames, row % band]), depth).fill(0);
+        }
+        for b in 0..items {
+            for [t, j, u] in band_rows(starts, b, band, predictor.layout().shape()[1]) {
+                let state = predictor.bytes(predictor.layout().offset(&[b, u]), depth);
+                bands.bytes_mut(layout.offset(&[b, t, j]), depth).copy_from_slice(state);
+            }
+        }
+        Ok(())
+    }
+
+    fn scatter_bands(&self, upstream: &View, starts: &View, gradient: &mut ViewMut) -> Result<()> {
+        let layout = gradient.layout().clone();
+        let &[items, width, depth] = layout.shape() else { unreachable!("a predictor has three axes") };
+        for b in (0..items).filter(|_| depth > 0) {
+            let mut sums = vec![0.0; width * depth];
+            for [t, j, u] in band_rows(starts, b, upstream.layout().shape()[2], width) {
+                upstream.add_run(upstream.layout().offset(&[b, t, j]), &mut sums[u * depth..][..depth]);
+            }
+            for (u, row) in sums.chunks_exact(depth).enumerate() {
+                (layout.offset(&[b, u])..).zip(row).for_each(|(offset, &sum)| gradient.set_float(offset, sum));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The blank's and the other classes' log-probabilities under a HAT's normalisation. A logit of +inf has diverged.
+#[inline(always)]
+pub(crate) fn hat_scores(blank_logit: f64) -> [f64; 2] {
+    let shared = if blank_logit == f64::INFINITY { f64::NAN } else { (-blank_logit.abs()).exp().ln_1p() };
+    [blank_logit.min(0.0) - shared, (-blank_logit).min(0.0) - shared]
+}

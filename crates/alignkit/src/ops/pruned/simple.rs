@@ -1,0 +1,238 @@
+use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
+use crate::ops::check;
+use crate::ops::rnnt::{Kept, Lattice, NodeValues};
+use crate::{
+    Arcs, Backend, Batch, DType, Device, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape,
+    Topology, View, ViewMut,
+};
+
+const NAMES: [&str; 2] = ["encoder_logits", "predictor_logits"];
+
+/// One thing for each side of an additive joiner, whose logits at node (t, u) are `encoder[t] + predictor[u]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addends<T> {
+    /// As a tensor, `[B, T, V]`.
+    pub encoder: T,
+    /// As a tensor, `[B, U + 1, V]`.
+    pub predictor: T,
+}
+
+/// The options of [`SimpleRnntLossPlan`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SimpleOptions {
+    /// The blank class. A negative value counts from the end.
+    pub blank: i64,
+    /// The share of each score that is the predictor's own log-probability. Default: 0.
+    pub lm_only_scale: f64,
+    /// The share that is the log-probability of the encoder plus a prior: the log of the predictor's mean softmax
+    /// over the whole batch. Default: 0.
+    pub am_only_scale: f64,
+    /// Whether a forward call also writes the arcs' posteriors. Default: false.
+    pub with_posteriors: bool,
+    /// Default: [`Topology::Regular`].
+    pub topology: Topology,
+    /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
+    pub delay_penalty: f64,
+    /// A node with a lower occupancy gets no gradient. f64 keeps every node. Default: 1e-8.
+    pub skip_below: f64,
+    /// The reduction, and what impossible and diverged items give.
+    pub loss: LossOptions,
+}
+
+impl SimpleOptions {
+    /// The defaults.
+    pub fn new(blank: i64) -> Self {
+        Self {
+            blank,
+            lm_only_scale: 0.0,
+            am_only_scale: 0.0,
+            with_posteriors: false,
+            topology: Topology::default(),
+            delay_penalty: 0.0,
+            skip_below: GradientOptions::default().skip_below,
+            loss: LossOptions::default(),
+        }
+    }
+}
+
+/// What a GPU's workspace has beside the lattice, in bytes. A CPU needs none of it.
+#[derive(Clone, Copy, Debug)]
+pub struct SimpleTerms {
+    /// Per row of either input: its own maximum and sum.
+    pub row: usize,
+    /// Per class: the prior, and its gradient.
+    pub class: usize,
+    /// Per element of the encoder's logits: its part in that gradient.
+    pub element: usize,
+}
+
+impl SimpleTerms {
+    /// `has_prior` is whether `am_only_scale` is above 0.
+    pub fn new(dtype: DType, is_gpu: bool, has_prior: bool) -> Self {
+        let real = usize::from(is_gpu) * dtype.accumulator().size();
+        Self { row: 2 * real, class: 3 * real, element: usize::from(has_prior) * real }
+    }
+}
+
+/// The validated description that the additive joiner's stages share.
+#[derive(Clone, Debug)]
+pub(crate) struct Additive {
+    pub lattice: Lattice,
+    /// U + 1, with any padding.
+    pub width: usize,
+    /// The shares of a score: the sum's, and those that have the encoder or the predictor alone.
+    pub joint_scale: f64,
+    pub own_scales: Addends<f64>,
+    pub skip_below: f64,
+    pub skip_nan: bool,
+}
+
+/// The RNN-T loss of an additive joiner, whose logits are never held. Both inputs need contiguous rows.
+#[derive(Clone, Debug)]
+pub struct SimpleRnntLossPlan {
+    additive: Additive,
+    addends: Addends<Layout>,
+    options: SimpleOptions,
+    loss: Layout,
+    posteriors: Layout,
+}
+
+impl SimpleRnntLossPlan {
+    /// Validates the problem.
+    pub fn new(addends: &Addends<Layout>, targets: TargetShape, options: &SimpleOptions) -> Result<Self> {
+        let (batch, dtype) = (addends.plan_batch(targets, options.blank)?, addends.encoder.dtype());
+        let (encoder, predictor) = (options.am_only_scale, options.lm_only_scale);
+        if !(encoder >= 0.0 && predictor >= 0.0 && encoder + predictor <= 1.0) {
+            let problem = format!(
+                "is {predictor} and am_only_scale {encoder}, but both must be at least 0, and their sum at most 1"
+            );
+            return Err(Error::option("lm_only_scale", problem));
+        }
+        let SimpleOptions { loss, skip_below, .. } = *options;
+        let kept =
+            Kept { lattice: true, beta: loss.with_gradient || options.with_posteriors, row_sums: loss.with_gradient };
+        let (width, terms) =
+            (addends.predictor.shape()[1], SimpleTerms::new(dtype, batch.device != Device::Cpu, encoder > 0.0));
+        let of_prior = batch.vocabulary().classes * terms.class + addends.encoder.count().saturating_mul(terms.element);
+        let regions = [(batch.items * (batch.max_frames + width), terms.row), (of_prior, 1)];
+        let additive = Additive {
+            lattice: Lattice::new(batch, dtype, options.topology, kept)?
+                .with_delay_penalty(options.delay_penalty)?
+                .with_regions(regions)?,
+            width,
+            joint_scale: (1.0 - (encoder + predictor)).max(0.0),
+            own_scales: Addends { encoder, predictor },
+            skip_below: GradientOptions { skip_below, ..GradientOptions::default() }.resolve(dtype)?.skip_below,
+            skip_nan: loss.skip_nan,
+        };
+        Ok(Self {
+            additive,
+            addends: addends.clone(),
+            options: *options,
+            loss: loss.layout(dtype, batch.device, batch.items)?,
+            posteriors: Layout::contiguous(dtype.accumulator(), batch.device, &[batch.items, batch.max_frames, width])?,
+        })
+    }
+
+    /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.
+    pub fn loss_layout(&self) -> &Layout {
+        &self.loss
+    }
+
+    /// Each of the two posteriors: `[B, T, U + 1]`.
+    pub fn posteriors_layout(&self) -> &Layout {
+        &self.posteriors
+    }
+
+    /// Writes the loss and any posteriors, and keeps in `workspace` what the backward call needs.
+    pub fn forward(
+        &self,
+        backend: &Backend,
+        addends: &Addends<View>,
+        batch: &Batch,
+        loss: &mut ViewMut,
+        posteriors: Option<&mut Arcs<ViewMut>>,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
+        let (stages, lattice) = (backend.stages(self.loss.device())?, &self.additive.lattice);
+        self.addends.check(NAMES, [addends.encoder.layout(), addends.predictor.layout()])?;
+        check::like("loss", loss.layout(), &self.loss)?;
+        if posteriors.is_some() && !self.options.with_posteriors {
+            return Err(Error::option("with_posteriors", "is false, so this plan writes none"));
+        }
+        let posteriors = posteriors
+            .map(|arcs| arcs.checked(["posteriors.label", "posteriors.blank"], &self.posteriors))
+            .transpose()?;
+        lattice.batch().check(batch)?;
+        let workspace = &mut lattice.workspace.bind(workspace)?;
+        stages.prepare(batch, workspace)?;
+        stages.score_addends(&self.additive, addends, workspace)?;
+        stages.sweep(lattice, workspace)?;
+        stages.finish(Some((&self.options.loss, loss)), workspace)?;
+        posteriors.map_or(Ok(()), |outputs| stages.node_values(lattice, NodeValues::Posteriors, outputs, workspace))
+    }
+
+    /// Writes every element of both gradients, from the inputs and the workspace of a forward call. It can be repeated.
+    pub fn backward(
+        &self,
+        backend: &Backend,
+        addends: &Addends<View>,
+        upstream: &View,
+        gradients: &mut Addends<ViewMut>,
+        workspace: &mut ViewMut,
+    ) -> Result<()> {
+        let stages = backend.stages(self.loss.device())?;
+        check::gradient_was_planned(self.options.loss.with_gradient)?;
+        self.addends.check(NAMES, [addends.encoder.layout(), addends.predictor.layout()])?;
+        self.addends.check(
+            ["gradients.encoder", "gradients.predictor"],
+            [gradients.encoder.layout(), gradients.predictor.layout()],
+        )?;
+        check::like("upstream", upstream.layout(), &self.loss)?;
+        let workspace = &mut self.additive.lattice.workspace.bind(workspace)?;
+        stages.addend_gradients(&self.additive, addends, upstream, gradients, workspace)
+    }
+}
+
+impl Addends<Layout> {
+    fn plan_batch(&self, targets: TargetShape, blank: i64) -> Result<BatchPlan> {
+        let Self { encoder, predictor } = self;
+        check::floating(NAMES[0], encoder)?;
+        let &[items, max_frames, classes] = encoder.shape() else {
+            return Err(check::wrong_shape(NAMES[0], encoder, "[B, T, V]"));
+        };
+        let &[_, width @ 1..=usize::MAX, _] = predictor.shape() else {
+            return Err(check::wrong_shape(NAMES[1], predictor, "[B, U + 1, V]"));
+        };
+        check::like(
+            NAMES[1],
+            predictor,
+            &Layout::contiguous(encoder.dtype(), encoder.device(), &[items, width, classes])?,
+        )?;
+        Ok(BatchPlan {
+            device: encoder.device(),
+            items,
+            max_frames: check::axis(NAMES[0], max_frames)?,
+            max_labels: targets.longest().min(check::axis(NAMES[1], width)? - 1),
+            packing: Packing::Padded { width },
+            vocabulary: Some(Vocabulary::new(NAMES[0], [items, classes], targets, blank)?),
+            source_labels: Some(width - 1),
+        })
+    }
+
+    fn check(&self, arguments: [&'static str; 2], given: [&Layout; 2]) -> Result<()> {
+        check::rows_like(arguments[0], given[0], &self.encoder)?;
+        check::rows_like(arguments[1], given[1], &self.predictor)
+    }
+}
+
+impl Plan for SimpleRnntLossPlan {
+    fn workspace_layout(&self) -> &Layout {
+        &self.additive.lattice.workspace.layout
+    }
+
+    fn accumulator(&self) -> DType {
+        self.loss.dtype()
+    }
+}
