@@ -3,14 +3,15 @@
 import importlib
 import importlib.util
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy
 import torch
 from alignkit import torch as alignkit
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from benchmarks import joint, rnnt
 from benchmarks.measure import (
@@ -26,6 +27,8 @@ from benchmarks.report import Report, Row, against, figure
 
 DURATIONS = [0, 1, 2, 3, 4]
 BAND = 5
+LM_ONLY_SCALE = 0.25
+Join = Callable[[Tensor, Tensor], Tensor]
 tdt: rnnt.Loss = partial(alignkit.tdt_loss, blank=0, durations=DURATIONS, reduction="sum")
 
 
@@ -35,6 +38,16 @@ def transformers_tdt(logits: Tensor, *batch: Tensor) -> Tensor:
         logits[..., :split], logits[..., split:], *(each.long() for each in batch), 0, DURATIONS, 0.0, "sum"
     )
     return loss
+
+
+def find_nemo() -> rnnt.Loss | None:
+    vars(numpy).setdefault("row_stack", numpy.vstack)  # Its kernels' compiler needs this old name.
+    try:
+        peer = importlib.import_module("nemo.collections.asr.parts.numba.rnnt_loss.rnnt_pytorch")
+    except ImportError:
+        return None
+    loss = peer.TDTLossNumba(0, DURATIONS, reduction="sum", omega=0.0)
+    return lambda logits, *batch: loss(logits, *(each.long() for each in batch)).sum()
 
 
 def tdt_speed(settings: Namespace) -> Iterator[Row]:
@@ -54,12 +67,13 @@ def tdt_speed(settings: Namespace) -> Iterator[Row]:
         time = milliseconds(problem.step(tdt), device)
         row = {"Dtype": dtype_name, "`tdt_loss`": figure(time), "Gradient against f64": f"{error:.1e}"}
         row["Over `rnnt_loss`"] = f"{time / milliseconds(plain.step(rnnt.ours), device):.2f}x"
-        has_peer = dtype_name == "f32" and importlib.util.find_spec("transformers")
-        if has_peer:
-            require_close("transformers", transformers_tdt(extended, *plain.batch), tdt(extended, *plain.batch), 1e-4)
-        row["transformers"] = against(
-            milliseconds(problem.step(transformers_tdt), device, 1) if has_peer else None, time
-        )
+        peers = {"transformers": transformers_tdt if importlib.util.find_spec("transformers") else None}
+        peers |= {"NeMo Numba": find_nemo()} if device == "cuda" else {}
+        for name, peer in peers.items():
+            step = problem.step(peer) if peer and dtype_name == "f32" else None
+            if step:
+                require_close(name, step()[0], tdt(extended, *plain.batch), 1e-4)
+            row[name] = against(milliseconds(step, device, 1) if step else None, time)
         row["`tdt_align`"] = figure(
             milliseconds(partial(alignkit.tdt_align, extended, *plain.batch, blank=0, durations=DURATIONS), device)
         )
@@ -91,8 +105,8 @@ def joint_tdt_speed(settings: Namespace) -> Iterator[Row]:
             plain = joint.random_problem(name, torch.bfloat16, is_peaked, settings)
             problem = with_durations(plain)
             actual, exact = (
-                fused_tdt(problem.items([0], torch.bfloat16))(),
-                problem.items([0], torch.float64).unfused(tdt)(),
+                fused_tdt(problem.items([-1], torch.bfloat16))(),
+                problem.items([-1], torch.float64).unfused(tdt)(),
             )
             for got, wanted in zip(actual, exact, strict=True):
                 require_close(f"the fused TDT joiner on {name}", got, wanted, joint.TOLERANCES[torch.bfloat16])
@@ -103,36 +117,75 @@ def joint_tdt_speed(settings: Namespace) -> Iterator[Row]:
             yield row | {"MiB: TDT / RNN-T": " / ".join(map(figure, sizes))}
 
 
-def pruned_recipe(problem: joint.Problem) -> joint.Step:
-    """Two projections for the simple loss, with k2's usual smoothing; then the joiner and its loss in the bands."""
-    targets, *lengths = problem.batch
-    projections = [torch.randn_like(problem.inputs[2]) / problem.inputs[2].shape[1] ** 0.5 for _ in range(2)]
+def our_recipe(
+    addends: list[Tensor], inputs: list[Tensor], join: Join, targets: Tensor, frames: Tensor, labels: Tensor
+) -> Tensor:
+    simple, posteriors = alignkit.simple_rnnt_loss(
+        addends[0],
+        addends[1],
+        targets,
+        frames,
+        labels,
+        blank=0,
+        lm_only_scale=LM_ONLY_SCALE,
+        return_posteriors=True,
+        reduction="sum",
+    )
+    starts = alignkit.prune_ranges(posteriors, frames, labels, band=BAND)
+    logits = join(*alignkit.prune(inputs[0], inputs[1], starts, band=BAND))
+    return 0.5 * simple + alignkit.pruned_rnnt_loss(logits, starts, targets, frames, labels, blank=0, reduction="sum")
+
+
+def fast_rnnt_recipe(
+    addends: list[Tensor], inputs: list[Tensor], join: Join, targets: Tensor, frames: Tensor, labels: Tensor
+) -> Tensor:
+    """Its losses take float32."""
+    peer, targets = importlib.import_module("fast_rnnt"), targets.long()
+    shared = {"boundary": pad(torch.stack([labels, frames], 1).long(), (2, 0)), "reduction": "sum"}
+    simple, posteriors = peer.rnnt_loss_smoothed(
+        addends[1].float(), addends[0].float(), targets, 0, LM_ONLY_SCALE, 0.0, return_grad=True, **shared
+    )
+    ranges = peer.get_rnnt_prune_ranges(*posteriors, shared["boundary"], BAND)
+    logits = join(*peer.do_rnnt_pruning(*inputs, ranges))
+    loss: Tensor = 0.5 * simple + peer.rnnt_loss_pruned(logits.float(), targets, ranges, 0, **shared)
+    return loss
+
+
+def recipe_step(problem: joint.Problem, recipe: Callable[..., Tensor]) -> joint.Step:
+    """The last two inputs project the encoder and the predictor for the simple loss."""
 
     def loss(encoder: Tensor, predictor: Tensor, weight: Tensor, bias: Tensor, *projections: Tensor) -> Tensor:
-        addends = linear(encoder, projections[0]), linear(predictor, projections[1])
-        simple, posteriors = alignkit.simple_rnnt_loss(
-            *addends, targets, *lengths, blank=0, lm_only_scale=0.25, return_posteriors=True, reduction="sum"
-        )
-        starts = alignkit.prune_ranges(posteriors, lengths[0], lengths[1], band=BAND)
-        hidden = getattr(torch, problem.activation)(torch.add(*alignkit.prune(encoder, predictor, starts, band=BAND)))
-        return 0.5 * simple + alignkit.pruned_rnnt_loss(
-            linear(hidden, weight, bias), starts, targets, *lengths, blank=0, reduction="sum"
-        )
+        def join(frames: Tensor, states: Tensor) -> Tensor:
+            return linear(getattr(torch, problem.activation)(frames + states), weight, bias)
 
-    return replace(problem, inputs=problem.inputs + projections).step(loss)
+        addends = [linear(encoder, projections[0]), linear(predictor, projections[1])]
+        return recipe(addends, [encoder, predictor], join, *problem.batch)
+
+    return problem.step(loss)
 
 
 def pruned_speed(settings: Namespace) -> Iterator[Row]:
     device = settings.device
     for name in ("libri", "parakeet", "chars"):
-        step = pruned_recipe(
-            joint.random_problem(name, torch.float16 if device == "cuda" else torch.float32, False, settings)
-        )
+        problem = joint.random_problem(name, torch.float16 if device == "cuda" else torch.float32, False, settings)
+        problem.inputs += [torch.randn_like(problem.inputs[2]) / problem.inputs[2].shape[1] ** 0.5 for _ in range(2)]
+        step = recipe_step(problem, our_recipe)
         if not all(each.isfinite().all() for each in step()):
             raise SystemExit(f"the pruned recipe on {name} is not finite, so it is not timed")
-        row = {"Workload": f"`{name}`", "alignkit": figure(milliseconds(step, device))}
+        peer = recipe_step(problem, fast_rnnt_recipe) if importlib.util.find_spec("fast_rnnt") else None
+        if peer:
+            require_close(f"fast-rnnt on {name}", peer()[0], step()[0], 1e-3)
+        time = milliseconds(step, device)
+        row = {
+            "Workload": f"`{name}`",
+            "alignkit": figure(time),
+            "fast-rnnt": against(milliseconds(peer, device) if peer else None, time),
+        }
         if device == "cuda":
-            row |= {"In a CUDA graph": figure(graph_milliseconds(step)), "Peak MiB": figure(peak_bytes(step) / MIB)}
+            row["alignkit in a CUDA graph"] = figure(graph_milliseconds(recipe_step(problem, our_recipe)))
+            row["Peak MiB: alignkit / fast-rnnt"] = " / ".join(
+                figure(peak_bytes(each) / MIB) if each else "not run" for each in (step, peer)
+            )
         yield row
 
 

@@ -13,7 +13,6 @@ use super::rnnt::{DeviceLattice, score_extras, share_out};
 use super::runtime::kernel::Kernel;
 use super::{Cuda, WARP};
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
-use crate::ops::rnnt::FLOW_FIELDS;
 use crate::ops::workspace::{REGIONS, Workspace};
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
 use geometry::Geometry;
@@ -95,12 +94,12 @@ impl JointStages for Cuda {
         let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
         call.launch(&call.kernels.score(), self.gpu.multiprocessors, &arguments)?;
 
-        // The records begin with the durations' logits, so they are rows whose tokens would come before them.
+        // The durations' logits are in the records' room, as the ends of rows whose tokens would come before them.
         let (lattice, real) = (&joint.lattice, joint.lattice.dtype.accumulator());
-        let ([.., records], record) = (workspace.regions::<REGIONS>(), (FLOW_FIELDS + lattice.extras()) as i64);
-        let line = joint.width as i64 * record;
+        let ([.., records], row) = (workspace.regions::<REGIONS>(), lattice.extras() as i64);
+        let line = joint.width as i64 * row;
         let data = records.wrapping_sub((lattice.vocabulary().classes * real.size()) as u64);
-        let logits = Strided { data, strides: [line * lattice.batch().max_frames as i64, line, record] };
+        let logits = Strided { data, strides: [line * lattice.batch().max_frames as i64, line, row] };
         score_extras(self, lattice, logits, real, workspace)
     }
 

@@ -51,11 +51,12 @@ template <class T> struct ScorePass {
 
     DEVICE void keep(const Fragment<T>&, int) const {}
 
-    // Moves the durations' logits to the nodes' records, where `score_extras` finds them.
+    // Moves the durations' logits to the room of the records, as a tensor that `score_extras` reads.
     DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
         const Lattice& lattice = a.joiner.lattice;
+        const i64 row = (i64(node.b) * lattice.max_frames + node.t) * lattice.padded_width + node.u;
         const i64 own =
-            node.is_node ? reinterpret_cast<i64>(lattice.record<Real>(lattice.items[node.b], node.t, node.u)) : 0;
+            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.extras) : 0;
         each_octet<T>([&](int half, int group) {
             Real* record = reinterpret_cast<Real*>(of_row(half, own));
             const int first = atom * Atom<T>::SIDE + own_column(group) - a.joiner.tokens();

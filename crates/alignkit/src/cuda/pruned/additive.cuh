@@ -158,10 +158,10 @@ template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
     constexpr int THREADS = ADDITIVE_THREADS, DEPTH = ADDITIVE_DEPTH;
     struct Node {
         Real top, factor, label_weight, blank_weight;
-        int label;
+        int label, partner;
     };
     __shared__ Node nodes[THREADS];
-    __shared__ unsigned live[THREADS / WARP];
+    __shared__ int counts[THREADS / WARP];
     const Lattice& lattice = a.lattice;
     const int side = a.side, other = 1 - side, runs = (a.classes + THREADS * DEPTH - 1) / (THREADS * DEPTH);
     const int line = blockIdx.x / runs, b = line / a.per_item(side), index = line - b * a.per_item(side);
@@ -181,18 +181,20 @@ template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
         const Flow<Real> flow = partner < partners ? lattice.flow<Real>(item, t, u) : Flow<Real>{};
         const unsigned mask = __ballot_sync(ALL_LANES, flow.is_live(a.skip_below));
         __syncthreads();  // The last round's nodes have been read.
-        if (threadIdx.x % WARP == 0) live[threadIdx.x / WARP] = mask;
+        if (threadIdx.x % WARP == 0) counts[threadIdx.x / WARP] = __popc(mask);
         if (flow.is_live(a.skip_below)) {
             const RowSum<Real> sum = lattice.row_sum<Real>(item, t, u);
             const Real label = flow.label_weight(1), blank = flow.blank_weight(1);
-            nodes[threadIdx.x] = {sum.top, sum.inverse_sum * (label + blank), label, blank, lattice.label_of(item, u)};
+            const int place = threadIdx.x / WARP * WARP + __popc(mask & ((1u << threadIdx.x % WARP) - 1));
+            nodes[place] = {sum.top, sum.inverse_sum * (label + blank), label,
+                            blank,   lattice.label_of(item, u),         partner};
         }
         __syncthreads();  // This round's are written.
         for (int warp = 0; warp < THREADS / WARP; ++warp) {
-            for (unsigned left = live[warp]; left; left &= left - 1) {
-                const int place = warp * WARP + __ffs(left) - 1;
+#pragma unroll 4
+            for (int place = warp * WARP; place < warp * WARP + counts[warp]; ++place) {
                 const Node node = nodes[place];
-                const T* row = a.row<T>(other, b, first + place);
+                const T* row = a.row<T>(other, b, node.partner);
                 total += node.label_weight + node.blank_weight, blanks += node.blank_weight;
 #pragma unroll
                 for (int i = 0; i < DEPTH; ++i) {

@@ -101,9 +101,10 @@ template <class T> DEVICE void gather_bands(const BandArguments& a) {
     for (int d = whole + lane; d < a.depth; d += WARP) to[d] = from ? from[d] : T{};
 }
 
-// A warp per run of the depth of one column of the predictor. Its lanes look up 32 frames at a time.
+// A warp per run of the depth of one column of the predictor. Its lanes look up 32 frames at a time,
+// and it reads several of their rows at once, since padding gives the last columns very many.
 template <class T> DEVICE void scatter_bands(const BandArguments& a) {
-    constexpr int DEPTH = SCATTER_RUN / WARP;
+    constexpr int DEPTH = SCATTER_RUN / WARP, BATCH = 8;
     const int runs = (a.depth + SCATTER_RUN - 1) / SCATTER_RUN, lane = threadIdx.x % WARP;
     const i64 column = global_thread() / WARP / runs, b = column / a.width;
     if (b >= a.item_count) return;
@@ -111,11 +112,22 @@ template <class T> DEVICE void scatter_bands(const BandArguments& a) {
     RealOf<T> sums[DEPTH] = {};
     for (int frame = 0; frame < a.frames; frame += WARP) {
         const unsigned long long place = frame + lane < a.frames ? a.place(b, frame + lane, u) : a.band;
-        for (unsigned left = __ballot_sync(ALL_LANES, place < a.band); left; left &= left - 1) {
-            const int other = __ffs(left) - 1;
-            const T* row = a.bands.at<T>(b, frame + other, __shfl_sync(ALL_LANES, int(place), other));
+        const unsigned live = __ballot_sync(ALL_LANES, place < a.band);
+        const T* own = place < a.band ? a.bands.at<T>(b, frame + lane, place) : nullptr;
+#pragma unroll 1
+        for (int from = 0; from < WARP; from += BATCH) {
+            if (!(live >> from & ((1 << BATCH) - 1))) continue;
+            T values[BATCH][DEPTH] = {};
 #pragma unroll
-            for (int i = 0; i < DEPTH; ++i) sums[i] += widen(row[min(first + i * WARP, a.depth - 1)]);
+            for (int j = 0; j < BATCH; ++j) {
+                const T* row = reinterpret_cast<const T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), from + j));
+#pragma unroll
+                for (int i = 0; i < DEPTH; ++i) {
+                    if (row) values[j][i] = row[min(first + i * WARP, a.depth - 1)];
+                }
+            }
+#pragma unroll
+            for (int i = 0; i < BATCH * DEPTH; ++i) sums[i % DEPTH] += widen(values[i / DEPTH][i % DEPTH]);
         }
     }
 #pragma unroll

@@ -14,7 +14,7 @@ const HEADER: &str = "pruned/bands.cuh";
 const THREADS: u32 = 128;
 const CHOOSE_THREADS: u32 = 1024;
 /// The elements of a column's gradient that one warp adds up.
-pub(crate) const SCATTER_RUN: usize = 256;
+pub(crate) const SCATTER_RUN: usize = 128;
 
 #[repr(C)]
 struct PrepareBandArguments {

@@ -3,6 +3,7 @@
 // A block takes an item and a direction, and one step of the lattice between barriers. A group of lanes shares out
 // a node's moves, each of which pulls a value that an earlier step has stored.
 #pragma once
+#include "predicated.cuh"
 #include "rnnt/lattice.cuh"
 
 enum Score { NEXT_BLANK = -2, NO_SCORE, LABEL, BLANK, FIRST_EXTRA };
@@ -28,7 +29,6 @@ template <class Real> struct AllPaths {
 
     DEVICE static Weight none() { return Weight::zero(); }
     DEVICE static Weight certain() { return Weight::one(); }
-    DEVICE static Weight of(Scaled<Real> probability) { return probability; }
     DEVICE static Weight from_log(f64 score) { return Weight::from_log(score, score - Real(score), 1); }
     DEVICE static Weight then(Weight a, Weight b) { return a * b; }
     DEVICE static Weight either(Weight a, Weight b) { return a + b; }
@@ -39,15 +39,12 @@ template <class Real> struct AllPaths {
     }
 };
 
-// The score of the best one.
-template <class Real> struct BestPath {
+// The score of the best one, from scores that are logarithms.
+struct BestPath {
     typedef f64 Weight;
 
     DEVICE static Weight none() { return -infinity<f64>(); }
     DEVICE static Weight certain() { return 0; }
-    DEVICE static Weight of(Scaled<Real> probability) {
-        return Scaled<f64>::of(probability.mantissa, probability.exponent).ln();
-    }
     DEVICE static Weight from_log(f64 score) { return score; }
     DEVICE static Weight then(Weight a, Weight b) { return __dadd_rn(a, b); }
     DEVICE static Weight either(Weight a, Weight b) { return max(a, b); }
@@ -57,10 +54,10 @@ template <class Real> struct BestPath {
 
 template <class Real, class Semiring> struct Graph {
     typedef typename Semiring::Weight Weight;
-    static constexpr int GROUP = 4;
+    // A node's lanes, and the moves that each keeps in registers.
+    static constexpr int GROUP = 4, KEPT = 3, PREFETCH_STEPS = 4;
 
     const MovesArguments& a;
-    const Move* moves;
     i64 first_node;
     int frames, labels;
     Weight penalty;
@@ -70,116 +67,147 @@ template <class Real, class Semiring> struct Graph {
         int t, u, row;
     };
 
-    DEVICE Graph(const MovesArguments& a, const Move* moves, const Item& item)
-        : a(a), moves(moves), first_node(item.first_node), frames(item.frames), labels(item.labels),
+    // One score of each of the item's nodes.
+    struct Plane {
+        const char* first;
+        unsigned stride;
+
+        DEVICE const Weight* at(unsigned slot) const {
+            return reinterpret_cast<const Weight*>(first + i64(slot) * stride);
+        }
+    };
+
+    // A move, ready to be taken from any node. One that does not exist is longer than the item.
+    struct Arc {
+        Plane token, also;
+        int frames, labels, steps;
+        bool has_also, may_end;
+    };
+
+    DEVICE Graph(const MovesArguments& a, const Item& item)
+        : a(a), first_node(item.first_node), frames(item.frames), labels(item.labels),
           penalty(Semiring::from_log(-a.sigma)) {}
 
     DEVICE Node node(int t, int u) const { return {t, u, int(unsigned(t + a.lattice.skew() * u) % frames)}; }
-    DEVICE i64 slot(int row, int u) const { return first_node + i64(row) * (labels + 1) + u; }
-    DEVICE int steps_of(Move move) const { return move.frames + a.lattice.skew() * move.labels(); }
-    DEVICE bool may_end(Move move) const { return move.token != LABEL || a.label_may_end; }
+    DEVICE unsigned slot(int row, int u) const { return unsigned(row) * (labels + 1) + u; }
 
-    DEVICE Scaled<Real> score(i64 slot, int index) const {
-        const Scaled<Real>* arcs = static_cast<const Scaled<Real>*>(a.lattice.arcs_data);
-        return *(index >= FIRST_EXTRA ? a.lattice.extra<Real>(index - FIRST_EXTRA) + slot
-                                      : arcs + 2 * slot + (index == NEXT_BLANK ? 2 + BLANK : max(index, 0)));
+    DEVICE Plane plane(int score) const {
+        const Scaled<Real>* first =
+            score >= FIRST_EXTRA ? a.lattice.extra<Real>(score - FIRST_EXTRA) + first_node
+                                 : &a.lattice.arcs<Real>()[first_node + (score == NEXT_BLANK)].label + (score != LABEL);
+        return {reinterpret_cast<const char*>(first), unsigned(sizeof(Scaled<Real>)) * (score >= FIRST_EXTRA ? 1 : 2)};
     }
 
-    DEVICE Weight weight(i64 slot, Move move) const {
-        const Weight token = Semiring::then(Semiring::of(score(slot, move.token)), penalty);
-        const Scaled<Real> also = score(slot, move.also);
-        return Semiring::then(token,
-                              Semiring::of(Scaled<Real>::select(move.also == NO_SCORE, Scaled<Real>::one(), also)));
+    DEVICE Arc arc(int index) const {
+        const Move move = a.moves[min(index, a.move_count - 1)];
+        const int length = index < a.move_count ? move.frames : frames + 1;
+        return {plane(move.token),
+                plane(move.also == NO_SCORE ? move.token : move.also),
+                length,
+                move.labels(),
+                length + a.lattice.skew() * move.labels(),
+                move.also != NO_SCORE,
+                move.token != LABEL || a.label_may_end};
     }
 
-    // Of the paths that reach `to` by a move; (T, U) is the end. A move that does not exist reads the first node
-    // instead of branching, so that the loads of several moves overlap.
-    DEVICE Weight arriving(const Weight* alpha, Node to, Move move, bool is_wanted) const {
-        is_wanted &= to.t >= move.frames && to.u >= move.labels() && (to.t < frames || may_end(move));
-        const int row = to.row - steps_of(move);
-        const i64 from = is_wanted ? slot(row < 0 ? row + frames : row, to.u - move.labels()) : first_node;
-        if (!is_wanted) move.also = NO_SCORE;
-        const Weight paths = Semiring::then(alpha[from], weight(from, move));
-        return is_wanted ? paths : Semiring::none();
+    DEVICE Weight weight(unsigned slot, const Arc& arc, bool exists) const {
+        Weight token = Semiring::none(), also = Semiring::certain();
+        load_if(exists, arc.token.at(slot), token);
+        load_if(exists && arc.has_also, arc.also.at(slot), also);
+        return Semiring::then(Semiring::then(token, penalty), also);
     }
 
-    // Of the paths that leave `from` by a move.
-    DEVICE Weight leaving(const Weight* beta, Node from, Move move, bool is_wanted) const {
-        const int t = from.t + move.frames, u = from.u + move.labels(), row = from.row + steps_of(move);
-        const bool is_inside = is_wanted && t < frames && u <= labels;
-        const bool is_end = is_wanted && t == frames && u == labels && may_end(move);
+    // Of the paths that reach `to` by an arc; (T, U) is the end. `alpha` is the item's own part.
+    DEVICE Weight arriving(const Weight* alpha, Node to, const Arc& arc) const {
+        const bool exists = to.t >= arc.frames && to.u >= arc.labels && (to.t < frames || arc.may_end);
+        const int row = to.row - arc.steps;
+        const unsigned from = slot(row < 0 ? row + frames : row, to.u - arc.labels);
+        Weight before = Semiring::none();
+        load_if(exists, alpha + from, before);
+        return Semiring::then(before, weight(from, arc, exists));
+    }
+
+    // Of the paths that leave `from` by an arc.
+    DEVICE Weight leaving(const Weight* beta, Node from, const Arc& arc) const {
+        const int t = from.t + arc.frames, u = from.u + arc.labels, row = from.row + arc.steps;
+        const bool is_inside = t < frames && u <= labels, is_end = t == frames && u == labels && arc.may_end;
         Weight onward = Semiring::certain();
-        if (is_inside) onward = beta[slot(row >= frames ? row - frames : row, u)];
-        const Weight paths = Semiring::then(weight(is_wanted ? slot(from.row, from.u) : first_node, move), onward);
-        return is_inside || is_end ? paths : Semiring::none();
+        load_if(is_inside, beta + slot(row >= frames ? row - frames : row, u), onward);
+        return Semiring::then(weight(slot(from.row, from.u), arc, is_inside || is_end), onward);
     }
 
-    // Over all moves, in every lane of the group. The whole warp calls this.
-    template <class OfMove> DEVICE Weight sum(OfMove of_move) const {
-        constexpr int DEPTH = 3;
-        Weight sum = Semiring::none();
-#pragma unroll 1
-        for (int first = threadIdx.x % GROUP; first < a.move_count; first += DEPTH * GROUP) {
+    struct OwnArcs {
+        Arc arcs[KEPT];
+    };
+
+    DEVICE OwnArcs own_arcs() const {
+        OwnArcs own;
 #pragma unroll
-            for (int i = first; i < first + DEPTH * GROUP; i += GROUP)
-                sum = Semiring::either(sum, of_move(moves[min(i, a.move_count - 1)], i < a.move_count));
-        }
+        for (int i = 0; i < KEPT; ++i) own.arcs[i] = arc(threadIdx.x % GROUP + i * GROUP);
+        return own;
+    }
+
+    // Over all arcs, in every lane of the group. The whole warp calls this.
+    template <class OfArc> DEVICE Weight sum(const OwnArcs& own, OfArc of_arc) const {
+        Weight terms[KEPT];
+#pragma unroll
+        for (int i = 0; i < KEPT; ++i) terms[i] = of_arc(own.arcs[i]);
+        Weight sum = Semiring::either(Semiring::either(terms[0], terms[1]), terms[2]);
+#pragma unroll 1
+        for (int first = KEPT * GROUP; first < a.move_count; first += GROUP)
+            sum = Semiring::either(sum, of_arc(arc(first + threadIdx.x % GROUP)));
 #pragma unroll
         for (int distance = 1; distance < GROUP; distance *= 2)
             sum = Semiring::either(sum, Semiring::exchanged(sum, distance));
         return Semiring::settled(sum);
     }
 
-    // Calls `visit(node, is_real)` on every lane, with the nodes of each step in turn.
-    template <class Visit> DEVICE void each_step(bool is_forward, Visit visit) const {
-        const int skew = a.lattice.skew(), steps = frames + skew * labels;
-        int row = is_forward ? 0 : (steps - 1) % frames;
-        for (int done = 0; done < steps; ++done) {
-            const int step = is_forward ? done : steps - 1 - done;
+    // Fills alpha, whose first node is set, or beta. Lanes past a step's last node repeat that one.
+    template <bool IS_FORWARD> DEVICE void sweep(const OwnArcs& own, Weight* values) const {
+        const int skew = a.lattice.skew(), steps = frames + skew * labels, ahead = PREFETCH_STEPS % frames;
+        int row = IS_FORWARD ? 0 : (steps - 1) % frames;
+        auto moved = [&](int by) {
+            const int to = IS_FORWARD ? row + by - frames : row - by;
+            return to < 0 ? to + frames : to;
+        };
+        for (int done = 0; done < steps; ++done, row = moved(1)) {
+            const int step = IS_FORWARD ? done : steps - 1 - done;
             const int first = skew ? max(step - frames + 1, 0) : 0, last = skew ? min(step, labels) : labels;
-            for (int u = first + threadIdx.x / GROUP; u - threadIdx.x % WARP / GROUP <= last; u += blockDim.x / GROUP)
-                visit(Node{step - skew * u, u, row}, u <= last);
-            row = is_forward ? (row + 1 == frames ? 0 : row + 1) : (row == 0 ? frames : row) - 1;
+#pragma unroll 1
+            for (int lead = first + threadIdx.x / WARP * (WARP / GROUP); lead <= last; lead += blockDim.x / GROUP) {
+                const int column = lead + threadIdx.x % WARP / GROUP, u = min(column, last);
+                const Node node = {step - skew * u, u, row};
+                const Weight paths = sum(own, [&](const Arc& arc) {
+                    return IS_FORWARD ? arriving(values, node, arc) : leaving(values, node, arc);
+                });
+                store_if(column == u && threadIdx.x % GROUP == 0 && (!IS_FORWARD || step || u), values + slot(row, u),
+                         paths);
+#pragma unroll
+                for (const Arc& arc : own.arcs) prefetch_if(u < labels, arc.also.at(slot(moved(ahead), u)));
+                prefetch_if(true, own.arcs[0].token.at(slot(moved(ahead), u)));
+            }
             __syncthreads();  // The next step reads this one's values.
         }
     }
 
-    // Fills `alpha`, and returns the total.
+    // Fills the item's part of alpha, and returns the total.
     DEVICE Weight forward(Weight* alpha) const {
-        if (threadIdx.x == 0) alpha[first_node] = Semiring::certain();
-        __syncthreads();  // Every step reads the first node.
-        each_step(true, [&](Node node, bool is_real) {
-            const Weight paths =
-                sum([&](Move move, bool exists) { return arriving(alpha, node, move, exists && is_real); });
-            if (is_real && threadIdx.x % GROUP == 0 && (node.t || node.u)) alpha[slot(node.row, node.u)] = paths;
-        });
-        return sum([&](Move move, bool exists) { return arriving(alpha, node(frames, labels), move, exists); });
-    }
-
-    DEVICE void backward(Weight* beta) const {
-        each_step(false, [&](Node node, bool is_real) {
-            const Weight paths =
-                sum([&](Move move, bool exists) { return leaving(beta, node, move, exists && is_real); });
-            if (is_real && threadIdx.x % GROUP == 0) beta[slot(node.row, node.u)] = paths;
-        });
+        const OwnArcs own = own_arcs();
+        if (threadIdx.x == 0) alpha[0] = Semiring::certain();
+        __syncthreads();  // The first node is set.
+        sweep<true>(own, alpha);
+        return sum(own, [&](const Arc& arc) { return arriving(alpha, node(frames, labels), arc); });
     }
 };
-
-// Lanes read different moves at once, which kernel arguments are slow at. The whole block calls this.
-DEVICE const Move* shared_moves(const MovesArguments& a) {
-    __shared__ Move moves[2 * MAX_EXTRAS];
-    for (int i = threadIdx.x; i < a.move_count; i += blockDim.x) moves[i] = a.moves[i];
-    __syncthreads();  // The moves are there.
-    return moves;
-}
 
 template <class Real> DEVICE void sweep_moves(const MovesArguments& a) {
     const int directions = a.lattice.beta_data ? 2 : 1;
     Item& item = a.lattice.items[blockIdx.x / directions];
     if (item.frames == 0 || item.flags) return;
-    const Graph<Real, AllPaths<Real>> graph(a, shared_moves(a), item);
-    if (blockIdx.x % directions) return graph.backward(a.lattice.beta<Real>());
-    const Scaled<Real> total = graph.forward(a.lattice.alpha<Real>());
+    const Graph<Real, AllPaths<Real>> graph(a, item);
+    if (blockIdx.x % directions)
+        return graph.template sweep<false>(graph.own_arcs(), a.lattice.beta<Real>() + item.first_node);
+    const Scaled<Real> total = graph.forward(a.lattice.alpha<Real>() + item.first_node);
     if (threadIdx.x == 0) item.total_mantissa = total.mantissa, item.total_exponent = total.exponent;
 }
 
@@ -190,9 +218,9 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     const Place place = lattice.locate(global_thread());
     if (!place.is_node || lattice.items[place.b].gradient_kind(true) != POSTERIOR_GRADIENT) return;
     const Item& item = lattice.items[place.b];
-    const Graph<Real, AllPaths<Real>> graph(a, a.moves, item);
+    const Graph<Real, AllPaths<Real>> graph(a, item);
     const int back = place.t - place.u % item.frames, t = back < 0 ? back + item.frames : back;
-    const i64 slot = graph.slot(place.t, place.u);
+    const i64 slot = item.first_node + graph.slot(place.t, place.u);
     const Scaled<Real> before = (lattice.alpha<Real>()[slot] * item.total<Real>().inverse()).normalised();
     Real shares[FIRST_EXTRA + MAX_EXTRAS];
     for (int i = 0; i < FIRST_EXTRA + lattice.extras; ++i) shares[i] = 0;
@@ -200,7 +228,9 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     for (int i = 0; i < a.move_count; ++i) {
         const Move move = a.moves[i];
         const Real share =
-            (before * graph.leaving(lattice.beta<Real>(), {t, place.u, place.t}, move, true).normalised()).value();
+            (before *
+             graph.leaving(lattice.beta<Real>() + item.first_node, {t, place.u, place.t}, graph.arc(i)).normalised())
+                .value();
         (move.token == LABEL ? flow.label : move.token == BLANK ? flow.blank : flow.others) += share;
         shares[max(move.token, move.also)] += share;
     }
@@ -212,6 +242,20 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
         record[FLOW_FIELDS + i] = lattice.extra<Real>(i)[slot].value() * total - shares[FIRST_EXTRA + i];
 }
 
+// A thread per slot replaces its scores by their logarithms, for `best_path`.
+template <class Real> DEVICE void take_logarithms(const MovesArguments& a) {
+    const Lattice& lattice = a.lattice;
+    if (global_thread() >= lattice.rows) return;
+    const Place place = lattice.locate(global_thread());
+    if (!place.is_node) return;
+    const i64 slot = lattice.items[place.b].node(place.t, place.u);
+    for (int score = 0; score < FIRST_EXTRA + lattice.extras; ++score) {
+        Scaled<Real>* own = score < FIRST_EXTRA ? &lattice.arcs<Real>()[slot].label + score
+                                                : lattice.extra<Real>(score - FIRST_EXTRA) + slot;
+        store_if(true, reinterpret_cast<f64*>(own), Scaled<f64>::of(own->mantissa, own->exponent).ln());
+    }
+}
+
 // After the sweep one warp traces back, each lane trying two of the moves.
 template <class Real> DEVICE void best_path(const MovesArguments& a) {
     const int b = blockIdx.x;
@@ -221,20 +265,24 @@ template <class Real> DEVICE void best_path(const MovesArguments& a) {
         if (a.durations.data) *a.durations.at<i64>(b, u) = duration;
     };
     for (int u = threadIdx.x; u < a.result_labels; u += blockDim.x) write(u, -1, -1);
-    const Graph<Real, BestPath<Real>> graph(a, shared_moves(a), item);
-    f64* const alpha = static_cast<f64*>(a.lattice.alpha_data);
     const bool is_swept = item.frames > 0 && !item.flags;
-    const f64 score = is_swept ? graph.forward(alpha) : 0 - item.loss(false);
+    if (!is_swept) {
+        if (threadIdx.x == 0) *a.score.at<Real>(b) = 0 - item.loss(false);
+        return;
+    }
+    const Graph<Real, BestPath> graph(a, item);
+    f64* const alpha = static_cast<f64*>(a.lattice.alpha_data) + item.first_node;
+    const f64 score = graph.forward(alpha);
     if (threadIdx.x == 0) *a.score.at<Real>(b) = score;
-    if (threadIdx.x >= WARP || !is_swept || score == -infinity<f64>()) return;
+    if (threadIdx.x >= WARP || score == -infinity<f64>()) return;
+    const auto own = graph.arc(threadIdx.x), other = graph.arc(threadIdx.x + WARP);
     for (int t = item.frames, u = item.labels; u > 0;) {
-        auto by = [&](int i) {
-            return graph.arriving(alpha, graph.node(t, u), graph.moves[min(i, a.move_count - 1)], i < a.move_count);
-        };
-        const f64 first = by(threadIdx.x), second = by(threadIdx.x + WARP), best = group_max<WARP>(max(first, second));
+        const auto node = graph.node(t, u);
+        const f64 first = graph.arriving(alpha, node, own), second = graph.arriving(alpha, node, other);
+        const f64 best = group_max<WARP>(max(first, second));
         const unsigned firsts = __ballot_sync(ALL_LANES, first == best),
                        seconds = __ballot_sync(ALL_LANES, second == best);
-        const Move move = graph.moves[firsts ? __ffs(firsts) - 1 : WARP + __ffs(seconds) - 1];
+        const Move move = a.moves[firsts ? __ffs(firsts) - 1 : WARP + __ffs(seconds) - 1];
         t -= move.frames, u -= move.labels();
         if (move.labels() && threadIdx.x == 0) write(u, t, move.frames);
     }

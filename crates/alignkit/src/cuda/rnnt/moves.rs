@@ -1,6 +1,7 @@
 //! The launchers of `moves.cuh`.
 
 use super::lattice::DeviceLattice;
+use super::sweep::check_size;
 use crate::cuda::arguments::Strided;
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
@@ -60,12 +61,14 @@ impl MovesArguments {
 }
 
 fn kernel(function: &'static str, real: DType) -> Kernel<MovesArguments> {
-    let threads = if function == "share_out" { THREADS } else { SWEEP_THREADS };
+    let threads = if ["share_out", "take_logarithms"].contains(&function) { THREADS } else { SWEEP_THREADS };
     Kernel::new("rnnt/moves.cuh", function, &[Parameter::Type(real)], threads)
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    let of_real = |real| ["sweep_moves", "share_out", "best_path"].map(|function| kernel(function, real).variant);
+    let of_real = |real| {
+        ["sweep_moves", "share_out", "take_logarithms", "best_path"].map(|function| kernel(function, real).variant)
+    };
     [DType::F32, DType::F64].into_iter().flat_map(of_real)
 }
 
@@ -74,6 +77,7 @@ fn sweep_threads(lattice: &Lattice) -> u32 {
 }
 
 pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
+    check_size(lattice)?;
     let blocks = lattice.batch().items * (1 + usize::from(lattice.kept.beta));
     let kernel = kernel("sweep_moves", lattice.dtype.accumulator());
     cuda.launch(&kernel, blocks, sweep_threads(lattice), &MovesArguments::new(lattice, workspace))
@@ -107,6 +111,9 @@ pub(super) fn best_path(
         result_labels: outputs.frames.layout().shape()[1] as i32,
         ..MovesArguments::new(lattice, workspace)
     };
+    check_size(lattice)?;
+    let blocks = lattice.batch().nodes().div_ceil(THREADS as usize);
+    cuda.launch(&kernel("take_logarithms", lattice.dtype.accumulator()), blocks, THREADS, &arguments)?;
     let kernel = kernel("best_path", lattice.dtype.accumulator());
     cuda.launch(&kernel, lattice.batch().items, sweep_threads(lattice), &arguments)
 }

@@ -26,13 +26,19 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
     topologies.into_iter().flat_map(|topology| [DType::F32, DType::F64].map(|real| kernel(real, topology).variant))
 }
 
-pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
+pub(super) fn check_size(lattice: &Lattice) -> Result<()> {
     let batch = lattice.batch();
     let most_nodes = batch.nodes().min(batch.max_frames * (batch.max_labels + 1));
     if most_nodes > MAX_ITEM_NODES {
         let problem = format!("may have {most_nodes} nodes in one item, but a GPU's limit is {MAX_ITEM_NODES}");
         return Err(Error::shape("the lattice", problem));
     }
+    Ok(())
+}
+
+pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
+    check_size(lattice)?;
+    let batch = lattice.batch();
     let blocks = if batch.nodes() == 0 { 0 } else { batch.items * (1 + usize::from(lattice.kept.beta)) };
     let threads = ((batch.max_labels + 1).next_multiple_of(WARP) as u32).min(SWEEP_THREADS);
     let kernel = kernel(lattice.dtype.accumulator(), lattice.topology);
