@@ -44,7 +44,7 @@ def path_score(log_probs: Tensor, path: Tensor) -> float:
     return float(log_probs[0].gather(1, path.long().view(-1, 1)).double().sum())
 
 
-def checked_scores(result: Alignment, items: list[tuple[Tensor, Tensor]]) -> list[float]:
+def checked_scores(result: Alignment[Tensor], items: list[tuple[Tensor, Tensor]]) -> list[float]:
     """Each path's score summed in f64, once it is seen to spell its target and to have the reported score."""
     scores = []
     for b, (log_probs, targets) in enumerate(items):

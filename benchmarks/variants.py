@@ -67,7 +67,8 @@ def tdt_speed(settings: Namespace) -> Iterator[Row]:
         time = milliseconds(problem.step(tdt), device)
         row = {"Dtype": dtype_name, "`tdt_loss`": figure(time), "Gradient against f64": f"{error:.1e}"}
         row["Over `rnnt_loss`"] = f"{time / milliseconds(plain.step(rnnt.ours), device):.2f}x"
-        peers = {"transformers": transformers_tdt if importlib.util.find_spec("transformers") else None}
+        peers: dict[str, rnnt.Loss | None] = {}
+        peers |= {"transformers": transformers_tdt if importlib.util.find_spec("transformers") else None}
         peers |= {"NeMo Numba": find_nemo()} if device == "cuda" else {}
         for name, peer in peers.items():
             step = problem.step(peer) if peer and dtype_name == "f32" else None

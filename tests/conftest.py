@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy
@@ -5,6 +6,8 @@ import pytest
 import torch
 from alignkit.torch._tensors import reference_backend
 
+# JAX shares the GPU with PyTorch here.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 

@@ -1,5 +1,6 @@
 """Problems, and comparison with the reference back end."""
 
+import inspect
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -206,3 +207,25 @@ def python(*arguments, env=None, check=True):
     result = subprocess.run([sys.executable, *map(str, arguments)], env=env, cwd=ROOT, capture_output=True, text=True)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def assert_like_peer(ours, peer, scores, *arguments, upstream=None, tolerance=2e-5, **options):
+    """The same outputs and gradients, with the same shapes and dtypes."""
+    actual, expected = (differentiate(each, scores, arguments, upstream, **options) for each in (ours, peer))
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_signature_of(ours, peer):
+    """The same names, order, kinds and defaults."""
+    found, expected = (
+        [(each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()]
+        for function in (ours, peer)
+    )
+    assert found == expected
+
+
+def finite(problem, padding_label=1):
+    """With padding that peers can bear."""
+    return replace(
+        problem, logits=problem.logits.nan_to_num(), targets=problem.targets.where(problem.targets >= 0, padding_label)
+    )

@@ -1,4 +1,7 @@
-"""Fast, exact losses and alignments for speech and handwriting models. The functions are in `alignkit.torch`."""
+"""Fast, exact losses and alignments for speech and handwriting models.
+
+The functions are in `alignkit.torch`, `alignkit.jax` and `alignkit.numpy`, and the drop-ins in `alignkit.compat`.
+"""
 
 from alignkit import _core, _libraries
 

@@ -5,8 +5,7 @@ use alignkit::{
 };
 use pyo3::prelude::*;
 
-use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation, planned};
+use crate::operation::{Backward, Forward, Inputs, Operation, Planning, planned};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -17,10 +16,10 @@ pub fn ctc_workspace_terms(dtype: &Bound<PyAny>, is_gpu: bool, with_gradient: bo
     Ok([terms.middle + terms.links, terms.lattice, terms.table, terms.row_sums + terms.carry])
 }
 
-pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss<const HAS_PYTORCH_GRADIENT: bool>(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = CtcOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
-    options.loss = given.loss()?;
+    (options.loss, options.has_pytorch_gradient) = (given.loss()?, HAS_PYTORCH_GRADIENT);
     planned(batch, |targets| CtcLossPlan::new(inputs.layout(), targets, &options))
 }
 
@@ -42,17 +41,14 @@ impl Operation for CtcLossPlan {
 /// An alignment, and the layouts of its trellis if that is wanted.
 struct Align(CtcAlignPlan, Option<Trellis<Layout>>);
 
-pub fn plan_align(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_align(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = AlignOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.max_workspace_bytes = given.size("max_workspace_bytes")?;
     options.max_target_length = given.size("max_target_length")?;
     options.return_trellis = given.flag("return_trellis")?;
-    let plan = batch
-        .target_shape()
-        .and_then(|targets| CtcAlignPlan::new(inputs.layout(), targets, &options))
-        .map_err(to_python)?;
-    let trellis = options.return_trellis.then(|| plan.trellis_layouts()).transpose().map_err(to_python)?;
+    let plan = batch.target_shape().and_then(|targets| CtcAlignPlan::new(inputs.layout(), targets, &options))?;
+    let trellis = options.return_trellis.then(|| plan.trellis_layouts()).transpose()?;
     Ok(Box::new(Align(plan, trellis)))
 }
 

@@ -1,7 +1,7 @@
 use alignkit::{Backend, Batch, Joiner, JointOptions, JointRnntLossPlan, Layout, Result, View};
-use pyo3::prelude::*;
 
-use crate::operation::{Backward, Forward, Inputs, Operation, Signature, planned};
+use crate::errors::Refusal;
+use crate::operation::{Backward, Forward, Inputs, Operation, Planning, Signature, planned};
 use crate::options::Options;
 
 pub const SIGNATURE: Signature = Signature {
@@ -18,7 +18,7 @@ fn joiner(Inputs { scores, optional }: &Inputs) -> Joiner<View<'static>> {
 }
 
 /// The options of the joiner itself.
-fn options(given: &mut Options) -> PyResult<JointOptions> {
+fn options(given: &mut Options) -> Result<JointOptions, Refusal> {
     let mut options = JointOptions::new(given.blank()?, given.choice("activation")?);
     options.dropout = given.number("dropout")?;
     options.compute_dtype = given.dtype("compute_dtype")?;
@@ -27,14 +27,14 @@ fn options(given: &mut Options) -> PyResult<JointOptions> {
     Ok(options)
 }
 
-pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = options(given)?;
     (options.topology, options.delay_penalty) = (given.choice("topology")?, given.number("delay_penalty")?);
     (options.gradient, options.loss) = (given.gradient()?, given.loss()?);
     planned(batch, |targets| JointRnntLossPlan::new(&joiner(inputs).layouts(), targets, &options))
 }
 
-pub fn plan_tdt_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_tdt_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let (mut options, durations) = (options(given)?, given.durations()?);
     (options.gradient, options.loss) = (given.gradient()?, given.loss()?);
     planned(batch, |targets| JointRnntLossPlan::tdt(&joiner(inputs).layouts(), targets, &options, &durations))

@@ -1,56 +1,47 @@
 //! `alignkit._core`: hands the front ends' tensors to the library. It trusts their addresses, so it is private.
 
+mod array_calls;
 mod ctc;
+mod dtypes;
 mod errors;
+mod faults;
 mod joint;
 mod jumps;
+mod machine;
 mod operation;
 mod options;
 mod pruned;
+mod recipe;
 mod rnnt;
 mod signals;
 mod torch_calls;
 mod torch_tensor;
+mod xla;
 
-use std::path::PathBuf;
+#[pyo3::pymodule]
+mod _core {
+    use alignkit::workspace_terms;
 
-use alignkit::workspace_terms::{BYTES_PER_ITEM, BYTES_PER_LABEL};
-use pyo3::prelude::*;
+    #[pymodule_export]
+    use crate::{
+        array_calls::{Description, thread_count},
+        ctc::ctc_workspace_terms,
+        faults::warn_of_faults,
+        machine::{
+            add_library_folder, cache_folder, compile_kernels, cuda_device_count, driver_info, nvrtc_info, simd_level,
+        },
+        pruned::simple_workspace_terms,
+        rnnt::rnnt_bytes_per_node,
+        torch_calls::{Plan, check_inplace, forward, use_reference},
+        xla::xla_handler,
+    };
 
-#[pyfunction]
-fn simd_level() -> &'static str {
-    alignkit::simd_level()
-}
-
-#[pyfunction]
-fn cuda_device_count() -> PyResult<usize> {
-    errors::guard(alignkit::cuda::device_count)
-}
-
-#[pyfunction]
-fn add_library_folder(folder: PathBuf) {
-    alignkit::cuda::add_library_folder(folder);
-}
-
-#[pyfunction]
-fn compile_kernels(py: Python<'_>, architecture: u32) -> PyResult<usize> {
-    py.detach(|| errors::guard(|| alignkit::cuda::compile_all(architecture)))
-}
-
-#[pymodule]
-fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("BYTES_PER_ITEM", BYTES_PER_ITEM)?;
-    module.add("BYTES_PER_LABEL", BYTES_PER_LABEL)?;
-    module.add_class::<torch_calls::Plan>()?;
-    module.add_function(wrap_pyfunction!(ctc::ctc_workspace_terms, module)?)?;
-    module.add_function(wrap_pyfunction!(pruned::simple_workspace_terms, module)?)?;
-    module.add_function(wrap_pyfunction!(rnnt::rnnt_bytes_per_node, module)?)?;
-    module.add_function(wrap_pyfunction!(torch_calls::forward, module)?)?;
-    module.add_function(wrap_pyfunction!(torch_calls::check_inplace, module)?)?;
-    module.add_function(wrap_pyfunction!(torch_calls::use_reference, module)?)?;
-    module.add_function(wrap_pyfunction!(simd_level, module)?)?;
-    module.add_function(wrap_pyfunction!(cuda_device_count, module)?)?;
-    module.add_function(wrap_pyfunction!(add_library_folder, module)?)?;
-    module.add_function(wrap_pyfunction!(compile_kernels, module)?)
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const BYTES_PER_ITEM: usize = workspace_terms::BYTES_PER_ITEM;
+    #[pymodule_export]
+    const BYTES_PER_LABEL: usize = workspace_terms::BYTES_PER_LABEL;
+    #[pymodule_export]
+    const SEED_STEP: u32 = workspace_terms::SEED_STEP;
 }

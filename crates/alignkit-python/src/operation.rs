@@ -1,10 +1,8 @@
 //! One interface over every operation, so that a front end needs one code path.
 
 use alignkit::{Backend, Batch, Layout, Result, TargetShape, View, ViewMut};
-use pyo3::exceptions::PyValueError;
-use pyo3::prelude::*;
 
-use crate::errors::to_python;
+use crate::errors::Refusal;
 use crate::options::Options;
 use crate::{ctc, joint, jumps, pruned, rnnt};
 
@@ -71,14 +69,12 @@ pub trait Operation: alignkit::Plan + Send + Sync {
     }
 }
 
-pub type Planner = fn(&Inputs, &Batch, &mut Options) -> PyResult<Box<dyn Operation>>;
+pub type Planning = Result<Box<dyn Operation>, Refusal>;
+pub type Planner = fn(&Inputs, &Batch, &mut Options) -> Planning;
 
 /// The plan for the batch's targets.
-pub fn planned<P: Operation + 'static>(
-    batch: &Batch,
-    plan: impl FnOnce(TargetShape) -> Result<P>,
-) -> PyResult<Box<dyn Operation>> {
-    Ok(Box::new(batch.target_shape().and_then(plan).map_err(to_python)?))
+pub fn planned<P: Operation + 'static>(batch: &Batch, plan: impl FnOnce(TargetShape) -> Result<P>) -> Planning {
+    Ok(Box::new(batch.target_shape().and_then(plan)?))
 }
 
 /// The inputs that an operation takes beside its batch.
@@ -93,7 +89,16 @@ pub struct Signature {
     pub skips_gradients: bool,
 }
 
-pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
+pub const BATCH_NAMES: [&str; 3] = ["targets", "logit_lengths", "target_lengths"];
+
+/// From the views of [`BATCH_NAMES`].
+pub fn batch(views: [Option<View<'static>>; 3]) -> Batch<'static> {
+    let mut batch = Batch::default();
+    [batch.targets, batch.logit_lengths, batch.target_lengths] = views;
+    batch
+}
+
+pub fn named(name: &str) -> Result<(Planner, Signature), Refusal> {
     let of = |scores| Signature { scores, optional: &[], has_rows: true, skips_gradients: false };
     let of_nodes = |scores| Signature { has_rows: false, ..of(scores) };
     let with_starts = |scores| Signature { optional: &["starts"], skips_gradients: true, ..of(scores) };
@@ -115,8 +120,9 @@ pub fn named(name: &str) -> PyResult<(Planner, Signature)> {
         "prune_ranges" => (pruned::plan_ranges, of_nodes(&["posteriors.label", "posteriors.blank"])),
         "prune" => (pruned::plan_prune, with_starts(&["predictor"])),
         "pruned_rnnt_loss" => (pruned::plan_loss, with_starts(&["logits"])),
-        "ctc_loss" => (ctc::plan_loss, of(&["logits"])),
+        "ctc_loss" => (ctc::plan_loss::<false>, of(&["logits"])),
+        "ctc_loss_with_pytorch_gradient" => (ctc::plan_loss::<true>, of(&["log_probs"])),
         "ctc_align" => (ctc::plan_align, of(&["log_probs"])),
-        _ => return Err(PyValueError::new_err(format!("there is no operation {name:?}"))),
+        _ => return Err(Refusal::Value(format!("there is no operation {name:?}"))),
     })
 }

@@ -5,11 +5,10 @@ use alignkit::{
     Addends, Backend, Batch, DType, Layout, Plan, PrunePlan, PruneRangesPlan, PrunedOptions, PrunedRnntLossPlan,
     Result, SimpleOptions, SimpleRnntLossPlan, View,
 };
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation, planned};
+use crate::errors::Refusal;
+use crate::operation::{Backward, Forward, Inputs, Operation, Planning, planned};
 use crate::options::Options;
 use crate::rnnt::arcs;
 use crate::torch_tensor::Torch;
@@ -29,13 +28,10 @@ fn addends<T>(tensors: impl IntoIterator<Item = T>) -> Addends<T> {
 /// The simple loss, and whether the posteriors follow it among the outputs.
 struct Simple(SimpleRnntLossPlan, bool);
 
-pub fn plan_simple<const WITH_POSTERIORS: bool>(
-    inputs: &Inputs,
-    batch: &Batch,
-    given: &mut Options,
-) -> PyResult<Box<dyn Operation>> {
+pub fn plan_simple<const WITH_POSTERIORS: bool>(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = SimpleOptions::new(given.blank()?);
     (options.lm_only_scale, options.am_only_scale) = (given.number("lm_only_scale")?, given.number("am_only_scale")?);
+    options.prior_counts_padding = given.flag("prior_counts_padding")?;
     (options.topology, options.delay_penalty) = (given.choice("topology")?, given.number("delay_penalty")?);
     (options.skip_below, options.loss) = (given.number("skip_below")?, given.loss()?);
     options.with_posteriors = WITH_POSTERIORS;
@@ -70,8 +66,8 @@ impl Operation for Simple {
     }
 }
 
-pub fn plan_ranges(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
-    Ok(Box::new(PruneRangesPlan::new(inputs.layout(), given.band()?, given.choice("topology")?).map_err(to_python)?))
+pub fn plan_ranges(inputs: &Inputs, _: &Batch, given: &mut Options) -> Planning {
+    Ok(Box::new(PruneRangesPlan::new(inputs.layout(), given.band()?, given.choice("topology")?)?))
 }
 
 impl Operation for PruneRangesPlan {
@@ -84,17 +80,17 @@ impl Operation for PruneRangesPlan {
     }
 }
 
-fn required_starts(inputs: &Inputs) -> PyResult<&View<'static>> {
-    inputs.optional[0].as_ref().ok_or_else(|| PyTypeError::new_err("starts is None, but must be a tensor"))
+fn required_starts(inputs: &Inputs) -> Result<&View<'static>, Refusal> {
+    inputs.optional[0].as_ref().ok_or_else(|| Refusal::Type("starts is None, but must be a tensor".into()))
 }
 
 fn starts(inputs: &Inputs) -> &View<'static> {
     inputs.optional[0].as_ref().expect("the plan required them")
 }
 
-pub fn plan_prune(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_prune(inputs: &Inputs, _: &Batch, given: &mut Options) -> Planning {
     let frames = required_starts(inputs)?.layout().shape().last().copied().unwrap_or(0);
-    Ok(Box::new(PrunePlan::new(inputs.layout(), frames, given.band()?).map_err(to_python)?))
+    Ok(Box::new(PrunePlan::new(inputs.layout(), frames, given.band()?)?))
 }
 
 impl Operation for PrunePlan {
@@ -116,7 +112,7 @@ impl Operation for PrunePlan {
     }
 }
 
-pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     required_starts(inputs)?;
     let mut options = PrunedOptions::new(given.blank()?);
     (options.hat, options.max_target_length) = (given.flag("hat")?, given.size("max_target_length")?);

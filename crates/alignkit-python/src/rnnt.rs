@@ -5,8 +5,7 @@ use alignkit::{
 };
 use pyo3::prelude::*;
 
-use crate::errors::to_python;
-use crate::operation::{Backward, Forward, Inputs, Operation, planned};
+use crate::operation::{Backward, Forward, Inputs, Operation, Planning, planned};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
 
@@ -29,7 +28,7 @@ pub fn rnnt_bytes_per_node(
     Ok(Kept { lattice, beta, row_sums }.bytes_per_node(dtype, extras))
 }
 
-pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = RnntOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
     options.topology = given.choice("topology")?;
@@ -57,7 +56,7 @@ impl Operation for RnntLossPlan {
     }
 }
 
-pub fn plan_logprobs(inputs: &Inputs, batch: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_logprobs(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
     let mut options = LogprobsOptions::new(given.blank()?);
     options.max_logit_length = given.size("max_logit_length")?;
     options.max_target_length = given.size("max_target_length")?;
@@ -80,11 +79,11 @@ impl Operation for RnntLogprobsPlan {
     }
 }
 
-pub fn plan_lattice_loss(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
+pub fn plan_lattice_loss(inputs: &Inputs, _: &Batch, given: &mut Options) -> Planning {
     let mut options = LatticeLossOptions::default();
     options.topology = given.choice("topology")?;
     options.loss = given.loss()?;
-    Ok(Box::new(RnntLatticeLossPlan::new(inputs.layout(), &options).map_err(to_python)?))
+    Ok(Box::new(RnntLatticeLossPlan::new(inputs.layout(), &options)?))
 }
 
 impl Operation for RnntLatticeLossPlan {
@@ -101,8 +100,8 @@ impl Operation for RnntLatticeLossPlan {
     }
 }
 
-pub fn plan_posteriors(inputs: &Inputs, _: &Batch, given: &mut Options) -> PyResult<Box<dyn Operation>> {
-    Ok(Box::new(RnntPosteriorsPlan::new(inputs.layout(), given.choice("topology")?).map_err(to_python)?))
+pub fn plan_posteriors(inputs: &Inputs, _: &Batch, given: &mut Options) -> Planning {
+    Ok(Box::new(RnntPosteriorsPlan::new(inputs.layout(), given.choice("topology")?)?))
 }
 
 impl Operation for RnntPosteriorsPlan {

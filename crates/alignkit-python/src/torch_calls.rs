@@ -8,10 +8,11 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::errors::{guard, to_python, warn_of_fault};
+use crate::errors::{guard, to_python};
+use crate::faults::warn_of_fault;
 use crate::operation::{self, Backward, Forward, Inputs, Operation, Signature};
 use crate::options::Options;
-use crate::signals::Signals;
+use crate::signals::run_detached;
 use crate::torch_tensor::{Tensor, Torch, allocated};
 
 static USES_REFERENCE: AtomicBool = AtomicBool::new(false);
@@ -79,7 +80,7 @@ fn plan<'py>(
     let inputs = read_inputs(torch, signature, &mut scores)?;
     let mut batch = <(_, _, _)>::into(batch.extract()?);
     let batch_views = torch.batch(&mut batch, &scores[0], inputs.layout().device())?;
-    let operation = guard(|| Ok(planner(&inputs, &batch_views, &mut Options::new(options, with_gradient))))??;
+    let operation = guard(|| planner(&inputs, &batch_views, &mut Options::new(options, with_gradient)))?;
     Ok(Planned { plan: Plan { operation, signature }, scores, _batch: batch, views: (inputs, batch_views) })
 }
 
@@ -98,19 +99,14 @@ pub fn forward<'py>(
     let operation = &plan.operation;
     let device = operation.workspace_layout().device();
     warn_of_fault(py, device)?;
-    let mut backend = backend(py, torch, device)?.validating(validate);
-    let signals = operation.is_interruptible().then(Signals::new);
-    if let Some(signals) = signals.clone() {
-        backend = backend.interrupted_by(move || signals.have_raised());
-    }
+    let backend = backend(py, torch, device)?.validating(validate);
     let (workspace, workspace_view) = torch.empty(&scores[0], operation.workspace_layout())?;
     let outputs = operation.outputs().into_iter().map(|layout| torch.empty(&scores[0], layout));
     let (outputs, output_views): (Vec<_>, _) = outputs.collect::<PyResult<_>>()?;
     let (_scratch, scratch) =
         operation.scratch().map(|[layout, _]| torch.empty(&scores[0], layout)).transpose()?.unzip();
     let call = Forward { inputs: views.0, batch: views.1, outputs: output_views, workspace: workspace_view, scratch };
-    py.detach(|| guard(|| operation.run_forward(&backend, call)))
-        .map_err(|error| signals.and_then(|signals| signals.take()).unwrap_or(error))?;
+    run_detached(py, backend, operation.is_interruptible(), |backend| operation.run_forward(backend, call))?;
     Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
 }
 

@@ -4,25 +4,24 @@
 //! that made them holds the tensors.
 
 use alignkit::{Batch, DType, Device, Layout, View, ViewMut};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::errors::to_python;
+use crate::dtypes;
+use crate::errors::{Refusal, to_python};
+use crate::operation::{self, BATCH_NAMES};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 
-const DTYPES: [DType; 8] =
-    [DType::F32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F64, DType::U8, DType::I8];
-const FLOATS: &str = "float16, bfloat16, float32 or float64";
 /// More than a layout takes, so that the library words the refusal.
 const MAX_AXES: usize = 8;
 
 /// What is needed of the `torch` module.
 pub struct Torch {
-    /// Each of [`DTYPES`], and the keywords that ask for it.
+    /// Each of [`dtypes::ALL`], and the keywords that ask for it.
     dtypes: Vec<(Py<PyAny>, Py<PyDict>)>,
     empty_like: Py<PyAny>,
     thread_count: Py<PyAny>,
@@ -35,14 +34,6 @@ fn numbers<'a, 'py, T: FromPyObjectOwned<'py>>(tuple: &Tensor<'py>, into: &'a mu
         *number = item.extract().map_err(Into::into)?;
     }
     Ok(&into[..tuple.len().min(into.len())])
-}
-
-/// The library calls a view's memory "data", where the caller knows a better name.
-fn named(argument: &str, error: alignkit::Error) -> PyErr {
-    match error {
-        alignkit::Error::Shape { problem, .. } => PyValueError::new_err(format!("{argument} {problem}")),
-        error => to_python(error),
-    }
 }
 
 fn address(tensor: &Tensor) -> PyResult<*mut u8> {
@@ -60,7 +51,7 @@ impl Torch {
                 Ok((dtype.unbind(), keywords.unbind()))
             };
             Ok(Self {
-                dtypes: DTYPES.into_iter().map(dtype).collect::<PyResult<_>>()?,
+                dtypes: dtypes::ALL.into_iter().map(dtype).collect::<PyResult<_>>()?,
                 empty_like: torch.getattr("empty_like")?.unbind(),
                 thread_count: torch.getattr("get_num_threads")?.unbind(),
                 // The public `current_stream()` builds a Stream object, which takes as long as a kernel launch.
@@ -70,7 +61,7 @@ impl Torch {
     }
 
     pub fn dtype(&self, dtype: &Bound<PyAny>) -> Option<DType> {
-        DTYPES.into_iter().zip(&self.dtypes).find(|(_, (known, _))| dtype.is(known)).map(|(dtype, _)| dtype)
+        dtypes::ALL.into_iter().zip(&self.dtypes).find(|(_, (known, _))| dtype.is(known)).map(|(dtype, _)| dtype)
     }
 
     pub fn thread_count(&self, py: Python<'_>) -> PyResult<usize> {
@@ -82,12 +73,11 @@ impl Torch {
         function.call1(py, (ordinal,))?.extract(py)
     }
 
-    fn layout(&self, argument: &str, tensor: &Tensor, expected: &str) -> PyResult<Layout> {
+    fn layout(&self, argument: &str, tensor: &Tensor) -> PyResult<Layout> {
         let py = tensor.py();
         let dtype = tensor.getattr(intern!(py, "dtype"))?;
         let Some(dtype) = self.dtype(&dtype) else {
-            let name = dtype.to_string().replace("torch.", "");
-            return Err(PyTypeError::new_err(format!("{argument} is {name}, but must be {expected}")));
+            return Err(dtypes::unsupported(argument, &dtype.to_string().replace("torch.", "")).into());
         };
         let device = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
             Device::Cuda(tensor.call_method0(intern!(py, "get_device"))?.extract()?)
@@ -101,23 +91,21 @@ impl Torch {
         let (mut shape, mut strides) = ([0; MAX_AXES], [0; MAX_AXES]);
         let shape = numbers(&tensor.getattr(intern!(py, "shape"))?, &mut shape)?;
         let strides = numbers(&tensor.call_method0(intern!(py, "stride"))?, &mut strides)?;
-        Layout::strided(dtype, device, shape, strides).map_err(|error| named(argument, error))
-    }
-
-    fn view_as(&self, argument: &str, tensor: &Tensor, expected: &str) -> PyResult<View<'static>> {
-        let layout = self.layout(argument, tensor, expected)?;
-        // SAFETY: this is the tensor's own description, and the caller holds the tensor.
-        unsafe { View::from_raw(address(tensor)?, layout) }.map_err(|error| named(argument, error))
+        Layout::strided(dtype, device, shape, strides).map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
     pub fn view(&self, argument: &str, tensor: &Tensor) -> PyResult<View<'static>> {
-        self.view_as(argument, tensor, FLOATS)
+        let layout = self.layout(argument, tensor)?;
+        // SAFETY: this is the tensor's own description, and the caller holds the tensor.
+        unsafe { View::from_raw(address(tensor)?, layout) }
+            .map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
     pub fn view_mut(&self, argument: &str, tensor: &Tensor) -> PyResult<ViewMut<'static>> {
-        let layout = self.layout(argument, tensor, FLOATS)?;
+        let layout = self.layout(argument, tensor)?;
         // SAFETY: as for `view`, and the tensor is this call's to write.
-        unsafe { ViewMut::from_raw(address(tensor)?, layout) }.map_err(|error| named(argument, error))
+        unsafe { ViewMut::from_raw(address(tensor)?, layout) }
+            .map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
     /// Replaces `tensor` by a copy if the library cannot read it as it is.
@@ -142,24 +130,25 @@ impl Torch {
     ) -> PyResult<Batch<'static>> {
         let view = |argument, tensor: &mut Option<Tensor<'py>>| {
             let Some(tensor) = tensor else { return Ok(None) };
-            let view = self.view_as(argument, tensor, "int32 or int64")?;
+            let view = self.view(argument, tensor)?;
             if [device, Device::Cpu].contains(&view.layout().device()) {
                 return Ok(Some(view));
             }
             *tensor = tensor.call_method1("to", (scores.getattr("device")?,))?;
-            self.view_as(argument, tensor, "int32 or int64").map(Some)
+            self.view(argument, tensor).map(Some)
         };
-        let mut batch = Batch::default();
-        batch.targets = view("targets", &mut tensors[0])?;
-        batch.logit_lengths = view("logit_lengths", &mut tensors[1])?;
-        batch.target_lengths = view("target_lengths", &mut tensors[2])?;
-        Ok(batch)
+        let mut views = [None, None, None];
+        for ((argument, tensor), place) in BATCH_NAMES.into_iter().zip(tensors).zip(&mut views) {
+            *place = view(argument, tensor)?;
+        }
+        Ok(operation::batch(views))
     }
 
     /// An uninitialised tensor of a row-major `layout`, on the device of `beside`.
     pub fn empty<'py>(&self, beside: &Tensor<'py>, layout: &Layout) -> PyResult<(Tensor<'py>, ViewMut<'static>)> {
         let py = beside.py();
-        let (_, keywords) = &self.dtypes[DTYPES.iter().position(|&dtype| dtype == layout.dtype()).unwrap_or_default()];
+        let (_, keywords) =
+            &self.dtypes[dtypes::ALL.iter().position(|&dtype| dtype == layout.dtype()).unwrap_or_default()];
         let shape = PyTuple::new(py, layout.shape())?;
         let tensor = beside.call_method(intern!(py, "new_empty"), (shape,), Some(keywords.bind(py)))?;
         let view = allocated(&tensor, layout)?;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use crate::cpu::{Cpu, Interrupt};
 use crate::cuda::Cuda;
+use crate::host::FaultSink;
 use crate::ops::Stages;
 use crate::reference::Reference;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Fault, Result};
 
 /// What runs a plan: the CPU, a CUDA stream, or the reference.
 #[derive(Clone, Debug)]
@@ -17,6 +18,7 @@ enum Kind {
     Reference(Reference),
     Cpu(Cpu),
     Cuda(Cuda),
+    Dry(Cpu, Device),
 }
 
 impl Backend {
@@ -35,6 +37,18 @@ impl Backend {
         Self(Kind::Reference(Reference))
     }
 
+    /// Makes a forward call check its arguments as it would on `device`, and then stop with [`Error::Interrupted`].
+    /// It touches no tensor but the batch, if asked to. Not part of the stable interface.
+    ///
+    /// # Safety
+    /// It is given to forward calls alone.
+    #[doc(hidden)]
+    pub unsafe fn dry_run(device: Device, reads_batch: bool) -> Self {
+        let mut cpu = Cpu::new(NonZeroUsize::MIN);
+        cpu.dry_run = Some(reads_batch);
+        Self(Kind::Dry(cpu, device))
+    }
+
     /// Queues work on `stream` (a `CUstream` or `cudaStream_t`; null is the default stream) and does not wait.
     ///
     /// # Safety
@@ -47,7 +61,7 @@ impl Backend {
     }
 
     /// Makes a GPU wait for its check of labels and lengths, and return a bad one as [`Error::Fault`].
-    /// The other back ends always do.
+    /// The other back ends do anyway.
     pub fn validating(mut self, validate: bool) -> Self {
         if let Kind::Cuda(cuda) = &mut self.0 {
             cuda.validate = validate;
@@ -64,11 +78,21 @@ impl Backend {
         self
     }
 
+    /// Makes the CPU treat a bad label or length as a GPU does: that item's loss is NaN and its gradient zero.
+    /// Each one goes to `report` instead of becoming an [`Error::Fault`].
+    pub fn marking_bad_items(mut self, report: impl Fn(Fault) + Send + Sync + 'static) -> Self {
+        if let Kind::Cpu(cpu) = &mut self.0 {
+            cpu.faults = Some(FaultSink(Arc::new(report)));
+        }
+        self
+    }
+
     /// The device whose memory this back end works on.
     pub fn device(&self) -> Device {
         match &self.0 {
             Kind::Cuda(cuda) => Device::Cuda(cuda.ordinal()),
             Kind::Reference(_) | Kind::Cpu(_) => Device::Cpu,
+            Kind::Dry(_, device) => *device,
         }
     }
 
@@ -76,7 +100,7 @@ impl Backend {
     pub fn synchronize(&self) -> Result<()> {
         match &self.0 {
             Kind::Cuda(cuda) => cuda.synchronize(),
-            Kind::Reference(_) | Kind::Cpu(_) => Ok(()),
+            Kind::Reference(_) | Kind::Cpu(_) | Kind::Dry(..) => Ok(()),
         }
     }
 
@@ -98,7 +122,7 @@ impl Backend {
         }
         Ok(match &self.0 {
             Kind::Reference(reference) => reference,
-            Kind::Cpu(cpu) => cpu,
+            Kind::Cpu(cpu) | Kind::Dry(cpu, _) => cpu,
             Kind::Cuda(cuda) => cuda,
         })
     }

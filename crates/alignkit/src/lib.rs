@@ -78,10 +78,12 @@ pub use ops::rnnt::{
 };
 pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
 
-/// The terms of a workspace's size, for the Python package's tracing compilers. Not part of the stable interface.
+/// The terms of a workspace's size, and whatever else the Python package's compilers must know. Not part of the
+/// stable interface.
 #[doc(hidden)]
 pub mod workspace_terms {
     pub use crate::ops::ctc::CtcTerms;
+    pub use crate::ops::joint::SEED_STEP;
     pub use crate::ops::pruned::SimpleTerms;
     pub use crate::ops::rnnt::Kept;
     pub use crate::ops::workspace::{BYTES_PER_ITEM, BYTES_PER_LABEL};

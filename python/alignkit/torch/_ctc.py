@@ -1,9 +1,8 @@
 """The CTC functions. B is items, T frames, U labels and V classes, blank included."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
+from alignkit._results import Alignment
 from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
 from alignkit.torch._tensors import Integers, longest_concatenated
@@ -18,6 +17,10 @@ _ALIGN_OPTIONS = {
 }
 
 _LOSS = Operator("ctc_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.ctc_loss)
+# For the drop-in: raw scores get the gradient `exp(score) - posterior`.
+LOSS_WITH_PYTORCH_GRADIENT = Operator(
+    "ctc_loss_with_pytorch_gradient", ("log_probs",), _LOSS_OPTIONS, 1, _shapes.ctc_loss
+)
 _ALIGN = Operator("ctc_align", ("log_probs",), _ALIGN_OPTIONS, None, _shapes.ctc_align)
 
 
@@ -48,31 +51,6 @@ def ctc_loss(
     return _LOSS.run((logits,), (targets, logit_lengths, target_lengths), options, validate)[0]
 
 
-@dataclass(frozen=True, eq=False)
-class Alignment:
-    """The result of `ctc_align`. An item without a path has -1 for all of its labels, starts and ends.
-
-    Attributes:
-        labels: `[B, T]`, int64: the class of each frame, blank included; -1 past the length.
-        frame_scores: `[B, T]`: the score of that class; 0 where the label is -1.
-        score: `[B]`: the path's score; -inf if there is no path, NaN if the item's frames hold NaN or +inf.
-        starts: `[B, U]`, int64: each label's first frame; -1 past the length.
-        ends: `[B, U]`, int64: the frame after each label's last; -1 past the length.
-        trellis: `[B, T, 2U + 1]`, on request: the best score of a path that is in each state after each frame;
-            -inf where there is none, and in padding. State 2u is the blank before label u, and 2u + 1 that label.
-        backpointers: Likewise, int8: how many states earlier that path was a frame before; 0 at frame 0 and -1 in
-            padding.
-    """
-
-    labels: Tensor
-    frame_scores: Tensor
-    score: Tensor
-    starts: Tensor
-    ends: Tensor
-    trellis: Tensor | None = None
-    backpointers: Tensor | None = None
-
-
 def ctc_align(
     log_probs: Tensor,
     targets: Integers,
@@ -85,7 +63,7 @@ def ctc_align(
     return_trellis: bool = False,
     max_target_length: int | None = None,
     validate: bool = False,
-) -> Alignment:
+) -> Alignment[Tensor]:
     """The best CTC path of each item: exact at any length, and the same on a CPU and a GPU. Not differentiable.
 
     Args:

@@ -16,7 +16,7 @@ _OPTIONS = {
     "blank": "int",
     "activation": "str",
     "dropout": "float",
-    "compute_dtype": "ScalarType?",
+    "compute_dtype": "str?",
     "allow_tf32": "bool",
     "max_workspace_bytes": "int?",
 }
@@ -36,11 +36,11 @@ def _allows_tf32() -> bool:
 _allows_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _precision(encoder: Tensor) -> tuple[torch.dtype | None, bool]:
-    """The dtype that autocast asks for, and whether TF32 is allowed."""
+def _precision(encoder: Tensor) -> tuple[str | None, bool]:
+    """The name of the dtype that autocast asks for, and whether TF32 is allowed."""
     device = as_scores("encoder", encoder).device.type
     if not encoder.is_meta and torch.is_autocast_enabled(device) and encoder.dtype != torch.float64:
-        return torch.get_autocast_dtype(device), False
+        return str(torch.get_autocast_dtype(device)).removeprefix("torch."), False
     return None, encoder.dtype == torch.float32 and _allows_tf32()
 
 

@@ -1,14 +1,14 @@
 """The pruned RNN-T recipe. B is items, T frames, U labels, V classes with blank, and D the joiner's width."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from torch import Tensor
 
+from alignkit._results import ArcPosteriors, Posteriors
 from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
-from alignkit.torch._rnnt import RNNT_OPTIONS, Posteriors
+from alignkit.torch._rnnt import RNNT_OPTIONS
 from alignkit.torch._tensors import Integers, as_integers, as_scores, longest_concatenated
 
 _ADDENDS = ("encoder_logits", "predictor_logits")
@@ -16,6 +16,7 @@ _SIMPLE_OPTIONS = {
     "blank": "int",
     "lm_only_scale": "float",
     "am_only_scale": "float",
+    "prior_counts_padding": "bool",
     "topology": "str",
     "delay_penalty": "float",
     "skip_below": "float",
@@ -36,14 +37,6 @@ _SIMPLE_WITH_POSTERIORS = Operator(
 _RANGES = Operator("prune_ranges", ("label", "blank"), {"band": "int", "topology": "str"}, None, _shapes.prune_ranges)
 _PRUNE = Operator("prune", ("predictor",), {"band": "int"}, 1, _shapes.prune, ("starts",))
 _LOSS = Operator("pruned_rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.pruned_rnnt_loss, ("starts",))
-
-
-@dataclass(frozen=True, eq=False)
-class ArcPosteriors:
-    """The share of the total probability that takes each node's two arcs: each `[B, T, U + 1]`, and 0 in padding."""
-
-    label: Tensor
-    blank: Tensor
 
 
 def _beside(starts: Integers, scores: Tensor) -> Tensor | None:
@@ -92,7 +85,7 @@ def simple_rnnt_loss(
     zero_infinity: bool = ...,
     skip_nan: bool = ...,
     validate: bool = ...,
-) -> tuple[Tensor, ArcPosteriors]: ...
+) -> tuple[Tensor, ArcPosteriors[Tensor]]: ...
 
 
 def simple_rnnt_loss(
@@ -113,7 +106,7 @@ def simple_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     validate: bool = False,
-) -> Tensor | tuple[Tensor, ArcPosteriors]:
+) -> Tensor | tuple[Tensor, ArcPosteriors[Tensor]]:
     """The RNN-T loss of the logits `encoder_logits[:, :, None] + predictor_logits[:, None]`, without holding them.
 
     Args:
@@ -131,6 +124,7 @@ def simple_rnnt_loss(
         blank,
         lm_only_scale,
         am_only_scale,
+        False,
         topology,
         delay_penalty,
         skip_below,
@@ -138,6 +132,17 @@ def simple_rnnt_loss(
         zero_infinity,
         skip_nan,
     )
+    return run_simple(inputs, batch, options, return_posteriors, validate)
+
+
+def run_simple(
+    inputs: tuple[Tensor, Tensor],
+    batch: tuple[Integers | None, ...],
+    options: tuple[Any, ...],
+    return_posteriors: bool,
+    validate: bool,
+) -> Tensor | tuple[Tensor, ArcPosteriors[Tensor]]:
+    """`options` follow `_SIMPLE_OPTIONS`."""
     if not return_posteriors:
         return _SIMPLE.run(inputs, batch, options, validate)[0]
     loss, label, of_blank = _SIMPLE_WITH_POSTERIORS.run(inputs, batch, options, validate)
@@ -145,7 +150,7 @@ def simple_rnnt_loss(
 
 
 def prune_ranges(
-    posteriors: ArcPosteriors | Posteriors,
+    posteriors: ArcPosteriors[Tensor] | Posteriors[Tensor],
     logit_lengths: Integers | None = None,
     target_lengths: Integers | None = None,
     *,

@@ -1,9 +1,8 @@
 """The RNN-T functions. B is items, T frames, U labels and V classes, blank included."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
+from alignkit._results import Posteriors
 from alignkit.torch import _shapes
 from alignkit.torch._operator import GRADIENT_OPTIONS, LOSS_OPTIONS, Operator
 from alignkit.torch._tensors import Integers, as_scores, longest, longest_concatenated
@@ -133,25 +132,6 @@ def rnnt_lattice_loss(
     return _LATTICE_LOSS.run((label_scores, blank_scores), (None, logit_lengths, target_lengths), options, validate)[0]
 
 
-@dataclass(frozen=True, eq=False)
-class Posteriors:
-    """The result of `rnnt_posteriors`. All but the loss are `[B, T, U + 1]`.
-
-    Attributes:
-        label: The share of the total probability that takes each node's label arc; 0 in padding.
-        blank: Likewise for the blank arc.
-        log_alpha: The log of the summed probability of all paths from the start to each node; -inf in padding.
-        log_beta: Likewise from each node to the end.
-        loss: `[B]`, each item's loss.
-    """
-
-    label: Tensor
-    blank: Tensor
-    log_alpha: Tensor
-    log_beta: Tensor
-    loss: Tensor
-
-
 def rnnt_posteriors(
     label_scores: Tensor,
     blank_scores: Tensor,
@@ -160,7 +140,7 @@ def rnnt_posteriors(
     *,
     topology: str = "regular",
     validate: bool = False,
-) -> Posteriors:
+) -> Posteriors[Tensor]:
     """The posterior of every arc, and both sweeps, for the arguments of `rnnt_lattice_loss`. Not differentiable."""
     batch = (None, logit_lengths, target_lengths)
     return Posteriors(*_POSTERIORS.run((label_scores, blank_scores), batch, (topology,), validate))

@@ -1,10 +1,10 @@
 """The transducers' alignments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torch import Tensor
 
+from alignkit._results import TransducerAlignment
 from alignkit.torch import _shapes
 from alignkit.torch._jumps import DURATION_OPTIONS
 from alignkit.torch._operator import Operator
@@ -13,21 +13,6 @@ from alignkit.torch._tensors import Integers, as_scores, longest_concatenated
 _OPTIONS = {"blank": "int", "max_target_length": "SymInt?"}
 _RNNT = Operator("rnnt_align", ("logits",), {**_OPTIONS, "topology": "str"}, None, _shapes.rnnt_align)
 _TDT = Operator("tdt_align", ("logits",), {**_OPTIONS, **DURATION_OPTIONS}, None, _shapes.rnnt_align)
-
-
-@dataclass(frozen=True, eq=False)
-class TransducerAlignment:
-    """The result of `rnnt_align` and `tdt_align`. An item without a path has -1 for all of its labels.
-
-    Attributes:
-        frames: `[B, U]`, int64: the frame at which each label is emitted; -1 past the length.
-        score: `[B]`: the path's log-probability; -inf if there is no path, NaN if the item holds NaN or +inf.
-        durations: `[B, U]`, int64: the frames that each label's arc covers; -1 past the length.
-    """
-
-    frames: Tensor
-    score: Tensor
-    durations: Tensor
 
 
 def rnnt_align(
@@ -40,7 +25,7 @@ def rnnt_align(
     topology: str = "regular",
     max_target_length: int | None = None,
     validate: bool = False,
-) -> TransducerAlignment:
+) -> TransducerAlignment[Tensor]:
     """The best path of each item. Among equal ones, tracing back prefers a blank. Not differentiable.
 
     Args:
@@ -66,7 +51,7 @@ def tdt_align(
     sigma: float = 0.0,
     max_target_length: int | None = None,
     validate: bool = False,
-) -> TransducerAlignment:
+) -> TransducerAlignment[Tensor]:
     """`rnnt_align` for the arguments of `tdt_loss`. Among equal arcs of one token, it prefers the shorter."""
     if max_target_length is None and as_scores("logits", logits).dim() == 2:
         max_target_length = longest_concatenated(targets, target_lengths)

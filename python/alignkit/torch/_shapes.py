@@ -87,7 +87,8 @@ def rnnt_align(inputs: Inputs, batch: Batch, options: Options, with_gradient: bo
 def joint_rnnt_loss(inputs: Inputs, batch: Batch, options: Options, with_gradient: bool) -> Shapes:
     encoder, predictor = inputs[:2]
     items, frames, width = (*encoder.shape, 0, 0)[:2] + (*predictor.shape, 0, 0)[1:2]
-    logits = encoder.new_empty((), dtype=options["compute_dtype"]).expand(items, frames, width, 1)
+    dtype = getattr(torch, options["compute_dtype"] or "", encoder.dtype)
+    logits = encoder.new_empty((), dtype=dtype).expand(items, frames, width, 1)
     return rnnt_loss((logits,), batch, options, with_gradient)
 
 

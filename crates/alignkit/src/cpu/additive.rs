@@ -22,7 +22,14 @@ struct Rows<R> {
     item: Item,
     targets: Vec<i32>,
     encoder: Vec<R>,
+    /// With its padding, if the prior counts that.
     predictor: Vec<R>,
+}
+
+impl<R> Rows<R> {
+    fn columns(&self, classes: usize) -> impl Iterator<Item = &[R]> {
+        self.predictor.chunks_exact(classes).take(self.item.width())
+    }
 }
 
 struct Source<'a, R> {
@@ -75,7 +82,7 @@ impl<R: Real> Sum<R> {
 
 #[inline(always)]
 fn add<R: Real>(sums: &mut [R], factor: R, values: &[R]) {
-    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = *sum + factor * value);
+    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += factor * value);
 }
 
 impl<'a, R: Real> Source<'a, R> {
@@ -89,11 +96,12 @@ impl<'a, R: Real> Source<'a, R> {
                 .for_each(|(row, values)| input.add_run(input.layout().offset(&[b, row]), values));
             values.into_iter().map(R::of).collect()
         };
+        let width = |item: &Item| if additive.prior_counts_padding { additive.width } else { item.width() };
         let rows_of = |(b, item): (usize, &Item)| Rows {
             item: *item,
             targets: item.targets(labels).to_vec(),
             encoder: copy(&addends.encoder, b, item.frames()),
-            predictor: copy(&addends.predictor, b, if item.frames > 0 { item.width() } else { 0 }),
+            predictor: copy(&addends.predictor, b, if item.frames > 0 { width(item) } else { 0 }),
         };
         let items: Vec<Rows<R>> = items.iter().enumerate().map(rows_of).collect();
         let (mut totals, mut prior_rows, mut own) = (vec![0.0; classes], 0.0, Sum::new(classes));
@@ -136,13 +144,13 @@ impl<'a, R: Real> Source<'a, R> {
         let classes_of = |u: usize| [rows.targets.get(u).map_or(blank, |&label| label as usize), blank];
         let (mut joint, mut own, mut of_columns, mut scores) =
             (Sum::new(self.classes), Sum::new(self.classes), Vec::new(), Vec::new());
-        for (u, column) in rows.predictor.chunks_exact(self.classes).enumerate() {
+        for (u, column) in rows.columns(self.classes).enumerate() {
             own.set(simd, column, None);
             of_columns.push(classes_of(u).map(|class| own.score(own_scales.predictor, class)));
         }
         for frame in rows.encoder.chunks_exact(self.classes) {
             own.set(simd, frame, Some(&self.prior));
-            for (u, column) in rows.predictor.chunks_exact(self.classes).enumerate() {
+            for (u, column) in rows.columns(self.classes).enumerate() {
                 joint.set(simd, frame, Some(column));
                 let mixed =
                     classes_of(u).map(|class| joint.score(*joint_scale, class) + own.score(own_scales.encoder, class));
@@ -167,9 +175,7 @@ impl<'a, R: Real> Source<'a, R> {
         let frames = rows.encoder.chunks_exact(classes).zip(encoder.chunks_exact_mut(classes));
         for (t, (frame, of_frame)) in frames.enumerate() {
             let mut frame_total = 0.0;
-            for (u, (column, of_column)) in
-                rows.predictor.chunks_exact(classes).zip(predictor.chunks_exact_mut(classes)).enumerate()
-            {
+            for (u, (column, of_column)) in rows.columns(classes).zip(predictor.chunks_exact_mut(classes)).enumerate() {
                 let Some([label, blank]) = of_node(t, u) else { continue };
                 (frame_total, column_totals[u]) = (frame_total + label + blank, column_totals[u] + label + blank);
                 if *joint_scale > 0.0 {
@@ -180,9 +186,9 @@ impl<'a, R: Real> Source<'a, R> {
                 }
                 let label = rows.targets.get(u).map(|&class| (class as usize, label));
                 for (class, weight) in label.into_iter().chain([(self.additive.lattice.vocabulary().blank, blank)]) {
-                    of_frame[class] = of_frame[class] + R::of((joint_scale + own_scales.encoder) * weight);
-                    of_column[class] = of_column[class] + R::of((joint_scale + own_scales.predictor) * weight);
-                    prior[class] = prior[class] + R::of(own_scales.encoder * weight);
+                    of_frame[class] += R::of((joint_scale + own_scales.encoder) * weight);
+                    of_column[class] += R::of((joint_scale + own_scales.predictor) * weight);
+                    prior[class] += R::of(own_scales.encoder * weight);
                 }
             }
             if own_scales.encoder > 0.0 && frame_total != 0.0 {
@@ -211,7 +217,7 @@ impl<'a, R: Real> Source<'a, R> {
                 let terms = sum.softmax(simd).iter().map(|share| share.wide()).zip(of_shares);
                 let mean: f64 = terms.clone().map(|(share, gradient)| share * gradient).sum();
                 for (total, (share, gradient)) in of_column.iter_mut().zip(terms) {
-                    *total = *total + R::of(share * (gradient - mean));
+                    *total += R::of(share * (gradient - mean));
                 }
             });
         }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 
-use crate::host::Host;
+use crate::host::{FaultSink, Host};
 use crate::{Error, Result};
 pub(crate) use threads::Threads;
 
@@ -44,15 +44,31 @@ pub(crate) struct Cpu {
     level: Level,
     threads: Threads,
     pub interrupt: Interrupt,
+    pub faults: Option<FaultSink>,
+    pub dry_run: Option<bool>,
 }
 
 impl Cpu {
     pub fn new(threads: NonZeroUsize) -> Self {
-        Self { level: Level::new(), threads: Threads(threads), interrupt: Interrupt::default() }
+        Self {
+            level: Level::new(),
+            threads: Threads(threads),
+            interrupt: Interrupt::default(),
+            faults: None,
+            dry_run: None,
+        }
     }
 }
 
-impl Host for Cpu {}
+impl Host for Cpu {
+    fn faults(&self) -> Option<&FaultSink> {
+        self.faults.as_ref()
+    }
+
+    fn dry_run(&self) -> Option<bool> {
+        self.dry_run
+    }
+}
 
 /// The instruction set that the CPU back end uses on this machine, such as `"avx2"`.
 pub fn simd_level() -> &'static str {

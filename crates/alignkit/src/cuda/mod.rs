@@ -6,6 +6,7 @@
 mod arguments;
 mod batch;
 mod ctc;
+mod inventory;
 pub(crate) mod joint;
 mod pruned;
 mod rnnt;
@@ -18,6 +19,7 @@ use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 
+pub use inventory::{DriverInfo, GpuInfo, NvrtcInfo, driver_info, nvrtc_info};
 pub use runtime::cache::cache_folder;
 pub use runtime::mailbox::take_fault;
 pub(crate) use runtime::memory::Buffer;

@@ -1,26 +1,36 @@
 //! The pruned recipe's bands: checking and choosing their starts, and gathering them.
 
-use super::{Host, Parts};
+use super::{FaultSink, Host, Parts, tolerate};
 use crate::ops::item::Item;
 use crate::ops::pruned::BandStages;
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Fault, PruneRangesPlan, Result, View, ViewMut};
+use crate::{Arcs, Error, Fault, PruneRangesPlan, Result, View, ViewMut};
 
 /// Checks the starts inside each item's frames, and copies them to `kept`, which has room for all.
-pub(crate) fn read_starts(items: &[Item], starts: &View, kept: &mut [i32]) -> Result<()> {
+pub(crate) fn read_starts(items: &mut [Item], starts: &View, kept: &mut [i32], sink: Option<&FaultSink>) -> Result<()> {
     kept.fill(0);
-    for (b, item) in items.iter().enumerate() {
-        let mut previous = 0;
-        for frame in 0..item.frames() {
-            let value = starts.integer(starts.layout().offset(&[b, frame]));
-            if !(0..=item.labels.into()).contains(&value) {
-                return Err(Fault::Start { item: b, frame, value, limit: item.labels() }.into());
-            }
-            if value < previous {
-                return Err(Fault::FallingStart { item: b, frame, value, previous }.into());
-            }
-            (kept[b * starts.layout().shape()[1] + frame], previous) = (value as i32, value);
+    for (b, item) in items.iter_mut().enumerate() {
+        let kept = &mut kept[b * starts.layout().shape()[1]..][..item.frames()];
+        if let Err(fault) = read_item_starts(b, item.labels(), starts, kept) {
+            tolerate(sink, fault)?;
+            kept.fill(0);
+            (item.flags, item.frames) = (Item::BAD, 0);
         }
+    }
+    Ok(())
+}
+
+fn read_item_starts(item: usize, labels: usize, starts: &View, kept: &mut [i32]) -> Result<(), Fault> {
+    let mut previous = 0;
+    for (frame, start) in kept.iter_mut().enumerate() {
+        let value = starts.integer(starts.layout().offset(&[item, frame]));
+        if !(0..=labels as i64).contains(&value) {
+            return Err(Fault::Start { item, frame, value, limit: labels });
+        }
+        if value < previous {
+            return Err(Fault::FallingStart { item, frame, value, previous });
+        }
+        (*start, previous) = (value as i32, value);
     }
     Ok(())
 }
@@ -68,6 +78,9 @@ impl<T: Host> BandStages for T {
     }
 
     fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()> {
+        if self.dry_run().is_some() {
+            return Err(Error::Interrupted);
+        }
         let layout = bands.layout().clone();
         let &[items, frames, band, depth] = layout.shape() else { unreachable!("bands have four axes") };
         if layout.count() == 0 {

@@ -10,18 +10,50 @@ mod workspace;
 pub(crate) use reduce::upstream_scale;
 pub(crate) use workspace::{Parts, typed};
 
+use std::sync::Arc;
+
 use crate::ops::BatchStages;
 use crate::ops::workspace::Workspace;
-use crate::{Batch, LossOptions, Result, ViewMut};
+use crate::{Batch, Error, Fault, LossOptions, Result, ViewMut};
 
 /// A back end whose memory is the host's.
-pub(crate) trait Host {}
+pub(crate) trait Host {
+    /// Where bad items are reported, if they are marked and not refused.
+    fn faults(&self) -> Option<&FaultSink> {
+        None
+    }
+
+    /// For a dry run, whether it reads the batch's values.
+    fn dry_run(&self) -> Option<bool> {
+        None
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct FaultSink(pub Arc<dyn Fn(Fault) + Send + Sync>);
+
+impl std::fmt::Debug for FaultSink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("FaultSink")
+    }
+}
+
+/// Reports `fault` if there is a sink for it, and otherwise returns it as an error.
+fn tolerate(sink: Option<&FaultSink>, fault: Fault) -> Result<()> {
+    sink.map(|sink| sink.0(fault)).ok_or(fault.into())
+}
 
 impl<T: Host> BatchStages for T {
     fn prepare(&self, batch: &Batch, workspace: &mut Workspace) -> Result<()> {
         let plan = workspace.plan;
+        if let Some(reads_batch) = self.dry_run() {
+            if reads_batch {
+                batch::check(&plan.batch, batch, |_, _| {})?;
+            }
+            return Err(Error::Interrupted);
+        }
         let Parts { items, labels, .. } = Parts::unfilled(workspace);
-        batch::read(&plan.batch, batch, items, labels)
+        batch::read(&plan.batch, batch, items, labels, self.faults())
     }
 
     fn finish(&self, loss: Option<(&LossOptions, &mut ViewMut)>, workspace: &mut Workspace) -> Result<()> {

@@ -8,7 +8,7 @@ pub(crate) struct Item {
     pub first_node: i64,
     /// Where its labels start in the workspace.
     pub first_label: i64,
-    /// T. A bad item has none, so that all of its rows are padding.
+    /// T. A bad item has none, so that all of its rows are padding, except for packed rows on the host.
     pub frames: i32,
     /// U.
     pub labels: i32,
@@ -42,10 +42,17 @@ pub(crate) enum GradientKind {
 }
 
 impl Item {
+    /// A label, a length or a start is bad.
+    pub const BAD: u32 = 1;
     /// A score is NaN or +inf.
     pub const DIVERGED: u32 = 2;
     /// A score is too large for the exponents, which makes the item impossible.
     pub const OUT_OF_RANGE: u32 = 4;
+
+    #[inline(always)]
+    pub fn is_bad(&self) -> bool {
+        self.flags & Self::BAD != 0
+    }
 
     #[inline(always)]
     pub fn frames(&self) -> usize {
@@ -113,7 +120,7 @@ impl Item {
 
     #[inline(always)]
     pub fn gradient_kind(&self, skip_nan: bool) -> GradientKind {
-        if self.flags & Self::DIVERGED != 0 && !skip_nan {
+        if self.flags & (Self::DIVERGED | Self::BAD) == Self::DIVERGED && !skip_nan {
             GradientKind::Nan
         } else if self.flags != 0 || self.total_exponent < MIN_EXPONENT {
             GradientKind::Zero
@@ -125,6 +132,7 @@ impl Item {
     /// The loss before any reduction.
     pub fn loss(&self, zero_infinity: bool) -> f64 {
         match self.gradient_kind(false) {
+            _ if self.is_bad() => f64::NAN,
             GradientKind::Nan => f64::NAN,
             GradientKind::Zero if zero_infinity => 0.0,
             GradientKind::Zero => f64::INFINITY,

@@ -37,7 +37,7 @@ pub(super) fn gradient<T: Storage>(
                 GradientKind::Nan => T::fill_with_nan(out),
                 GradientKind::Posteriors => T::write_row(out, &mut wide_gradient, #[inline(always)] |out| {
                     let scale = T::Real::of(upstream_scale(upstream, b, item));
-                    if plan.options.fused_log_softmax {
+                    if plan.options.adds_probabilities() {
                         let sum = frames.row_sums[b * batch.max_frames + t];
                         let logits = logits.run(logits.layout().offset(&[b, t]), classes);
                         let softmax = Softmax { top: sum.top, factor: sum.inverse_sum, bound: T::Real::INFINITY, scale };

@@ -232,11 +232,10 @@ impl<'a, R: Real> Sweep<'a, R> {
 
     #[inline(always)]
     fn replace_slots(&mut self, t: usize, posteriors: &[R], factor: R) {
-        let (slots, is_fused) = (t * posteriors.len()..(t + 1) * posteriors.len(), self.plan.options.fused_log_softmax);
+        let (slots, adds) = (t * posteriors.len()..(t + 1) * posteriors.len(), self.plan.options.adds_probabilities());
         let (values, classes) = (&mut self.table.mantissas[slots.clone()], &mut self.table.exponents[slots]);
         for ((value, &exponent), &posterior) in values.iter_mut().zip(&*classes).zip(posteriors) {
-            *value =
-                if is_fused { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
+            *value = if adds { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
         }
         classes.copy_from_slice(&self.slot_classes);
     }

@@ -136,7 +136,7 @@ impl<R: Real> Chunk<'_, R> {
 
 #[inline(always)]
 fn add<R: Real>(sums: &mut [R], values: &[R]) {
-    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = *sum + value);
+    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += value);
 }
 
 pub(super) fn gradients<R: Real>(

@@ -139,7 +139,7 @@ impl<'a, R: Real> Layer<'a, R> {
         fn apply<R: Real>(gradients: &mut [R], hidden: &[R], slope: impl Fn(R) -> R) {
             for (gradient, &value) in gradients.iter_mut().zip(hidden) {
                 let is_dropped = (value == R::ZERO) & value.wide().is_sign_negative();
-                *gradient = *gradient * if is_dropped { R::ZERO } else { slope(value) };
+                *gradient *= if is_dropped { R::ZERO } else { slope(value) };
             }
         }
         match self.joint.activation {

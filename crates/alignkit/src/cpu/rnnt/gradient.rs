@@ -94,7 +94,11 @@ pub(super) fn node_values<R: Real>(cpu: &Cpu, nodes: &Nodes<R>, values: NodeValu
     cpu.threads.ranges(layout.count(), NODE_COST, |rows| {
         for line in lines::padded(nodes.items, [layout.shape()[1], layout.shape()[2]], rows) {
             for u in line.nodes.start..line.padding.end {
-                let pair = if u < line.nodes.end { node(nodes, values, &line, u) } else { [values.padding(); 2] };
+                let pair = if u < line.nodes.end {
+                    node(nodes, values, &line, u)
+                } else {
+                    [values.padding(line.item.is_bad()); 2]
+                };
                 for (output, value) in outputs.iter().zip(pair) {
                     // SAFETY: the ranges are disjoint, and no output overlaps itself.
                     unsafe { output.set_shared_float(output.layout().offset(&[line.b, line.t, u]), value) };

@@ -30,7 +30,7 @@ macro_rules! with_nodes {
 impl RnntStages for Cpu {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
-        with_nodes!(lattice, workspace, nodes => score::band(nodes, starts))?
+        with_nodes!(lattice, workspace, nodes => score::band(self, nodes, starts))?
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {

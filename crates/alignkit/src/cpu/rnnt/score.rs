@@ -12,6 +12,7 @@ use crate::cpu::real::{Real, Storage};
 use crate::cpu::rows::RowSum;
 use crate::cpu::scaled::Scaled;
 use crate::cpu::shared::Shared;
+use crate::host::Host;
 use crate::host::bands::read_starts;
 use crate::ops::item::Item;
 use crate::ops::rnnt::{Lattice, ScoreSink};
@@ -57,7 +58,7 @@ impl<R: Real> LogitPass<'_, R> {
                     // SAFETY: this node is this thread's.
                     unsafe { self.row_sums.set(item.node(t, u), sum) };
                 }
-                if let Some(tensors) = self.tensors {
+                if let Some(tensors) = self.tensors.filter(|_| !item.is_bad()) {
                     for (tensor, logit) in tensors.into_iter().zip([label_logit, Some(blank_logit)]) {
                         let score = logit.map_or(0.0, |logit| sum.log_probability(logit));
                         // SAFETY: this node is this thread's, and the tensor does not overlap itself.
@@ -116,9 +117,9 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
     writer.flags.apply(items);
 }
 
-pub(super) fn band<R: Real>(nodes: Nodes<R>, starts: &View) -> Result<()> {
+pub(super) fn band<R: Real>(cpu: &Cpu, nodes: Nodes<R>, starts: &View) -> Result<()> {
     for mut arcs in [nodes.arcs.label, nodes.arcs.blank] {
         arcs.fill_with(0, nodes.lattice.batch().nodes(), |_| Scaled::ZERO);
     }
-    read_starts(nodes.items, starts, nodes.starts)
+    read_starts(nodes.items, starts, nodes.starts, cpu.faults())
 }

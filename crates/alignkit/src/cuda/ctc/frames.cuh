@@ -19,7 +19,7 @@ struct Frames {
     void *middle_data, *lattice_data, *table_data, *row_sums_data, *carry_data;
     int* links;
     i64 rows, columns;
-    int item_count, max_frames, classes, blank, has_class_slots, is_fused;
+    int item_count, max_frames, classes, blank, has_class_slots, is_fused, adds_probabilities;
 
     DEVICE i64 first_column(int b) const { return items[b].first_label + b; }
     DEVICE const int* targets(int b) const { return labels + items[b].first_label; }

@@ -41,7 +41,7 @@ template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     const int slots = frames.slot_count(b), blank_slot = frames.blank_slot(b);
     Scaled<Real>* table = frames.table<Scaled<Real>>(b, t);
     for (int slot = lane; slot < slots; slot += WARP) {
-        const Real probability = frames.is_fused ? table[slot].value() : 0;
+        const Real probability = frames.adds_probabilities ? table[slot].value() : 0;
         const int first = first_labels[slot],
                   class_index = first >= 0 || slot == blank_slot ? frames.class_of(b, slot) : -1;
         Real posterior = slot == blank_slot ? of_blanks : 0;
@@ -87,7 +87,7 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
             own = {frames.table<SlotGradient<Real>>(b, t), own.gradient, upstream_scale<Real>(a.upstream, b, item),
                    frames.slot_count(b)};
             const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
-            if (frames.is_fused) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
+            if (frames.adds_probabilities) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
         }
     }
     rows[threadIdx.x] = own;

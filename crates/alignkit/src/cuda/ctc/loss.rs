@@ -28,6 +28,7 @@ struct Frames {
     blank: i32,
     has_class_slots: i32,
     is_fused: i32,
+    adds_probabilities: i32,
 }
 
 impl Frames {
@@ -45,6 +46,7 @@ impl Frames {
             blank: plan.vocabulary().blank as i32,
             has_class_slots: plan.has_class_slots.into(),
             is_fused: plan.options.fused_log_softmax.into(),
+            adds_probabilities: plan.options.adds_probabilities().into(),
         }
     }
 }

@@ -70,7 +70,8 @@ struct DropoutKey {
             x = (x ^ x >> 27) * 0x94d049bb133111eb;
             return x ^ x >> 31;
         };
-        const unsigned long long key = mix(mix(mix(seed) ^ node.b) ^ (i64(node.t) << 32 | node.u));
+        const unsigned long long of_item = node.b * 0x9e3779b9u;
+        const unsigned long long key = mix(mix(seed + (of_item << 32)) ^ (i64(node.t) << 32 | node.u));
         return {unsigned(key), unsigned(key >> 32)};
     }
 

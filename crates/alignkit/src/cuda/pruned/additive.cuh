@@ -13,11 +13,15 @@ struct AdditiveArguments {
     // part in the prior's gradient.
     void* prior_data;
     f64 joint_scale, own_scales[2], skip_below;
-    int classes, blank, skip_nan, side;
+    int classes, blank, skip_nan, side, prior_counts_padding;
 
     DEVICE int per_item(int side) const { return side == ENCODER ? lattice.max_frames : lattice.padded_width; }
     DEVICE int length(int side, const Item& item) const {
         return side == ENCODER || item.frames == 0 ? item.frames : item.width();
+    }
+    // The rows that have a sum of their own.
+    DEVICE int summed_rows(int side, const Item& item) const {
+        return side == PREDICTOR && prior_counts_padding && item.frames > 0 ? per_item(side) : length(side, item);
     }
     template <class T> DEVICE const T* row(int side, int b, int index) const { return addends[side].at<T>(b, index); }
     template <class Real> DEVICE RowSum<Real>& own_sum(int side, int b, int index) const {
@@ -46,7 +50,7 @@ template <class T> DEVICE void additive_own_sums(const AdditiveArguments& a) {
     typedef RealOf<T> Real;
     const i64 b = global_thread() / WARP / a.per_item(a.side);
     const int index = global_thread() / WARP - b * a.per_item(a.side), lane = threadIdx.x % WARP;
-    if (b >= a.lattice.item_count || index >= a.length(a.side, a.lattice.items[b])) return;
+    if (b >= a.lattice.item_count || index >= a.summed_rows(a.side, a.lattice.items[b])) return;
     const T* row = a.row<T>(a.side, b, index);
     Real top = lowest<Real>(), sum = 0;
     for (int v = lane; v < a.classes; v += WARP) top = max(top, a.own_logit(a.side, row, v));
@@ -67,7 +71,7 @@ template <class T> DEVICE void additive_prior(const AdditiveArguments& a) {
         const Item& item = a.lattice.items[b];
         Real own = 0;
 #pragma unroll 4
-        for (int index = warp; index < a.length(a.side, item); index += WARP) {
+        for (int index = warp; index < a.summed_rows(a.side, item); index += WARP) {
             if (a.side == ENCODER) own += a.prior_part<Real>(b, index)[v];
             else if (a.own_sum<Real>(PREDICTOR, b, index).inverse_sum > 0)
                 own += a.own_probability<T>(PREDICTOR, b, index, v), ++count;
@@ -206,7 +210,8 @@ template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
     }
 
     const bool has_prior = a.own_scales[ENCODER] > 0,
-               feeds_prior = side == PREDICTOR && has_prior && partners > 0 &&
+               feeds_prior = side == PREDICTOR && has_prior && index < a.summed_rows(side, item) &&
+                             item.gradient_kind(true) == POSTERIOR_GRADIENT &&
                              a.own_sum<Real>(PREDICTOR, b, index).inverse_sum > 0;
     Real mean = 0;
     if (feeds_prior) {

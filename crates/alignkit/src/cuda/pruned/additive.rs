@@ -34,6 +34,7 @@ struct AdditiveArguments {
     blank: i32,
     skip_nan: i32,
     side: i32,
+    prior_counts_padding: i32,
 }
 
 /// The kernels of [`FUNCTIONS`].
@@ -65,6 +66,7 @@ impl AdditiveArguments {
             blank: vocabulary.blank as i32,
             skip_nan: additive.skip_nan.into(),
             side: 0,
+            prior_counts_padding: additive.prior_counts_padding.into(),
         }
     }
 

@@ -33,7 +33,10 @@ impl RnntStages for Cuda {
     }
 
     fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
-        if lattice.jumps.is_some() {
+        // The kernels count their directions by whether beta has an address, which an empty region lacks.
+        if lattice.batch().nodes() == 0 {
+            Ok(())
+        } else if lattice.jumps.is_some() {
             moves::sweep(self, lattice, workspace)
         } else {
             sweep::sweep(self, lattice, workspace)

@@ -9,6 +9,7 @@ pub(crate) type Handle = *mut c_void;
 
 /// The driver of CUDA 12.0.
 const OLDEST_VERSION: c_int = 12_000;
+const COMPUTE_CAPABILITY: [c_int; 2] = [75, 76];
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const ADVICE: &str = "install the NVIDIA driver, release 525 or newer (in a container, pass the GPU through)";
 
@@ -19,6 +20,7 @@ function_table!(Driver {
     fn cuDeviceGetCount(*mut c_int);
     fn cuDeviceGet(*mut c_int, c_int);
     fn cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    fn cuDeviceGetName(*mut c_char, c_int, c_int);
     fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     fn cuCtxGetCurrent(*mut Handle);
     fn cuCtxPushCurrent_v2(Handle);
@@ -86,6 +88,30 @@ impl Driver {
         // SAFETY: the pointer is valid.
         unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         Ok(count as usize)
+    }
+
+    pub fn device(&self, ordinal: usize) -> Result<c_int> {
+        let mut device = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { call!(self, cuDeviceGet(&mut device, ordinal as c_int)) }.map(|()| device)
+    }
+
+    pub fn attribute(&self, device: c_int, attribute: c_int) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
+    }
+
+    /// The compute capability, such as 90.
+    pub fn architecture(&self, device: c_int) -> Result<u32> {
+        Ok(10 * self.attribute(device, COMPUTE_CAPABILITY[0])? + self.attribute(device, COMPUTE_CAPABILITY[1])?)
+    }
+
+    pub fn name(&self, device: c_int) -> Result<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: the buffer has room for the stated length.
+        unsafe { call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device)) }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
     }
 
     pub fn check(&self, call: &'static str, status: c_int) -> Result<()> {

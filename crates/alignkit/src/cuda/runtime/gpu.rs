@@ -10,7 +10,6 @@ use crate::{Error, Result};
 
 const MAX_BLOCKS: usize = i32::MAX as usize;
 const MULTIPROCESSOR_COUNT: c_int = 16;
-const COMPUTE_CAPABILITY: [c_int; 2] = [75, 76];
 const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const RELAXED_CAPTURE: c_int = 2;
 
@@ -89,15 +88,8 @@ impl Gpu {
         if ordinal >= count {
             return Err(Error::CudaUnavailable(format!("there is no cuda:{ordinal}: the driver sees {count} GPUs")));
         }
-        let (mut device, mut context) = (0, null_mut());
-        // SAFETY: the pointer is valid.
-        unsafe { call!(driver, cuDeviceGet(&mut device, ordinal as c_int)) }?;
-        let attribute = |attribute| {
-            let mut value = 0;
-            // SAFETY: the pointer is valid.
-            unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
-        };
-        let architecture = 10 * attribute(COMPUTE_CAPABILITY[0])? + attribute(COMPUTE_CAPABILITY[1])?;
+        let (device, mut context) = (driver.device(ordinal)?, null_mut());
+        let architecture = driver.architecture(device)?;
         if architecture < OLDEST_ARCHITECTURE {
             let message = format!("cuda:{ordinal} is sm_{architecture}, but alignkit needs sm_75 (Turing) or newer");
             return Err(Error::CudaUnavailable(message));
@@ -106,7 +98,7 @@ impl Gpu {
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, device)) }?;
         let context = Shared(context);
         let mailbox = with_context(driver, context, || outside_capture(driver, || Mailbox::new(driver)))?;
-        let multiprocessors = attribute(MULTIPROCESSOR_COUNT)? as usize;
+        let multiprocessors = driver.attribute(device, MULTIPROCESSOR_COUNT)? as usize;
         let target = Target::new(architecture)?;
         Ok(Self { driver, ordinal, multiprocessors, mailbox, target, context, functions: RwLock::default() })
     }

@@ -1,4 +1,5 @@
 use std::ffi::{CString, c_char, c_int};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -27,6 +28,7 @@ function_table!(Functions {
 pub(crate) struct Nvrtc {
     functions: Functions,
     pub version: [i32; 2],
+    pub path: PathBuf,
     pub architectures: Vec<c_int>,
 }
 
@@ -71,7 +73,7 @@ impl Nvrtc {
         };
         let path = search::file_of(functions.nvrtcVersion as *const _).unwrap_or_else(|| candidate.path.clone());
         search::load_builtins(&path, version);
-        Some(Self { functions, version, architectures })
+        Some(Self { functions, version, path, architectures })
     }
 
     /// A cubin, or PTX with its final NUL. `headers` are names and contents.

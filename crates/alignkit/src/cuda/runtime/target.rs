@@ -3,7 +3,7 @@
 use super::nvrtc::Nvrtc;
 use crate::{Error, Result};
 
-pub(super) const OLDEST_ARCHITECTURE: u32 = 75;
+pub(crate) const OLDEST_ARCHITECTURE: u32 = 75;
 const HOPPER: u32 = 90;
 const OVERRIDE: &str = "ALIGNKIT_ARCHITECTURE";
 

@@ -15,12 +15,20 @@ pub struct CtcOptions {
     pub fused_log_softmax: bool,
     /// The reduction, and what impossible and diverged items give.
     pub loss: LossOptions,
+    /// Gives raw scores the gradient `exp(score) - posterior`, as PyTorch does. Not part of the stable interface.
+    #[doc(hidden)]
+    pub has_pytorch_gradient: bool,
 }
 
 impl CtcOptions {
     /// The defaults. There is none for `blank`, because libraries disagree on it.
     pub fn new(blank: i64) -> Self {
-        Self { blank, fused_log_softmax: true, loss: LossOptions::default() }
+        Self { blank, fused_log_softmax: true, loss: LossOptions::default(), has_pytorch_gradient: false }
+    }
+
+    /// Whether each class's gradient includes its probability.
+    pub(crate) fn adds_probabilities(&self) -> bool {
+        self.fused_log_softmax || self.has_pytorch_gradient
     }
 }
 

@@ -10,7 +10,7 @@ pub use allocating::{joint_rnnt_loss, joint_tdt_loss};
 pub use inputs::{Joiner, JoinerGradients};
 pub use loss::JointRnntLossPlan;
 pub(crate) use options::Dropout;
-pub use options::{Activation, JointOptions};
+pub use options::{Activation, JointOptions, SEED_STEP};
 pub(crate) use scratch::{Carver, Pass, Scratch};
 
 use super::rnnt::Lattice;

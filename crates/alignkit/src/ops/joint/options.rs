@@ -81,6 +81,9 @@ impl JointOptions {
 /// An activation's draw is uniform below this.
 const DROPOUT_LEVELS: u32 = 1 << 15;
 
+/// What each item adds to the high half of dropout's seed.
+pub const SEED_STEP: u32 = 0x9e37_79b9;
+
 /// Dropout whose mask is a function of the seed and (b, t, u, d), so that none is stored.
 /// `cuda/joint/hidden.cuh` draws the same numbers.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +102,8 @@ impl Dropout {
         Ok((chance > 0.0).then_some(Self { drop_below, keep_scale: 1.0 / (1.0 - chance) }))
     }
 
-    /// A node's key: three rounds of SplitMix64.
+    /// A node's key: two rounds of SplitMix64. The item only adds to the seed's high half, so a shard of a batch
+    /// gets the whole batch's masks from a seed that has its first item added likewise.
     #[inline(always)]
     pub fn key(seed: u64, [b, t, u]: [usize; 3]) -> u64 {
         let mix = |state: u64| {
@@ -108,7 +112,7 @@ impl Dropout {
             let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
             x ^ x >> 31
         };
-        mix(mix(mix(seed) ^ b as u64) ^ ((t as u64) << 32 | u as u64))
+        mix(mix(seed.wrapping_add(u64::from((b as u32).wrapping_mul(SEED_STEP)) << 32)) ^ ((t as u64) << 32 | u as u64))
     }
 
     /// The draws of a node's activations from `4 * quad` on: one in each half of two words, the low half first.

@@ -38,6 +38,9 @@ pub struct SimpleOptions {
     pub skip_below: f64,
     /// The reduction, and what impossible and diverged items give.
     pub loss: LossOptions,
+    /// Takes the prior over the predictor's finite padding too, as k2 does. Not part of the stable interface.
+    #[doc(hidden)]
+    pub prior_counts_padding: bool,
 }
 
 impl SimpleOptions {
@@ -52,6 +55,7 @@ impl SimpleOptions {
             delay_penalty: 0.0,
             skip_below: GradientOptions::default().skip_below,
             loss: LossOptions::default(),
+            prior_counts_padding: false,
         }
     }
 }
@@ -86,6 +90,7 @@ pub(crate) struct Additive {
     pub own_scales: Addends<f64>,
     pub skip_below: f64,
     pub skip_nan: bool,
+    pub prior_counts_padding: bool,
 }
 
 /// The RNN-T loss of an additive joiner, whose logits are never held. Both inputs need contiguous rows.
@@ -125,6 +130,7 @@ impl SimpleRnntLossPlan {
             own_scales: Addends { encoder, predictor },
             skip_below: GradientOptions { skip_below, ..GradientOptions::default() }.resolve(dtype)?.skip_below,
             skip_nan: loss.skip_nan,
+            prior_counts_padding: options.prior_counts_padding && encoder > 0.0,
         };
         Ok(Self {
             additive,

@@ -35,15 +35,19 @@ pub(crate) enum NodeValues<'a> {
 
 impl NodeValues<'_> {
     /// The value outside an item's lengths.
-    pub fn padding(self) -> f64 {
-        if matches!(self, Self::Sweeps) { f64::NEG_INFINITY } else { 0.0 }
+    pub fn padding(self, is_bad: bool) -> f64 {
+        match self {
+            Self::Sweeps => f64::NEG_INFINITY,
+            Self::Background if is_bad => f64::NAN,
+            _ => 0.0,
+        }
     }
 
     /// The values in column `u` of an item, calling `from_sweeps` only if the item's state does not settle them.
     #[inline(always)]
     pub fn of_node(self, item: &Item, u: usize, from_sweeps: impl FnOnce(Self) -> [f64; 2]) -> [f64; 2] {
         let [label, blank] = match self {
-            Self::Background => return [0.0; 2],
+            Self::Background => return [self.padding(item.is_bad()); 2],
             Self::Sweeps if item.flags & Item::DIVERGED != 0 => return [f64::NAN; 2],
             Self::Sweeps if item.flags != 0 => return [f64::NEG_INFINITY; 2],
             Self::Sweeps => return from_sweeps(self),

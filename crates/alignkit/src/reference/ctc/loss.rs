@@ -53,7 +53,7 @@ impl Lattice<'_> {
         for t in (0..self.item.frames()).rev() {
             let (row, scores) = self.scores(t, &mut 0);
             let mut derivatives: Vec<_> =
-                row.iter().map(|score| self.plan.options.fused_log_softmax.then(|| score.exp())).collect();
+                row.iter().map(|score| self.plan.options.adds_probabilities().then(|| score.exp())).collect();
             let mut before = vec![f64::NEG_INFINITY; self.states()];
             for state in 0..self.states() {
                 *derivatives[self.class(state)].get_or_insert(0.0) -=

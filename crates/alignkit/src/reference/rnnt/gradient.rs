@@ -117,7 +117,7 @@ fn node(nodes: &Nodes, values: NodeValues, b: usize, t: usize, u: usize) -> [f64
 pub(super) fn node_values(nodes: &Nodes, values: NodeValues, outputs: [&mut ViewMut; 2]) {
     for (which, output) in outputs.into_iter().enumerate() {
         let layout = output.layout().clone();
-        layout.offsets().for_each(|offset| output.set_float(offset, values.padding()));
+        layout.offsets().for_each(|offset| output.set_float(offset, values.padding(false)));
         for (b, item) in nodes.items.iter().enumerate() {
             for (t, u) in nodes_of(item) {
                 output.set_float(layout.offset(&[b, t, u]), node(nodes, values, b, t, u)[which]);

@@ -15,7 +15,7 @@ impl RnntStages for Reference {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         let nodes = Nodes::of(lattice, workspace)?;
         nodes.scores.fill([f64::NEG_INFINITY; 2]);
-        read_starts(nodes.items, starts, nodes.starts)
+        read_starts(nodes.items, starts, nodes.starts, None)
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {

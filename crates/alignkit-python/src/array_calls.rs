@@ -1,0 +1,146 @@
+//! What the NumPy and JAX front ends need: the description of a call, and a run on arrays in host memory.
+
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+
+use alignkit::{Backend, Device, Error, Layout, ViewMut};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::dtypes;
+use crate::errors::{Refusal, guard};
+use crate::operation::{self, Forward};
+use crate::options::Options;
+use crate::recipe::{Buffer, Recipe, argument_names, bytes};
+use crate::signals::run_detached;
+
+/// The name of a dtype, and a shape.
+type Type = (String, Vec<usize>);
+/// The address, the name of the dtype, the shape, and the strides in elements.
+type HostArray = (usize, String, Vec<usize>, Vec<isize>);
+
+/// The address of a tensor that is only described.
+const NOWHERE: *mut u8 = std::ptr::without_provenance_mut(4096);
+
+fn host_buffers(arrays: Vec<HostArray>) -> Result<Vec<Buffer>, Refusal> {
+    let buffer = |(address, dtype, shape, strides): HostArray| {
+        let layout = Layout::strided(dtypes::named("an array", &dtype)?, Device::Cpu, &shape, &strides)?;
+        Ok(Buffer { data: address as *mut u8, layout })
+    };
+    arrays.into_iter().map(buffer).collect()
+}
+
+pub fn cpu_backend() -> Backend {
+    Backend::cpu_with_threads(thread_count())
+}
+
+/// `OMP_NUM_THREADS`, which NumPy and job launchers go by, or else all cores.
+#[pyfunction]
+pub fn thread_count() -> NonZeroUsize {
+    static THREADS: OnceLock<NonZeroUsize> = OnceLock::new();
+    *THREADS.get_or_init(|| {
+        let given = std::env::var("OMP_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+        given.or(std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+    })
+}
+
+/// A validated call, and what its caller must allocate.
+#[pyclass(frozen, module = "alignkit._core")]
+pub struct Description {
+    recipe: Recipe,
+    #[pyo3(get)]
+    outputs: Vec<Type>,
+    #[pyo3(get)]
+    workspace_bytes: usize,
+    /// Of the forward call and the backward one.
+    #[pyo3(get)]
+    scratch_bytes: [usize; 2],
+    /// Whether the scores' last axis must be contiguous.
+    #[pyo3(get)]
+    has_rows: bool,
+    /// Whether a backward call can leave out the gradients that are not wanted.
+    #[pyo3(get)]
+    skips_gradients: bool,
+    is_interruptible: bool,
+}
+
+#[pymethods]
+impl Description {
+    /// `types` are those of the inputs and then of the batch. The values are checked too if the batch is given
+    /// again as `host_batch`, less what is absent.
+    #[new]
+    fn new(
+        name: String,
+        types: Vec<Option<Type>>,
+        host_batch: Option<Vec<HostArray>>,
+        options: &Bound<PyTuple>,
+        with_gradient: bool,
+        is_gpu: bool,
+    ) -> PyResult<Self> {
+        let (signature, device) = (operation::named(&name)?.1, if is_gpu { Device::Cuda(0) } else { Device::Cpu });
+        let buffer = |(argument, given): (&str, &Option<Type>)| {
+            given.as_ref().map(|(dtype, shape)| {
+                let layout = Layout::contiguous(dtypes::named(argument, dtype)?, device, shape);
+                Ok(Buffer { data: NOWHERE, layout: layout.map_err(|error| Refusal::of_argument(argument, error))? })
+            })
+        };
+        let mut buffers =
+            argument_names(signature).zip(&types).filter_map(buffer).collect::<Result<Vec<_>, Refusal>>()?;
+        let reads_batch = host_batch.is_some();
+        let host_batch = host_buffers(host_batch.unwrap_or_default())?;
+        buffers.splice(buffers.len().saturating_sub(host_batch.len()).., host_batch);
+        let present = types.iter().map(Option::is_some).collect();
+        let recipe = Recipe { name, with_gradient, present, ..Recipe::default() };
+        let mut options = Options::new(options, with_gradient);
+        options.record = Some(Vec::new());
+        // SAFETY: a dry run reads only the host's batch, which the caller holds.
+        let operation = guard(|| unsafe {
+            let (operation, inputs, batch) = recipe.plan(&mut buffers.into_iter(), &mut options)?;
+            let nowhere = |layout: &Layout| ViewMut::from_raw(NOWHERE, layout.clone());
+            let call = Forward {
+                inputs,
+                batch,
+                outputs: operation.outputs().into_iter().map(nowhere).collect::<Result<_, _>>()?,
+                workspace: nowhere(operation.workspace_layout())?,
+                scratch: operation.scratch().map(|[layout, _]| nowhere(layout)).transpose()?,
+            };
+            match operation.run_forward(&Backend::dry_run(device, reads_batch), call) {
+                Ok(()) | Err(Error::Interrupted) => Ok(operation),
+                Err(error) => Err(Refusal::from(error)),
+            }
+        })?;
+        Ok(Self {
+            recipe: Recipe { options: options.record.unwrap_or_default(), ..recipe },
+            outputs: operation.outputs().iter().map(|each| (each.dtype().to_string(), each.shape().to_vec())).collect(),
+            workspace_bytes: operation.workspace_bytes(),
+            scratch_bytes: operation.scratch().map_or([0; 2], |layouts| layouts.map(bytes)),
+            has_rows: signature.has_rows,
+            skips_gradients: signature.skips_gradients,
+            is_interruptible: operation.is_interruptible(),
+        })
+    }
+
+    fn forward_recipe(&self, validate: bool) -> String {
+        Recipe { validate, ..self.recipe.clone() }.text()
+    }
+
+    fn backward_recipe(&self, wanted: Vec<bool>, inplace: bool) -> String {
+        Recipe { wanted: Some(wanted), inplace, ..self.recipe.clone() }.text()
+    }
+
+    /// Runs one of this call's recipes. The caller holds the arrays, and nothing else has the results.
+    fn run_on_host(
+        &self,
+        py: Python<'_>,
+        recipe: &str,
+        arguments: Vec<HostArray>,
+        results: Vec<HostArray>,
+    ) -> PyResult<()> {
+        let (recipe, arguments, results) =
+            (Recipe::parse(recipe.as_bytes())?, host_buffers(arguments)?, host_buffers(results)?);
+        // SAFETY: as stated above.
+        run_detached(py, cpu_backend(), self.is_interruptible, |backend| unsafe {
+            recipe.run(backend, arguments, results)
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! A call as text, which runs on plain buffers without the interpreter.
+//!
+//! A forward call's arguments are the inputs and the batch, less those that are absent; its results are the outputs,
+//! the workspace and the scratch. A backward call's arguments go on with the upstream gradients, and its results are
+//! the wanted gradients, the forward call's workspace and the scratch.
+
+use alignkit::{Backend, Batch, DType, Layout, View, ViewMut};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::errors::Refusal;
+use crate::operation::{self, BATCH_NAMES, Backward, Forward, Inputs, Operation, Signature};
+use crate::options::Options;
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Recipe {
+    pub name: String,
+    pub options: Vec<Value>,
+    pub with_gradient: bool,
+    /// Which of the inputs and then of the batch there are.
+    pub present: Vec<bool>,
+    pub validate: bool,
+    /// For a backward call, which inputs get a gradient.
+    pub wanted: Option<Vec<bool>>,
+    /// Whether the first gradient's buffer is that of the logits.
+    pub inplace: bool,
+}
+
+/// Memory that a framework owns.
+pub struct Buffer {
+    pub data: *mut u8,
+    pub layout: Layout,
+}
+
+// SAFETY: this is only an address. Those who make views of it state why they may.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    /// The buffer stays allocated and unchanged while the view is read.
+    unsafe fn view(self, argument: &str) -> Result<View<'static>> {
+        // JAX may lack 64-bit integers, and so hands over a seed's two halves.
+        let is_in_halves = argument == "seed" && self.layout.dtype() == DType::I32 && self.layout.shape() == [2];
+        let layout =
+            if is_in_halves { Layout::contiguous(DType::I64, self.layout.device(), &[])? } else { self.layout };
+        // SAFETY: passed on to the caller.
+        unsafe { View::from_raw(self.data, layout) }.map_err(|error| Refusal::of_argument(argument, error))
+    }
+
+    /// # Safety
+    /// The buffer is the caller's alone while the view is used.
+    unsafe fn gradient(self) -> Result<ViewMut<'static>> {
+        // SAFETY: passed on to the caller.
+        let view = unsafe { ViewMut::from_raw(self.data, self.layout) };
+        // No other gradient is in memory that the user laid out.
+        view.map_err(|error| Refusal::of_argument("with inplace=True, logits", error))
+    }
+
+    /// The start of a row-major buffer, as `layout`. JAX needs that for 64-bit integers, and since it must size a
+    /// workspace before it knows the device.
+    ///
+    /// # Safety
+    /// The buffer is the caller's alone while the view is used.
+    unsafe fn result(self, layout: &Layout) -> Result<ViewMut<'static>> {
+        let (size, needed) = (bytes(&self.layout), bytes(layout));
+        if size < needed {
+            return Err(Refusal::Value(format!("a result has {size} bytes, but needs {needed}")));
+        }
+        // SAFETY: the layout fits, and the rest is passed on to the caller.
+        Ok(unsafe { ViewMut::from_raw(self.data, layout.clone()) }?)
+    }
+}
+
+pub fn bytes(layout: &Layout) -> usize {
+    layout.shape().iter().product::<usize>() * layout.dtype().size()
+}
+
+/// The names of the inputs and then of the batch.
+pub fn argument_names(signature: Signature) -> impl Iterator<Item = &'static str> {
+    signature.scores.iter().chain(signature.optional).copied().chain(BATCH_NAMES)
+}
+
+fn next(buffers: &mut impl Iterator<Item = Buffer>) -> Result<Buffer> {
+    buffers.next().ok_or_else(|| Refusal::Value("the call has too few buffers".into()))
+}
+
+impl Recipe {
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        serde_json::from_slice(text).map_err(|error| Refusal::Value(format!("this is not an alignkit call: {error}")))
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("its keys are strings")
+    }
+
+    /// Takes the inputs and the batch from `arguments`. A plan looks at their layouts alone.
+    ///
+    /// # Safety
+    /// The buffers stay allocated and unchanged while the views are read.
+    pub unsafe fn plan(
+        &self,
+        arguments: &mut impl Iterator<Item = Buffer>,
+        options: &mut Options,
+    ) -> Result<(Box<dyn Operation>, Inputs, Batch<'static>)> {
+        let (planner, signature) = operation::named(&self.name)?;
+        let mut views = Vec::new();
+        for (index, name) in argument_names(signature).enumerate() {
+            let is_present = self.present.get(index) == Some(&true);
+            if !is_present && index < signature.scores.len() {
+                return Err(Refusal::Type(format!("{name} is None, but must be an array")));
+            }
+            // SAFETY: passed on to the caller.
+            views.push(is_present.then(|| unsafe { next(arguments)?.view(name) }).transpose()?);
+        }
+        let mut views = views.into_iter();
+        let scores = views.by_ref().take(signature.scores.len()).flatten().collect();
+        let inputs = Inputs { scores, optional: views.by_ref().take(signature.optional.len()).collect() };
+        let batch = operation::batch(std::array::from_fn(|_| views.next().flatten()));
+        Ok((planner(&inputs, &batch, options)?, inputs, batch))
+    }
+
+    /// # Safety
+    /// The buffers are on the back end's device, and stay allocated until its work has finished. Nothing else writes
+    /// the arguments or touches the results meanwhile.
+    pub unsafe fn run(&self, backend: &Backend, arguments: Vec<Buffer>, mut results: Vec<Buffer>) -> Result<()> {
+        let mut arguments = arguments.into_iter();
+        let options = &mut Options::recorded(&self.options, self.with_gradient);
+        // SAFETY: passed on to the caller, here and below.
+        unsafe {
+            let (operation, inputs, batch) = self.plan(&mut arguments, options)?;
+            let mut room = results.split_off(results.len().saturating_sub(2)).into_iter();
+            let workspace = next(&mut room)?.result(operation.workspace_layout())?;
+            let scratch = operation.scratch().map(|layouts| layouts[usize::from(self.wanted.is_some())]);
+            let scratch = scratch.map(|layout| next(&mut room)?.result(layout)).transpose()?;
+            let mut results = results.into_iter();
+            let Some(wanted) = &self.wanted else {
+                let outputs = operation.outputs().into_iter().map(|layout| next(&mut results)?.result(layout));
+                let outputs = outputs.collect::<Result<_>>()?;
+                return Ok(operation.run_forward(backend, Forward { inputs, batch, outputs, workspace, scratch })?);
+            };
+            let mut gradient = || next(&mut results).and_then(|it| it.gradient());
+            let call = Backward {
+                inputs: if self.inplace { Inputs::default() } else { inputs },
+                upstreams: arguments.map(|buffer| buffer.view("the upstream gradient")).collect::<Result<_>>()?,
+                gradients: wanted
+                    .iter()
+                    .map(|is_wanted| is_wanted.then(&mut gradient).transpose())
+                    .collect::<Result<_>>()?,
+                workspace,
+                scratch,
+            };
+            Ok(operation.run_backward(backend, call)?)
+        }
+    }
+}

@@ -1,0 +1,48 @@
+"""NumPy arrays as the core takes them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy
+from numpy.typing import NDArray
+
+# An array, a list or a list of lists.
+Integers: TypeAlias = Sequence[Any] | Any
+
+BATCH_NAMES = ("targets", "logit_lengths", "target_lengths")
+
+
+def readable(array: NDArray[Any], has_rows: bool = False) -> NDArray[Any]:
+    """`array`, or a copy if the core cannot read it as it is."""
+    has_gaps = has_rows and array.size > 0 and array.shape[-1] > 1 and array.strides[-1] != array.itemsize
+    is_plain = array.flags.aligned and array.dtype.isnative and not any(s % array.itemsize for s in array.strides)
+    return array if is_plain and not has_gaps else numpy.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def host_integers(name: str, value: Integers) -> NDArray[Any]:
+    """As int32 or int64. The core checks the shape and the values."""
+    try:
+        array = numpy.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array or a rectangular list of integers: {error}") from None
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} is {array.dtype.name}, but must be integers")
+    return readable(array if array.dtype.name == "int32" else array.astype(numpy.int64, copy=False))
+
+
+def address_of(array: NDArray[Any]) -> tuple[int, str, tuple[int, ...], list[int]]:
+    """A readable array, for `Description`."""
+    return array.ctypes.data, array.dtype.name, array.shape, [stride // array.itemsize for stride in array.strides]
+
+
+def type_of(array: Any) -> tuple[str, tuple[int, ...]] | None:
+    return None if array is None else (array.dtype.name, array.shape)
+
+
+def seed_bits(seed: object) -> NDArray[numpy.int64]:
+    """A Python or NumPy integer of 64 bits, signed or not."""
+    if isinstance(seed, bool) or not isinstance(seed, int | numpy.integer):
+        raise TypeError(f"seed is {seed!r}, but must be an integer")
+    if not -(1 << 63) <= int(seed) < 1 << 64:
+        raise ValueError(f"seed is {seed}, but must fit 64 bits")
+    return numpy.array(int(seed) % (1 << 64), numpy.uint64).view(numpy.int64)

@@ -1,0 +1,1 @@
+"""Drop-in replacements: each module keeps the signatures and conventions of the library that it is named after."""

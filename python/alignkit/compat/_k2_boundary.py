@@ -1,0 +1,78 @@
+"""k2's `boundary`: for each item its first column, its first frame, its last column and the frame after its last."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def rolled(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
+    """Each item rolled along `axis`, so that its position `by` comes first."""
+    places = (torch.arange(tensor.shape[axis], device=tensor.device) + by.to(tensor.device)[:, None]) % max(
+        tensor.shape[axis], 1
+    )
+    shape = [len(tensor)] + [1] * (tensor.dim() - 1)
+    shape[axis] = tensor.shape[axis]
+    return tensor.gather(axis, places.view(shape).expand_as(tensor))
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The lengths, and the starts unless all are known to be 0. The native functions start at 0, so inputs with other
+    starts are rolled there."""
+
+    frames: Tensor | None = None
+    labels: Tensor | None = None
+    first_frame: Tensor | None = None
+    first_column: Tensor | None = None
+
+    @staticmethod
+    def of(boundary: Tensor | None, scores: Tensor, frames: int, labels: int) -> "Boundary":
+        if boundary is None:
+            return Boundary()
+        if boundary.shape != (len(scores), 4):
+            raise ValueError(f"boundary has shape {list(boundary.shape)}, but must be [{len(scores)}, 4]")
+        first_column, first_frame, last_column, end_frame = boundary.unbind(1)
+        # Looking waits for a GPU, which costs less than copying the logits in case.
+        can_look = not (
+            torch.compiler.is_compiling() or (boundary.is_cuda and torch.cuda.is_current_stream_capturing())
+        )
+        if can_look and not any(column or frame for column, frame, _, _ in boundary.tolist()):
+            return Boundary(end_frame, last_column)
+        # A length of -1 hands a box that leaves the lattice to the core's check.
+        own_frames, own_labels = [
+            torch.where((first >= 0) & (last <= limit), last - first, -1)
+            for first, last, limit in [(first_frame, end_frame, frames), (first_column, last_column, labels)]
+        ]
+        return Boundary(own_frames, own_labels, first_frame.to(scores.device), first_column.to(scores.device))
+
+    @property
+    def lengths(self) -> tuple[Tensor | None, Tensor | None]:
+        return self.frames, self.labels
+
+    def from_first_frame(self, tensor: Tensor) -> Tensor:
+        return tensor if self.first_frame is None else rolled(tensor, 1, self.first_frame)
+
+    def from_first_column(self, tensor: Tensor, axis: int = 1) -> Tensor:
+        return tensor if self.first_column is None else rolled(tensor, axis, self.first_column)
+
+    def restored(self, nodes: Tensor) -> Tensor:
+        """Values `[B, T, U + 1]`, back where their nodes were."""
+        if self.first_frame is None or self.first_column is None:
+            return nodes
+        return rolled(rolled(nodes, 1, -self.first_frame), 2, -self.first_column)
+
+    def band(self, logits: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """Banded logits and their starts, from the first node on. Rows that no band had are -inf: no arcs."""
+        if self.first_column is None or self.labels is None:
+            return logits, starts
+        logits, wanted = (
+            self.from_first_frame(logits),
+            self.from_first_frame(starts).to(logits.device) - self.first_column[:, None],
+        )
+        starts = wanted.minimum(self.labels.to(logits.device)[:, None]).clamp(min=0)
+        rows = (starts - wanted)[..., None] + torch.arange(logits.shape[2], device=logits.device)
+        inside = rows.clamp(0, logits.shape[2] - 1)
+        return logits.gather(2, inside[..., None].expand_as(logits)).masked_fill(
+            (rows != inside)[..., None], -torch.inf
+        ), starts

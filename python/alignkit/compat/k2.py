@@ -1,0 +1,201 @@
+"""k2's transducer losses, which `fast-rnnt` has too.
+
+`boundary` is `[B, 4]`: each item's first column and frame, then its labels' and frames' ends. With `return_grad` a loss
+returns `(loss, (px_grad, py_grad))`, the label and blank arcs' posteriors: `[B, U, T + 1]` (`[B, U, T]` unless the
+topology is regular) and `[B, U + 1, T]`.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from alignkit import torch as native
+from alignkit.compat._k2_boundary import Boundary
+from alignkit.compat._shared import BATCH_REDUCTIONS, native_reduction
+from alignkit.torch._pruned import run_simple
+
+__all__ = [
+    "do_rnnt_pruning",
+    "get_rnnt_prune_ranges",
+    "rnnt_loss",
+    "rnnt_loss_pruned",
+    "rnnt_loss_simple",
+    "rnnt_loss_smoothed",
+]
+
+_SKIP_BELOW = 1e-8
+
+
+def _with_delay(loss: Tensor, box: Boundary, delay_penalty: float, reduction: str) -> Tensor:
+    """k2 centres the penalty on half of the end frame, wherever an item starts, which moves its loss by a constant."""
+    if box.first_frame is None or box.labels is None or delay_penalty <= 0:
+        return loss
+    extra = (box.first_frame * box.labels.to(loss.device)).to(loss.dtype) * (delay_penalty / 2)
+    return loss + (extra if reduction == "none" else extra.sum() if reduction == "sum" else extra.mean())
+
+
+def _occupancies(label: Tensor, blank: Tensor, box: Boundary, rnnt_type: str) -> tuple[Tensor, Tensor]:
+    px_grad = box.restored(label)[..., :-1].mT
+    return pad(px_grad, (0, 1)) if rnnt_type == "regular" else px_grad.contiguous(), box.restored(blank).mT.contiguous()
+
+
+def _posteriors(
+    scores: tuple[Tensor, Tensor], box: Boundary, rnnt_type: str, delay_penalty: float
+) -> tuple[Tensor, Tensor]:
+    """From the arcs' scores. Every path has as many labels, so the penalty's centre does not matter."""
+    label, blank = scores
+    frames = torch.arange(label.shape[1], dtype=label.dtype, device=label.device)
+    delayed = label - max(delay_penalty, 0.0) * (frames - frames.mean())[:, None]
+    posteriors = native.rnnt_posteriors(delayed, blank, *box.lengths, topology=rnnt_type)
+    return _occupancies(posteriors.label, posteriors.blank, box, rnnt_type)
+
+
+def _loss(
+    function: Callable[..., Tensor], box: Boundary, blank: int, rnnt_type: str, delay_penalty: float, reduction: Any
+) -> Tensor:
+    name = native_reduction(reduction, BATCH_REDUCTIONS)
+    loss = function(
+        *box.lengths, blank=blank, topology=rnnt_type, delay_penalty=max(delay_penalty, 0.0), reduction=name
+    )
+    return _with_delay(loss, box, delay_penalty, reduction)
+
+
+def rnnt_loss(
+    logits: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str | None = "mean",
+    *,
+    return_grad: bool = False,
+) -> Any:
+    """The loss of logits `[B, T, U + 1, V]`."""
+    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1])
+    logits, symbols = box.from_first_column(box.from_first_frame(logits), 2), box.from_first_column(symbols)
+    loss = _loss(
+        partial(native.rnnt_loss, logits, symbols), box, termination_symbol, rnnt_type, delay_penalty, reduction
+    )
+    if not return_grad:
+        return loss
+    scores = native.rnnt_logprobs(logits.detach(), symbols, *box.lengths, blank=termination_symbol)
+    return loss, _posteriors(scores, box, rnnt_type, delay_penalty)
+
+
+def rnnt_loss_simple(
+    lm: Tensor,
+    am: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str | None = "mean",
+    return_grad: bool = False,
+) -> Any:
+    """The loss of the sum of `lm`, `[B, U + 1, V]`, and `am`, `[B, T, V]`."""
+    options = (boundary, rnnt_type, delay_penalty, reduction, return_grad)
+    return rnnt_loss_smoothed(lm, am, symbols, termination_symbol, 0.0, 0.0, *options)
+
+
+def rnnt_loss_smoothed(
+    lm: Tensor,
+    am: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    lm_only_scale: float = 0.1,
+    am_only_scale: float = 0.1,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str | None = "mean",
+    return_grad: bool = False,
+) -> Any:
+    """`rnnt_loss_simple`, mixed with each side's own scores. As in k2, the prior of `am` counts the padding of `lm`."""
+    box, dtype = Boundary.of(boundary, am, am.shape[1], symbols.shape[1]), torch.result_type(am, lm)
+    inputs = (box.from_first_frame(am.to(dtype)), box.from_first_column(lm.to(dtype)))
+    of_source = (
+        termination_symbol,
+        lm_only_scale,
+        am_only_scale,
+        True,
+        rnnt_type,
+        max(delay_penalty, 0.0),
+        _SKIP_BELOW,
+    )
+    options = (*of_source, native_reduction(reduction, BATCH_REDUCTIONS), False, False)
+    result = run_simple(inputs, (box.from_first_column(symbols), *box.lengths), options, return_grad, False)
+    loss = _with_delay(result if isinstance(result, Tensor) else result[0], box, delay_penalty, str(reduction))
+    return (
+        loss if isinstance(result, Tensor) else (loss, _occupancies(result[1].label, result[1].blank, box, rnnt_type))
+    )
+
+
+def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_range: int) -> Tensor:
+    """The columns of each frame's band: `[B, T, band]`. The band is `s_range`, but at most U + 1, and for the regular
+    topology wide enough for a path, which waits for a GPU."""
+    width, frames = py_grad.shape[1:]
+    is_regular = px_grad.shape[2] != frames
+    if is_regular:
+        least = max((-(-labels // max(end, 1)) + 1 for _, _, labels, end in boundary.tolist()), default=0)
+        if s_range < least:
+            warnings.warn(f"s_range is {s_range}, which leaves an item no path, so {least} is used", stacklevel=2)
+            s_range = least
+    band, topology = min(s_range, width), "regular" if is_regular else "modified"
+    posteriors = native.ArcPosteriors(pad(px_grad[..., :frames], (0, 0, 0, 1)).mT, py_grad.mT)
+    starts = native.prune_ranges(posteriors, boundary[:, 3], boundary[:, 2], band=band, topology=topology)
+    return starts[..., None] + torch.arange(band, device=starts.device)
+
+
+def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Tensor]:
+    """`am` and `lm` in each frame's band, each `[B, T, band, D]`."""
+    return native.prune(am, lm, ranges[:, :, 0], band=ranges.shape[2])
+
+
+def _banded_scores(logits: Tensor, starts: Tensor, symbols: Tensor, blank: int, is_hat: bool) -> tuple[Tensor, Tensor]:
+    """The whole lattice's label and blank scores, which are -inf outside the bands."""
+    logits = logits.detach().to(torch.promote_types(logits.dtype, torch.float32), copy=True)
+    width, band = symbols.shape[1] + 1, logits.shape[2]
+    columns = (starts.to(logits.device)[..., None] + torch.arange(band, device=logits.device)).clamp(0, width)
+    classes = pad(symbols.to(logits.device), (0, 2))[:, None].expand(-1, logits.shape[1], -1).gather(2, columns)
+    of_blank = logits[..., blank].clone()
+    if is_hat:
+        logits[..., blank] = -torch.inf
+    total = logits.logsumexp(-1)
+    of_label = logits.gather(3, classes.long().clamp(0, logits.shape[3] - 1)[..., None])[..., 0] - total
+    logsigmoid = torch.nn.functional.logsigmoid
+    pair = (of_label + logsigmoid(-of_blank), logsigmoid(of_blank)) if is_hat else (of_label, of_blank - total)
+    absent = logits.new_full((*logits.shape[:2], width + 1), -torch.inf)
+    label, of_blank = (
+        absent.scatter(2, columns, each.nan_to_num(-torch.inf, neginf=-torch.inf))[..., :width] for each in pair
+    )
+    return label, of_blank
+
+
+def rnnt_loss_pruned(
+    logits: Tensor,
+    symbols: Tensor,
+    ranges: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str | None = "mean",
+    use_hat_loss: bool = False,
+    *,
+    return_grad: bool = False,
+) -> Any:
+    """The loss of logits `[B, T, band, V]` in the columns `ranges`."""
+    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1])
+    inputs = (*box.band(logits, ranges[:, :, 0]), box.from_first_column(symbols))
+    function = partial(native.pruned_rnnt_loss, *inputs, hat=use_hat_loss)
+    loss = _loss(function, box, termination_symbol, rnnt_type, delay_penalty, reduction)
+    if not return_grad:
+        return loss
+    return loss, _posteriors(_banded_scores(*inputs, termination_symbol, use_hat_loss), box, rnnt_type, delay_penalty)

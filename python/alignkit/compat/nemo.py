@@ -1,0 +1,104 @@
+"""NVIDIA NeMo's Numba transducer losses and its Triton log-probabilities. Here they also run on a CPU."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from alignkit import torch as native
+from alignkit.compat._shared import native_clamp
+
+__all__ = ["MultiblankRNNTLossNumba", "RNNTLossNumba", "TDTLossNumba", "rnnt_logprobs_triton"]
+
+# Any other value means no reduction.
+_REDUCTIONS: dict[str | None, str] = {"sum": "sum", "mean": "mean_batch"}
+
+
+class _Loss(torch.nn.Module):
+    def __init__(self, blank: int, reduction: str | None, fastemit_lambda: float, clamp: float) -> None:
+        super().__init__()
+        self.blank, self.reduction, self.fastemit_lambda = blank, reduction, fastemit_lambda
+        self.clamp = max(float(clamp), 0.0)
+
+    def _run(self, function: Callable[..., Tensor], *tensors: Tensor, **options: Any) -> Tensor:
+        loss = function(
+            *tensors,
+            blank=self.blank,
+            clamp=native_clamp(self.clamp),
+            fastemit_lambda=self.fastemit_lambda,
+            reduction=_REDUCTIONS.get(self.reduction, "none"),
+            **options,
+        ).reshape(-1)
+        # NeMo scales the value that it reports, and not the gradient once more.
+        return torch.add(loss, loss.detach(), alpha=self.fastemit_lambda) if self.fastemit_lambda else loss
+
+
+class RNNTLossNumba(_Loss):
+    """The RNN-T loss: `[1]` for "sum" and "mean", and otherwise `[B]`."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str | None = "mean", fastemit_lambda: float = 0.0, clamp: float = -1
+    ) -> None:
+        super().__init__(blank, reduction, fastemit_lambda, clamp)
+
+    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
+        return self._run(native.rnnt_loss, acts, labels, act_lens, label_lens).float()
+
+
+class MultiblankRNNTLossNumba(_Loss):
+    """The multi-blank loss. Big blank i is class `blank - 1 - i`."""
+
+    def __init__(
+        self,
+        blank: int,
+        big_blank_durations: Sequence[int],
+        reduction: str | None = "mean",
+        fastemit_lambda: float = 0.0,
+        clamp: float = -1,
+        sigma: float = 0.0,
+    ) -> None:
+        super().__init__(blank, reduction, fastemit_lambda, clamp)
+        self.big_blank_durations, self.sigma = big_blank_durations, sigma
+
+    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
+        tensors = (acts, labels, act_lens, label_lens)
+        big_blanks = {self.blank - 1 - i: frames for i, frames in enumerate(self.big_blank_durations)}
+        return self._run(native.multiblank_loss, *tensors, big_blanks=big_blanks, sigma=self.sigma)
+
+
+class TDTLossNumba(_Loss):
+    """The TDT loss. With the chance `omega`, drawn from Python's `random`, a call is the plain RNN-T loss of the
+    tokens' logits instead, without `sigma`."""
+
+    def __init__(
+        self,
+        blank: int,
+        durations: Sequence[int] | None = None,
+        reduction: str | None = "mean",
+        fastemit_lambda: float = 0.0,
+        clamp: float = -1,
+        sigma: float = 0.0,
+        omega: float = 0.0,
+    ) -> None:
+        super().__init__(blank, reduction, fastemit_lambda, clamp)
+        self.durations, self.sigma, self.omega = [] if durations is None else durations, sigma, omega
+
+    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
+        batch = (labels, act_lens, label_lens)
+        if random.random() < self.omega:
+            return self._run(native.rnnt_loss, acts[..., : acts.shape[-1] - len(self.durations)], *batch)
+        return self._run(native.tdt_loss, acts, *batch, durations=list(self.durations), sigma=self.sigma)
+
+
+def rnnt_logprobs_triton(
+    logits: Tensor,
+    targets: Tensor,
+    blank_id: int,
+    source_lengths: Tensor | None = None,
+    target_lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Each node's label and blank log-probabilities: float32 `[B, T, U + 1]`, and zero where no such arc exists."""
+    label_scores, blank_scores = native.rnnt_logprobs(logits, targets, source_lengths, target_lengths, blank=blank_id)
+    return label_scores.float(), blank_scores.float()

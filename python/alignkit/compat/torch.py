@@ -1,0 +1,62 @@
+"""PyTorch's CTC loss: `torch.nn.functional.ctc_loss` and `torch.nn.CTCLoss`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from alignkit.compat._shared import LABEL_REDUCTIONS, as_indices, native_reduction
+from alignkit.torch._ctc import LOSS_WITH_PYTORCH_GRADIENT
+from alignkit.torch._tensors import as_scores
+
+__all__ = ["CTCLoss", "ctc_loss"]
+
+_REDUCTIONS = {**LABEL_REDUCTIONS, "elementwise_mean": "mean_per_label"}
+
+
+def _lengths(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value if hasattr(value, "__len__") else [value]
+    if value.dim() != 1:
+        value = value.reshape(-1)
+    return value if value.is_floating_point() else as_indices(value)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The loss of log-probabilities `[T, B, V]`, or `[T, V]` for one item.
+
+    As in PyTorch, the gradient is `exp(log_probs) - posterior`, which is right only behind a log-softmax.
+    """
+    is_batched = as_scores("log_probs", log_probs).dim() == 3
+    if not is_batched and log_probs.dim() != 2:
+        raise ValueError(f"log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]")
+    scores = log_probs.transpose(0, 1) if is_batched else log_probs[None]
+    labels = as_indices(targets if is_batched else torch.atleast_2d(torch.as_tensor(targets)))
+    batch = (labels, _lengths(input_lengths), _lengths(target_lengths))
+    options = (blank, False, native_reduction(reduction, _REDUCTIONS), bool(zero_infinity), False)
+    loss = LOSS_WITH_PYTORCH_GRADIENT.run((scores,), batch, options, False)[0]
+    return loss if is_batched else loss.reshape(())
+
+
+class CTCLoss(torch.nn.CTCLoss):
+    """`ctc_loss` as a module."""
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor | Sequence[int],
+        target_lengths: Tensor | Sequence[int],
+    ) -> Tensor:
+        return ctc_loss(
+            log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
+        )

@@ -1,0 +1,81 @@
+"""Runs each shard of a batch where it lies, under each of JAX's three ways to shard.
+
+Inside `shard_map` the arrays are already one device's. With explicit axes their types name the sharding, and a
+`shard_map` is made for it. Otherwise only XLA knows it, and `_partitioning` tells XLA how to split the calls.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import PartitionSpec
+
+from alignkit._request import Request
+from alignkit.jax import _ffi, _partitioning
+from alignkit.jax._derivative import differentiable
+from alignkit.jax._ffi import Arrays
+
+_REDUCTION = -3
+
+
+def _is_separable(request: Request, arrays: Arrays) -> bool:
+    """Whether the first axis is B wherever it should be: neither packed logits nor concatenated targets."""
+    scores, targets = arrays[0], arrays[-3]
+    assert scores is not None
+    return request.is_separable and scores.ndim > 2 and len(scores) > 0 and (targets is None or targets.ndim == 2)
+
+
+def _on_this_device(request: Request, arrays: Arrays) -> list[Array]:
+    """An array that is the same on all shards must be marked as varying, so that its gradients are added up."""
+    return differentiable(_ffi, request, _ffi.varying_like(arrays, arrays))
+
+
+def _over_explicit_axes(request: Request, arrays: Arrays, mesh: jax.sharding.AbstractMesh, axes: object) -> list[Array]:
+    """Shards the batch over `axes`, which may be None, and nothing else."""
+
+    def of_shard(arrays: Arrays) -> list[Array]:
+        if axes:
+            first = jax.lax.axis_index(axes) * jax.tree.leaves(arrays)[0].shape[0]
+            arrays = _partitioning.from_item(request, arrays, first)
+        return _on_this_device(request, arrays)
+
+    specs = tuple(PartitionSpec(*[axes][: bool(axes) and i not in request.shared]) for i in range(len(arrays)))
+    with jax.sharding.use_abstract_mesh(mesh):
+        placed = tuple(
+            None if each is None else jax.reshard(each, spec) for each, spec in zip(arrays, specs, strict=True)
+        )
+        outputs: list[Array] = jax.shard_map(of_shard, in_specs=(specs,), out_specs=specs[0])(placed)
+    return outputs
+
+
+def _reduce(losses: Array, reduction: str, arrays: Arrays) -> Array:
+    """What the core does on one device. Here it is left to XLA, which can add across devices."""
+    if reduction in ("none", "sum", "mean_batch"):
+        return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    scores, targets, labels = arrays[0], arrays[-3], arrays[-1]
+    if labels is None:
+        assert scores is not None
+        labels = jnp.full_like(losses, scores.shape[2] - 1 if targets is None else targets.shape[1])
+    if reduction == "mean_volume":
+        return losses.sum() / jnp.maximum(labels.sum(), 1)
+    return (losses / jnp.maximum(labels, 1)).mean()
+
+
+def run(request: Request, arrays: Arrays) -> list[Array]:
+    shardings = [jax.typeof(each).sharding for each in arrays if each is not None]
+    if jax.device_count() == 1 or jax.sharding.get_abstract_mesh().manual_axes:
+        return _on_this_device(request, arrays)
+    explicit = next((each.mesh for each in shardings if each.mesh.explicit_axes), None)
+    if not _is_separable(request, arrays):
+        return _over_explicit_axes(request, arrays, explicit, None) if explicit else _on_this_device(request, arrays)
+
+    options = list(request.options)
+    if request.is_loss:
+        reduction, options[_REDUCTION] = options[_REDUCTION], "none"
+    request = replace(request, options=tuple(options))
+    if explicit:
+        outputs = _over_explicit_axes(request, arrays, explicit, (*shardings[0].spec, None)[0])
+    else:
+        outputs = differentiable(_partitioning, request, arrays)
+    return [_reduce(outputs[0], reduction, arrays), *outputs[1:]] if request.is_loss else outputs

@@ -1,0 +1,96 @@
+"""A call of every native function on PyTorch tensors, for comparing the other front ends with that one."""
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+
+import torch
+from alignkit import torch as native
+from support import ctc, differentiate, joiner, transducer
+
+FRAMES, LABELS = [7, 5, 0, 6], [3, 2, 0, 1]
+
+
+@dataclass
+class Call:
+    name: str
+    scores: list
+    rest: tuple
+    options: dict
+
+    @property
+    def is_loss(self):
+        return self.name.endswith("_loss")
+
+    def run(self, front_end, scores, rest, **options):
+        """The outputs as a list."""
+        if self.name == "prune_ranges":
+            scores = [front_end.ArcPosteriors(*scores)]
+        return flat(getattr(front_end, self.name)(*scores, *rest, **self.options, **options))
+
+    def expected(self, upstream=None):
+        """The outputs, and any gradients for this upstream gradient of each output."""
+        outputs = self.run(native, self.scores, self.rest)
+        if not (self.is_loss or self.name in ("rnnt_logprobs", "prune")):
+            return outputs, []
+
+        def differentiable(*scores):
+            return tuple(self.run(native, scores, self.rest)[: 1 if self.is_loss else 2])
+
+        return outputs, differentiate(differentiable, self.scores, (), upstream)[-len(self.scores) :]
+
+
+def flat(result):
+    if is_dataclass(result):
+        return [value for each in fields(result) if (value := getattr(result, each.name)) is not None]
+    return [leaf for each in result for leaf in flat(each)] if isinstance(result, tuple) else [result]
+
+
+def calls(dtype=torch.float32):
+    plain, lines = transducer(FRAMES, LABELS, 9, dtype), ctc(FRAMES, LABELS, 6, dtype)
+    packed, layers = plain.packed().concatenated(), joiner(FRAMES, LABELS, 9, 10, dtype, padding=0)
+    small = (plain.targets % 4 + 1, plain.frames, plain.labels)
+    arcs, lengths = list(plain.arc_scores()), plain.batch[1:]
+    starts = torch.tensor([[0, 0, 1, 1, 2, 2, 2], [0, 0, 0, 1, 1, 1, 1], [0] * 7, [0] * 7])
+    addends = [layers.encoder, layers.predictor]
+    blank, tdt = {"blank": 0}, {"blank": 0, "durations": [0, 1, 2], "sigma": 0.05}
+    joint = {"activation": "tanh", "dropout": 0.25, "seed": -(2**40) - 5}
+    table = {
+        "rnnt": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "fastemit_lambda": 0.1, "clamp": 0.4}),
+        "modified": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "topology": "modified", "delay_penalty": 0.1}),
+        "packed": ("rnnt_loss", [packed.logits], packed.batch, {**blank, "reduction": "mean_volume"}),
+        "logprobs": ("rnnt_logprobs", [plain.logits], plain.batch, blank),
+        "packed_logprobs": (
+            "rnnt_logprobs",
+            [packed.logits],
+            packed.batch,
+            {**blank, "max_logit_length": 7, "max_target_length": 4},
+        ),
+        "lattice": ("rnnt_lattice_loss", arcs, lengths, {"reduction": "mean_per_label"}),
+        "posteriors": ("rnnt_posteriors", arcs, lengths, {"topology": "constrained"}),
+        "joint": ("joint_rnnt_loss", layers.inputs, layers.batch, {**blank, **joint, "reduction": "mean_volume"}),
+        "joint_tdt": ("joint_tdt_loss", layers.inputs, small, {**tdt, "activation": "relu", "reduction": "none"}),
+        "tdt": ("tdt_loss", [plain.logits], small, {**tdt, "reduction": "sum"}),
+        "multiblank": ("multiblank_loss", [plain.logits], small, {**blank, "big_blanks": {7: 2, 8: 3}}),
+        "rnnt_align": ("rnnt_align", [plain.logits], plain.batch, blank),
+        "tdt_align": ("tdt_align", [plain.logits], small, tdt),
+        "simple": (
+            "simple_rnnt_loss",
+            addends,
+            layers.batch,
+            {**blank, "lm_only_scale": 0.2, "return_posteriors": True},
+        ),
+        "smoothed": ("simple_rnnt_loss", addends, layers.batch, {**blank, "am_only_scale": 0.2}),
+        "ranges": ("prune_ranges", [each.abs() for each in arcs], lengths, {"band": 2}),
+        "prune": ("prune", addends, (starts,), {"band": 2}),
+        "pruned": ("pruned_rnnt_loss", [plain.logits[:, :, :2]], (starts, *plain.batch), {**blank, "hat": True}),
+        "ctc": ("ctc_loss", [lines.logits], lines.batch, {**blank, "reduction": "none"}),
+        "concatenated": ("ctc_loss", [lines.logits], lines.concatenated().batch, {**blank, "fused_log_softmax": False}),
+        "ctc_align": ("ctc_align", [lines.logits], lines.batch, {**blank, "return_trellis": True}),
+    }
+    return {key: Call(*entry) for key, entry in table.items()}
+
+
+def on_device(call, device):
+    return replace(call, scores=[each.to(device) for each in call.scores])
+
+
+CALLS = list(calls())

@@ -1,0 +1,57 @@
+"""The optax drop-in, against optax."""
+
+import numpy
+import pytest
+from jax_support import jax
+from numpy.testing import assert_allclose
+from support import assert_signature_of
+
+optax = pytest.importorskip("optax")
+
+from alignkit.compat.optax import ctc_loss  # noqa: E402
+
+LABELS = numpy.array([[1, 1, 3], [2, 4, 0], [0, 0, 0]])
+
+
+@pytest.fixture(autouse=True)
+def default_device(device):
+    with jax.default_device(jax.devices(device)[0]), jax.default_matmul_precision("highest"):
+        yield
+
+
+def step(function, logits, *arguments, **options):
+    losses, pull_back = jax.vjp(lambda logits: function(logits, *arguments, **options), logits)
+    return losses, *pull_back(jax.numpy.array([1.0, -2.0, 0.5]))
+
+
+def test_signature():
+    assert_signature_of(ctc_loss, optax.ctc_loss)
+
+
+@pytest.mark.parametrize("padding", [["00000000", "00000111", "00111111"], ["01001001", "11000011", "11111111"]])
+@pytest.mark.parametrize("options", [{}, {"blank_id": 5}], ids=str)
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_values_and_gradients(padding, options, is_compiled):
+    logits = jax.random.normal(jax.random.key(0), (3, 8, 6))
+    arguments = (
+        logits,
+        numpy.array([list(row) for row in padding], "float32"),
+        LABELS,
+        (LABELS == 0).astype("float32"),
+    )
+
+    def ours(*arguments):
+        return step(ctc_loss, *arguments, **options)
+
+    actual = (jax.jit(ours) if is_compiled else ours)(*arguments)
+    for got, wanted in zip(actual, step(optax.ctc_loss, *arguments, **options), strict=True):
+        assert_allclose(got, wanted, atol=2e-5, strict=True)
+
+
+def test_an_impossible_item_gives_minus_log_epsilon():
+    losses, gradient = step(
+        ctc_loss, jax.numpy.zeros((3, 3, 6)), numpy.zeros((3, 3)), LABELS, LABELS == 0, log_epsilon=-50.0
+    )
+    assert losses[0] == 50 and not gradient[0].any() and gradient[1].any()
+    with pytest.raises(ValueError, match=r"logit_paddings has shape \[3, 2\]"):
+        ctc_loss(jax.numpy.zeros((3, 3, 6)), numpy.zeros((3, 2)), LABELS, LABELS == 0)
