@@ -5,10 +5,18 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, ctc, joint, rnnt, variants
+from benchmarks import align, ctc, drop_ins, jax_losses, joint, rnnt, variants
 from benchmarks.report import Report
 
-SUITES = {"rnnt": rnnt.run, "joint": joint.run, "variants": variants.run, "ctc": ctc.run, "align": align.run}
+SUITES = {
+    "rnnt": rnnt.run,
+    "joint": joint.run,
+    "variants": variants.run,
+    "ctc": ctc.run,
+    "align": align.run,
+    "drop-ins": drop_ins.run,
+    "jax": jax_losses.run,
+}
 
 
 def main() -> None:

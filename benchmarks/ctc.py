@@ -36,13 +36,18 @@ def pytorch_loss(targets: Tensor, frames: Tensor, labels: Tensor) -> Loss:
     )
 
 
-def problem(sizes: tuple[int, int, int, int], settings: Namespace) -> tuple[Tensor, Loss, dict[str, Loss]]:
-    """The logits, our loss, and the peers'."""
+def inputs(sizes: tuple[int, int, int, int], settings: Namespace) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The logits; and on the host, the targets and both lengths."""
     items, most_frames, most_labels, classes = sizes
     frames = falling_lengths(max(most_frames // settings.shrink, 8), items)
     labels = falling_lengths(max(most_labels // settings.shrink, 2), items)
     logits = torch.randn(items, int(frames[0]), classes, device=settings.device)
-    targets = torch.randint(1, classes, (items, int(labels[0])))
+    return logits, torch.randint(1, classes, (items, int(labels[0]))), frames, labels
+
+
+def problem(sizes: tuple[int, int, int, int], settings: Namespace) -> tuple[Tensor, Loss, dict[str, Loss]]:
+    """The logits, our loss, and the peers'."""
+    logits, targets, frames, labels = inputs(sizes, settings)
     batch = [each.to(settings.device) for each in (targets, frames, labels)]
     # PyTorch reads lengths on the host, so it gets them there.
     peers = {"torch": pytorch_loss(batch[0], frames, labels)}

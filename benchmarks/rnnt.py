@@ -54,6 +54,13 @@ def random_problem(frames: Tensor, labels: Tensor, classes: int, dtype: torch.dt
     return Problem(logits, (targets, frames.int().to(device), labels.int().to(device)))
 
 
+def workload(name: str, dtype: torch.dtype, settings: Namespace) -> Problem:
+    items, frames, labels, classes = WORKLOADS[name]
+    count = items if settings.device == "cuda" else CPU_ITEMS
+    lengths = [falling_lengths(max(size // settings.shrink, 2), count) for size in (frames, labels)]
+    return random_problem(lengths[0], lengths[1], classes, dtype, settings.device)
+
+
 def find_peers(settings: Namespace) -> dict[str, Loss]:
     peers: dict[str, Loss] = {}
     if settings.apex and settings.device == "cuda":
@@ -95,11 +102,9 @@ def check(name: str, problem: Problem) -> None:
 
 def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
     device = settings.device
-    for name, (items, frames, labels, classes) in WORKLOADS.items():
+    for name in WORKLOADS:
         for dtype_name, dtype in DTYPES.items():
-            count = items if device == "cuda" else CPU_ITEMS
-            lengths = [falling_lengths(max(size // settings.shrink, 2), count) for size in (frames, labels)]
-            problem = random_problem(lengths[0], lengths[1], classes, dtype, device)
+            problem = workload(name, dtype, settings)
             check(name, problem)
             time = milliseconds(problem.step(ours), device)
             row = {"Workload": f"`{name}`", "Dtype": dtype_name, "alignkit": figure(time)}
@@ -109,7 +114,8 @@ def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
                 row |= {"Floor": figure(least), "Over floor": f"{time / least:.2f}x"}
             for peer, loss in peers.items():
                 # A CPU peer would take minutes on the largest workload, and is slower still in half precision.
-                runs = can_run(peer, problem.logits) and (device == "cuda" or (dtype_name == "f32" and classes < 8000))
+                is_bearable = device == "cuda" or (dtype_name == "f32" and name != "multilingual")
+                runs = is_bearable and can_run(peer, problem.logits)
                 if runs and dtype == torch.float32:
                     require_close(
                         f"{peer} on {name}", problem.step(loss)()[0], ours(problem.logits, *problem.batch), 1e-4

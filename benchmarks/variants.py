@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 
 import numpy
 import torch
@@ -16,7 +17,6 @@ from torch.nn.functional import linear, pad
 from benchmarks import joint, rnnt
 from benchmarks.measure import (
     MIB,
-    falling_lengths,
     graph_milliseconds,
     milliseconds,
     peak_bytes,
@@ -51,13 +51,9 @@ def find_nemo() -> rnnt.Loss | None:
 
 
 def tdt_speed(settings: Namespace) -> Iterator[Row]:
-    device, (items, frames, labels, classes) = settings.device, rnnt.WORKLOADS["parakeet"]
-    lengths = [
-        falling_lengths(max(size // settings.shrink, 2), items if device == "cuda" else rnnt.CPU_ITEMS)
-        for size in (frames, labels)
-    ]
+    device = settings.device
     for dtype_name in ("f32", "bf16"):
-        plain = rnnt.random_problem(lengths[0], lengths[1], classes, rnnt.DTYPES[dtype_name], device)
+        plain = rnnt.workload("parakeet", rnnt.DTYPES[dtype_name], settings)
         extended = torch.cat([plain.logits, torch.randn_like(plain.logits[..., : len(DURATIONS)])], -1)
         problem = replace(plain, logits=extended)
         first = rnnt.Problem(extended[:1].double(), (plain.batch[0][:1], plain.batch[1][:1], plain.batch[2][:1]))
@@ -137,18 +133,25 @@ def our_recipe(
     return 0.5 * simple + alignkit.pruned_rnnt_loss(logits, starts, targets, frames, labels, blank=0, reduction="sum")
 
 
-def fast_rnnt_recipe(
-    addends: list[Tensor], inputs: list[Tensor], join: Join, targets: Tensor, frames: Tensor, labels: Tensor
+def k2_recipe(
+    peer: ModuleType,
+    widen: Callable[[Tensor], Tensor],
+    addends: list[Tensor],
+    inputs: list[Tensor],
+    join: Join,
+    targets: Tensor,
+    frames: Tensor,
+    labels: Tensor,
 ) -> Tensor:
-    """Its losses take float32."""
-    peer, targets = importlib.import_module("fast_rnnt"), targets.long()
+    """For a library with k2's interface. `widen` gives its losses a dtype that they take."""
+    targets = targets.long()
     shared = {"boundary": pad(torch.stack([labels, frames], 1).long(), (2, 0)), "reduction": "sum"}
     simple, posteriors = peer.rnnt_loss_smoothed(
-        addends[1].float(), addends[0].float(), targets, 0, LM_ONLY_SCALE, 0.0, return_grad=True, **shared
+        widen(addends[1]), widen(addends[0]), targets, 0, LM_ONLY_SCALE, 0.0, return_grad=True, **shared
     )
     ranges = peer.get_rnnt_prune_ranges(*posteriors, shared["boundary"], BAND)
     logits = join(*peer.do_rnnt_pruning(*inputs, ranges))
-    loss: Tensor = 0.5 * simple + peer.rnnt_loss_pruned(logits.float(), targets, ranges, 0, **shared)
+    loss: Tensor = 0.5 * simple + peer.rnnt_loss_pruned(widen(logits), targets, ranges, 0, **shared)
     return loss
 
 
@@ -165,16 +168,22 @@ def recipe_step(problem: joint.Problem, recipe: Callable[..., Tensor]) -> joint.
     return problem.step(loss)
 
 
+def recipe_problem(name: str, settings: Namespace) -> joint.Problem:
+    problem = joint.random_problem(name, torch.float16 if settings.device == "cuda" else torch.float32, False, settings)
+    problem.inputs += [torch.randn_like(problem.inputs[2]) / problem.inputs[2].shape[1] ** 0.5 for _ in range(2)]
+    return problem
+
+
 def pruned_speed(settings: Namespace) -> Iterator[Row]:
     device = settings.device
     for name in ("libri", "parakeet", "chars"):
-        problem = joint.random_problem(name, torch.float16 if device == "cuda" else torch.float32, False, settings)
-        problem.inputs += [torch.randn_like(problem.inputs[2]) / problem.inputs[2].shape[1] ** 0.5 for _ in range(2)]
+        problem = recipe_problem(name, settings)
         step = recipe_step(problem, our_recipe)
         if not all(each.isfinite().all() for each in step()):
             raise SystemExit(f"the pruned recipe on {name} is not finite, so it is not timed")
-        peer = recipe_step(problem, fast_rnnt_recipe) if importlib.util.find_spec("fast_rnnt") else None
-        if peer:
+        peer = None
+        if importlib.util.find_spec("fast_rnnt"):
+            peer = recipe_step(problem, partial(k2_recipe, importlib.import_module("fast_rnnt"), Tensor.float))
             require_close(f"fast-rnnt on {name}", peer()[0], step()[0], 1e-3)
         time = milliseconds(step, device)
         row = {

@@ -2,18 +2,22 @@
 
 FOLDER holds audio files, each beside a text file of the same name with its transcript.
 Without one, a few seconds of synthesised speech are used.
+Under `torchrun`, the processes share out each batch.
 """
 
 import argparse
 import io
+import os
 import random
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from corpus import Clip, CorpusError, load_corpus
-from torch import Tensor
+from torch import Tensor, distributed
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transducer import Transducer
@@ -32,30 +36,60 @@ def padded(sequences: list[Tensor], device: str) -> tuple[Tensor, Tensor]:
     return pad_sequence(sequences, batch_first=True).to(device), torch.tensor([len(each) for each in sequences])
 
 
+def share_of_loss(model: torch.nn.Module, batch: list[Clip], alphabet: str, device: str) -> Tensor:
+    """This process's part of the batch's loss per label, scaled so that the mean over the processes is that loss."""
+    rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    own = batch[rank::ranks]
+    weight = ranks * sum(len(clip.text) for clip in own) / max(sum(len(clip.text) for clip in batch), 1)
+    own = own or batch[:1]  # A process without clips must still take part in the step.
+    features, feature_lengths = padded([clip.features for clip in own], device)
+    labels = [torch.tensor([1 + alphabet.index(letter) for letter in clip.text], dtype=torch.long) for clip in own]
+    loss: Tensor = model(features, feature_lengths, *padded(labels, device))
+    return weight * loss
+
+
 def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argparse.Namespace) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 20, 1, 3 - 3 * step / settings.steps)
     )
+    replica = DistributedDataParallel(model) if distributed.is_initialized() else model
     losses = []
-    progress = tqdm(range(settings.steps), desc="training", unit="step")
+    progress = tqdm(range(settings.steps), desc="training", unit="step", disable=not is_first_process())
     for _, batch in zip(progress, batches(clips, settings.batch_size), strict=False):
-        features, feature_lengths = padded([clip.features for clip in batch], settings.device)
-        labels = [
-            torch.tensor([1 + alphabet.index(letter) for letter in clip.text], dtype=torch.long) for clip in batch
-        ]
-        targets, target_lengths = padded(labels, settings.device)
-
-        loss = model(features, feature_lengths, targets, target_lengths)
+        loss = share_of_loss(replica, batch, alphabet, settings.device)
 
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
+        loss = loss.detach()
+        if distributed.is_initialized():
+            distributed.all_reduce(loss.div_(distributed.get_world_size()))
         losses.append(loss.item())
         progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
     return losses
+
+
+def is_first_process() -> bool:
+    return not distributed.is_initialized() or distributed.get_rank() == 0
+
+
+@contextmanager
+def process_group(settings: argparse.Namespace) -> Iterator[None]:
+    """Under `torchrun`, joins the other processes and takes this one's GPU."""
+    if not distributed.is_torchelastic_launched():
+        yield
+        return
+    if settings.device == "cuda":
+        settings.device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(settings.device)
+    distributed.init_process_group("gloo" if settings.device == "cpu" else "nccl")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
 
 
 def positive(text: str) -> int:
@@ -96,10 +130,13 @@ def main() -> None:
     settings = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a transcript's characters.
-    model, clips, alphabet = set_up(settings, DURATIONS if settings.tdt else None)
-    print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
-    losses = train(model, clips, alphabet, settings)
+    with process_group(settings):
+        model, clips, alphabet = set_up(settings, DURATIONS if settings.tdt else None)
+        losses = train(model, clips, alphabet, settings)
+        if not is_first_process():
+            return
 
+    print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
     exact = 0
     for clip in clips:
         heard = "".join(alphabet[label - 1] for label in model.transcribe(clip.features.to(settings.device)))

@@ -1,15 +1,27 @@
 """The training example and the benchmark command, run as a user runs them."""
 
+import os
 import re
 import shutil
+import sys
 
 import pytest
 import soundfile
+import torch
 from support import ROOT, python
 
 pytestmark = pytest.mark.slow
 EXAMPLE = ROOT / "examples" / "train_transducer.py"
 SPEECH = ROOT / "examples" / "speech"
+ONE_STEP = """
+import os, pathlib, torch, train_transducer as example
+settings = example.command_line("").parse_args()
+with example.process_group(settings):
+    model, *corpus = example.set_up(settings)
+    losses = example.train(model, *corpus, settings)
+gradients = [each.grad for each in model.parameters()]
+torch.save([losses, gradients], pathlib.Path(__file__).with_name(os.environ.get("RANK", "alone")))
+"""
 
 
 @pytest.mark.parametrize("kind", [[], ["--tdt"]], ids=["rnnt", "tdt"])
@@ -25,6 +37,35 @@ def test_training_follows_one_curve_fused_and_unfused(device, tmp_path):
     output = python(EXAMPLE.with_name("compare_joiners.py"), *arguments).stdout
     assert 0 < float(re.search(r"at most (\S+) in all", output)[1]) < 1e-3
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def torchrun(processes, *arguments, **options):
+    return python(
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={processes}",
+        *arguments,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_two_processes_get_the_gradients_of_one(tmp_path, batch_size):
+    program = tmp_path / "step.py"
+    program.write_text(ONE_STEP)
+    arguments = [program, "--device", "cpu", "--steps", "1", "--batch-size", batch_size]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(EXAMPLE.parent), *sys.path])}
+    python(*arguments, env=environment)
+    torchrun(2, *arguments, env=environment)
+    for rank in "01":
+        torch.testing.assert_close(torch.load(tmp_path / rank), torch.load(tmp_path / "alone"), rtol=1e-4, atol=1e-6)
+
+
+def test_the_example_runs_under_torchrun(device):
+    processes = 2 if device == "cpu" else torch.cuda.device_count()
+    assert torchrun(processes, EXAMPLE, "--device", device, "--steps", "3").stdout.count("at first") == 1
 
 
 def test_the_example_reads_files_as_people_save_them(tmp_path):
@@ -58,3 +99,5 @@ def test_the_benchmark_writes_its_figures(tmp_path):
     assert re.search(r"\| `libri` \| [\d.]+ \|", (tmp_path / "variants-cpu.md").read_text())
     assert re.search(r"\| `ocr` \| [\d.]+ \|", (tmp_path / "ctc-cpu.md").read_text())
     assert re.search(r"\| `1hour` \| [\d.]+ \|", (tmp_path / "align-cpu.md").read_text())
+    assert re.search(r"\| `k2.rnnt_loss` \| `libri` \| [\d.]+ \|", (tmp_path / "drop-ins-cpu.md").read_text())
+    assert sys.version_info < (3, 11) or "| `hanzi` |" in (tmp_path / "jax-cpu.md").read_text()

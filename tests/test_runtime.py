@@ -48,3 +48,28 @@ def test_the_driver_is_found_or_the_error_says_what_to_install():
     else:
         with pytest.raises(RuntimeError, match="install the NVIDIA driver"):
             _core.cuda_device_count()
+
+
+def test_info_names_what_it_finds_and_what_is_missing(tmp_path):
+    output = python("-m", "alignkit", "info", env={**os.environ, "ALIGNKIT_CACHE_DIR": str(tmp_path / "new")}).stdout
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "install the NVIDIA driver"
+    for part in (_core.VERSION, _core.simd_level(), gpu, "libnvrtc.so", f"{tmp_path / 'new'}, 0 kernels"):
+        assert part in output
+    (tmp_path / "file").touch()
+    broken = {"ALIGNKIT_CACHE_DIR": str(tmp_path / "file" / "cache"), "ALIGNKIT_NVRTC": str(tmp_path / "no.so")}
+    output = python("-m", "alignkit", "info", env={**os.environ, **broken}).stdout
+    assert "cannot be written" in output and 'pip install "nvidia-cuda-nvrtc' in output
+
+
+@pytest.mark.gpu
+def test_ranks_that_start_together_share_the_kernel_cache(tmp_path):
+    program = (
+        "import torch, alignkit.torch as a; print(a.ctc_loss(torch.zeros(1, 2, 3).cuda(), [[1, 2]], blank=0).item())"
+    )
+
+    def loss(_):
+        return float(python("-c", program, env={**os.environ, "ALIGNKIT_CACHE_DIR": str(tmp_path)}).stdout)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(loss, range(4))) == pytest.approx([2.1972] * 4, abs=1e-4)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".kernel"}
