@@ -59,7 +59,8 @@ def ctc_speed(settings: Namespace) -> Iterator[Row]:
 
 def rnnt_speed(settings: Namespace) -> Iterator[Row]:
     ours = importlib.import_module("alignkit.jax")
-    for name in rnnt.WORKLOADS if settings.device == "cuda" else list(rnnt.WORKLOADS)[:3]:
+    # Two frameworks' copies of `multilingual` do not fit one GPU.
+    for name in ("libri", "parakeet", "chars"):
         for dtype_name in ("f32", "bf16"):
             problem = rnnt.workload(name, rnnt.DTYPES[dtype_name], settings)
             tensors = [problem.logits, *problem.batch]

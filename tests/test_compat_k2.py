@@ -159,3 +159,11 @@ def test_fast_rnnt_agrees(device, boundary, rnnt_type):
         *(differentiate(partial(recipe, each), inputs, ()) for each in (k2, peer)), rtol=1e-5, atol=1e-6
     )
     torch.testing.assert_close(*outputs, rtol=1e-5, atol=1e-6)
+
+
+def test_a_boundary_that_changes_is_read_again(device):
+    logits, symbols, ranges = randn(device, B, T, 3, V), symbols_on(device), ranges_on(device)
+    boundary, other = (torch.tensor(BOUNDARIES[name], device=device) for name in ("ends", "starts"))
+    expected = k2.rnnt_loss_pruned(logits, symbols, ranges, 0, other)
+    assert k2.rnnt_loss_pruned(logits, symbols, ranges, 0, boundary) != expected
+    assert k2.rnnt_loss_pruned(logits, symbols, ranges, 0, boundary.copy_(other)) == expected

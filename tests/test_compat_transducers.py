@@ -64,7 +64,7 @@ def test_apex_joint(device, is_packed, relu, dropout):
     joint = apex.TransducerJoint(is_packed, relu, dropout, dropout_prob=0.25, probe_mask=True)
     actual = differentiate(joint, inputs, lengths, 0.5)
     (mask,) = joint.mask_probe or [1]
-    assert not dropout or mask[... if is_packed else nodes].float().mean() == pytest.approx(
+    assert not dropout or mask[... if is_packed else nodes].float().mean().item() == pytest.approx(
         0.375 if relu else 0.75, abs=0.06
     )
 

@@ -44,10 +44,10 @@ def operator_calls(device):
     joint = joiner([5, 3], [2, 3], 7, 6, padding=0).to(device)
     inputs = [each.requires_grad_() for each in joint.inputs]
     frozen = [inputs[0], inputs[1], inputs[2].detach(), None, torch.tensor(5, device=device)]
-    plain, mixed = (0, "tanh", 0.0, None, False, None), (0, "relu", 0.25, torch.bfloat16, False, 1 << 26)
+    plain, mixed = (0, "tanh", 0.0, None, False, None), (0, "relu", 0.25, "bfloat16", False, 1 << 26)
     wide = torch.randn(2, 5, 4, 7, device=device, requires_grad=True)
     starts, tdt = torch.tensor([[0, 0, 0, 1, 1]] * 2, device=device), ([0, 2], 0.1, *RNNT[4:], *LOSS, True)
-    simple = (*inputs[:2], *padded.batch, 0, 0.2, 0.1, *RNNT[2:4], 1e-8, *LOSS)
+    simple = (*inputs[:2], *padded.batch, 0, 0.2, 0.1, False, *RNNT[2:4], 1e-8, *LOSS)
     return {
         "tdt-loss": (ops.tdt_loss, wide, *padded.batch, 0, *tdt),
         "multiblank-loss": (ops.multiblank_loss, wide.detach(), *padded.batch, 0, [6], [2], *tdt[1:-1], False),

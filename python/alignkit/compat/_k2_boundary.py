@@ -1,9 +1,30 @@
 """k2's `boundary`: for each item its first column, its first frame, its last column and the frame after its last."""
 
+import weakref
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+
+class _LastRead:
+    """Reading a boundary waits for a GPU, so the later steps of a pruned recipe reuse what its first step read."""
+
+    _entry: tuple[weakref.ref[Tensor], int, list[list[int]]] | None = None
+
+    @classmethod
+    def rows(cls, boundary: Tensor, is_later_step: bool) -> list[list[int]]:
+        if boundary.is_cpu or boundary.is_inference():
+            return boundary.tolist()
+        entry = cls._entry
+        if not (is_later_step and entry and entry[0]() is boundary and entry[1] == boundary._version):
+            entry = cls._entry = (weakref.ref(boundary), boundary._version, boundary.tolist())
+        return entry[2]
+
+
+def least_band(boundary: Tensor) -> int:
+    """The narrowest regular band that leaves every item a path."""
+    return max((-(-labels // max(end, 1)) + 1 for _, _, labels, end in _LastRead.rows(boundary, True)), default=0)
 
 
 def rolled(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
@@ -27,7 +48,9 @@ class Boundary:
     first_column: Tensor | None = None
 
     @staticmethod
-    def of(boundary: Tensor | None, scores: Tensor, frames: int, labels: int) -> "Boundary":
+    def of(
+        boundary: Tensor | None, scores: Tensor, frames: int, labels: int, is_later_step: bool = False
+    ) -> "Boundary":
         if boundary is None:
             return Boundary()
         if boundary.shape != (len(scores), 4):
@@ -37,7 +60,7 @@ class Boundary:
         can_look = not (
             torch.compiler.is_compiling() or (boundary.is_cuda and torch.cuda.is_current_stream_capturing())
         )
-        if can_look and not any(column or frame for column, frame, _, _ in boundary.tolist()):
+        if can_look and not any(column or frame for column, frame, _, _ in _LastRead.rows(boundary, is_later_step)):
             return Boundary(end_frame, last_column)
         # A length of -1 hands a box that leaves the lattice to the core's check.
         own_frames, own_labels = [

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alignkit import torch as native
-from alignkit.compat._k2_boundary import Boundary
+from alignkit.compat._k2_boundary import Boundary, least_band
 from alignkit.compat._shared import BATCH_REDUCTIONS, native_reduction
 from alignkit.torch._pruned import run_simple
 
@@ -143,7 +143,7 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_
     width, frames = py_grad.shape[1:]
     is_regular = px_grad.shape[2] != frames
     if is_regular:
-        least = max((-(-labels // max(end, 1)) + 1 for _, _, labels, end in boundary.tolist()), default=0)
+        least = least_band(boundary)
         if s_range < least:
             warnings.warn(f"s_range is {s_range}, which leaves an item no path, so {least} is used", stacklevel=2)
             s_range = least
@@ -192,7 +192,7 @@ def rnnt_loss_pruned(
     return_grad: bool = False,
 ) -> Any:
     """The loss of logits `[B, T, band, V]` in the columns `ranges`."""
-    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1])
+    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1], is_later_step=True)
     inputs = (*box.band(logits, ranges[:, :, 0]), box.from_first_column(symbols))
     function = partial(native.pruned_rnnt_loss, *inputs, hat=use_hat_loss)
     loss = _loss(function, box, termination_symbol, rnnt_type, delay_penalty, reduction)

@@ -26,8 +26,9 @@ def ForCTCLoss(
 ) -> Tensor:
     """The CTC loss of logits `[B, T, V]`. `ignore_index` and the blank are dropped from `labels` wherever they are."""
     is_kept = (labels != ignore_index) & (labels != blank_token_id)
-    # Sorting the kept labels to the front needs no wait for a GPU, as selecting them would.
-    targets = labels.gather(1, is_kept.argsort(dim=1, descending=True, stable=True))
+    # Moving the kept labels to the front needs no wait for a GPU, as selecting them would. The rest go to column 0.
+    places = is_kept.cumsum(1).mul_(is_kept)
+    targets = labels.new_empty(len(labels), labels.shape[1] + 1).scatter_(1, places, labels)[:, 1:]
     return native.ctc_loss(
         logits,
         as_indices(targets),
