@@ -1,18 +1,41 @@
 """The `alignkit` command."""
 
-import argparse
+import os
+import sys
+from argparse import Namespace
 
-from alignkit import __version__, _info
+from alignkit import _arguments, _info
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def _align(settings: Namespace) -> int | str:
+    """The exit status, or what went wrong."""
+    try:
+        from alignkit.aligner import AlignError, _align_command, _corpus_command
+        from alignkit.aligner._errors import first_line
+
+        try:
+            return (_align_command.run if settings.command == "align" else _corpus_command.run)(settings)
+        except BrokenPipeError:
+            # Python would otherwise complain again as it flushes.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _BROKEN_PIPE
+        except (AlignError, OSError, MemoryError, RuntimeError) as error:
+            return first_line(error)
+    except ModuleNotFoundError as error:
+        return f'the package {error.name} is missing: run `pip install "alignkit[align]"`'
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="alignkit", description="Losses and alignments for speech and handwriting.")
-    parser.add_argument("--version", action="version", version=f"alignkit {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    info = commands.add_parser("info", help="show what alignkit finds on this machine, and what is missing")
-    info.set_defaults(run=lambda _: print(_info.report()))
-    settings = parser.parse_args()
-    settings.run(settings)
+    settings = _arguments.parser().parse_args()
+    if settings.command == "info":
+        return print(_info.report())
+    try:
+        outcome = _align(settings)
+    except KeyboardInterrupt:
+        outcome = _INTERRUPTED
+    sys.exit(f"alignkit: error: {outcome}" if isinstance(outcome, str) else outcome)
 
 
 if __name__ == "__main__":

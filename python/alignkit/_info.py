@@ -60,5 +60,6 @@ def report() -> str:
         ("Kernel cache", _cache()),
         ("PyTorch", _package("torch", "torch")),
         ("JAX", _package("jax", "jax")),
+        ("transformers", _package("transformers", "align")),
     ]
     return "\n".join(f"{heading:<14}{text}" for heading, text in lines)

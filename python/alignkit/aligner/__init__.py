@@ -1,0 +1,20 @@
+"""A time for every word of a recording. It needs `pip install "alignkit[align]"`."""
+
+from alignkit._align_options import DEFAULT_MODEL
+from alignkit.aligner._aligner import Aligner, align
+from alignkit.aligner._errors import AlignError, MismatchWarning
+from alignkit.aligner._formats import dumps, save
+from alignkit.aligner._result import AlignedText, Span, Word
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "AlignError",
+    "AlignedText",
+    "Aligner",
+    "MismatchWarning",
+    "Span",
+    "Word",
+    "align",
+    "dumps",
+    "save",
+]
