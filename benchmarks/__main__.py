@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, ctc, drop_ins, jax_losses, joint, rnnt, variants
+from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, rnnt, variants
 from benchmarks.report import Report
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "variants": variants.run,
     "ctc": ctc.run,
     "align": align.run,
+    "aligner": aligner.run,
     "drop-ins": drop_ins.run,
     "jax": jax_losses.run,
 }
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--apex", type=Path, help="a Python file whose rnnt_loss wraps Apex's transducer loss")
     parser.add_argument("--shapes", type=Path, help="a CSV file of real T,U pairs, to time changing batches")
+    parser.add_argument("--speech", type=Path, help="a folder of 16 kHz FLAC clips with transcripts, for the aligner")
     parser.add_argument("--shrink", type=int, default=1, help="divide the workloads' T and U by this, for a dry run")
     parser.add_argument("--output", type=Path, help="the results folder (default: benchmarks/results; none if shrunk)")
     settings = parser.parse_args()
@@ -35,6 +37,8 @@ def main() -> None:
     for path in (settings.apex, settings.shapes):
         if path and not path.is_file():
             parser.error(f"{path} is not a file")
+    if settings.speech and not any(settings.speech.glob("*.flac")):
+        parser.error(f"{settings.speech} has no FLAC files")
     folder = settings.output or (Path(__file__).with_name("results") if settings.shrink == 1 else None)
     for name in settings.suites or SUITES:
         torch.manual_seed(0)

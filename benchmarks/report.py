@@ -42,6 +42,8 @@ class Report:
             self._add(f"| {' | '.join(row.values())} |")
 
     def write(self, folder: Path) -> None:
+        if not any(line.startswith("## ") for line in self._lines):
+            return  # The suite was not run, and its last figures stand.
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{self._name}.md").write_text("\n".join(self._lines) + "\n")
 

@@ -14,6 +14,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
     parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
+    parser.addoption("--speech", type=Path, help="a folder of real clips, NAME.flac with NAME.txt, and word times")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -60,3 +61,24 @@ def emissions(request):
     names = [str(path).removesuffix(".tokens.npy") for path in sorted(folder.glob("*.tokens.npy"))]
     assert names, f"{folder} has no *.tokens.npy"
     return [[torch.from_numpy(numpy.load(name + suffix)) for suffix in (".npy", ".tokens.npy")] for name in names]
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of an untrained character model."""
+    from speech_support import character_model
+
+    return character_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def trained_model():
+    """The aligner's default model."""
+    import transformers
+    from alignkit.aligner import DEFAULT_MODEL
+
+    try:
+        transformers.AutoModelForCTC.from_pretrained(DEFAULT_MODEL)
+    except OSError as error:
+        pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded: {error}")
+    return DEFAULT_MODEL

@@ -17,9 +17,11 @@ _WRONG_TOKEN = 8.0
 # For each frame of speech. Before and after the text it is less, which keeps the first and last words with the rest.
 _UNTRANSCRIBED, _OUTSIDE = 1.5, 1.0
 # A little above untranscribed speech, so that a wildcard leaves a long stretch to that.
-_WILDCARD = 1.7
+_WILDCARD = 1.52
 # For a delimiter inside a word, and for each second of blanks there, which keeps a word from spreading into a pause.
-_INNER_DELIMITER, _INNER_SECOND, _WILDCARD_SECOND = 1.5, 2.5, 5.0
+_INNER_DELIMITER, _INNER_SECOND = 1.5, 2.5
+# Likewise inside a wildcard, which may stand for several words.
+_WILDCARD_DELIMITER, _WILDCARD_SECOND = 0.4, 4.0
 _BLOCK_FRAMES = 1 << 12
 
 
@@ -49,17 +51,17 @@ class Scores:
     def _block(self, log_probs: NDArray[numpy.float32], vocabulary: Vocabulary) -> NDArray[numpy.float32]:
         scores = (log_probs - log_probs.max(1, keepdims=True)).clip(-10 * _WRONG_TOKEN)
         scores = numpy.maximum(scores, 0.1 * scores - 0.9 * _WRONG_TOKEN)
-        pause = scores[:, vocabulary.pauses].max(1)
-        inside = numpy.maximum(scores[:, vocabulary.blank], pause - _INNER_DELIMITER)
+        pause, blank = scores[:, vocabulary.pauses].max(1), scores[:, vocabulary.blank].copy()
         block = numpy.empty((len(scores), FIRST_TOKEN + len(self.columns)), numpy.float32)
         block[:, FIRST_TOKEN:] = scores[:, list(self.columns)]
         scores[:, vocabulary.pauses] = -_WRONG_TOKEN
-        block[:, INSIDE] = inside - _INNER_SECOND * self.frame_seconds
+        block[:, INSIDE] = numpy.maximum(blank, pause - _INNER_DELIMITER) - _INNER_SECOND * self.frame_seconds
         block[:, PAUSE] = pause
         block[:, UNTRANSCRIBED] = numpy.maximum(pause, -_UNTRANSCRIBED)
         block[:, OUTSIDE] = numpy.maximum(pause, -_OUTSIDE)
         block[:, WILDCARD_SPEECH] = scores.max(1) - _WILDCARD
-        block[:, WILDCARD_PAUSE] = inside - _WILDCARD_SECOND * self.frame_seconds
+        in_wildcard = numpy.maximum(blank, pause - _WILDCARD_DELIMITER)
+        block[:, WILDCARD_PAUSE] = in_wildcard - _WILDCARD_SECOND * self.frame_seconds
         return block
 
     def columns_of(self, reading: Reading) -> list[int]:

@@ -12,8 +12,8 @@ from alignkit.aligner._transcript import Transcript
 from alignkit.aligner._vocabulary import Reading, Vocabulary
 
 # In milliseconds. A token is emitted inside its sound, so a word reaches beyond its first and last tokens.
-_LEAD, _TAIL = 50, 70
-# A shorter gap between two words' tokens is no pause, and is shared out.
+_LEAD, _TAIL = 70, 60
+# A shorter gap between two words' tokens is no pause, and the first word gets a third of it.
 _LEAST_PAUSE = 160
 # For a word that was not found: the most for each character, and the least in all if its neighbours can spare it.
 _PER_CHARACTER, _LEAST_LENGTH = 100, 10
@@ -26,7 +26,7 @@ def _widened(spans: _Times, duration: int) -> _Times:
     starts, ends = [max(start - _LEAD, 0) for start, _ in spans], [min(end + _TAIL, duration) for _, end in spans]
     for index, ((_, end), (start, _)) in enumerate(pairwise(spans)):
         if start - end < _LEAST_PAUSE:
-            ends[index] = starts[index + 1] = end + (start - end) * _TAIL // (_LEAD + _TAIL)
+            ends[index] = starts[index + 1] = end + (start - end) // 3
     return list(zip(starts, ends, strict=True))
 
 

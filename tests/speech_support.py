@@ -1,0 +1,86 @@
+"""Tiny untrained models, and emissions that a perfect one would give."""
+
+import json
+import string
+
+import numpy
+import pytest
+import torch
+
+transformers = pytest.importorskip("transformers")
+
+CHARACTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *string.ascii_uppercase, "'"]
+PIECES = [
+    "<unk>",
+    "\u2581",
+    ",",
+    "\u2581the",
+    "\u2581cat",
+    "\u2581s",
+    "at",
+    "\u2581on",
+    *string.ascii_lowercase,
+    "<blank>",
+]
+TINY = {
+    "hidden_size": 16,
+    "num_hidden_layers": 0,
+    "num_attention_heads": 1,
+    "num_conv_pos_embeddings": 4,
+    "num_conv_pos_embedding_groups": 1,
+}
+
+
+def save_model(folder, tokenizer, rate=16000, strides=(5, 8, 8), kind="Wav2Vec2ForCTC"):
+    """Each of its frames depends on nearby samples alone."""
+    torch.manual_seed(0)
+    convolutions = {
+        "conv_dim": (8, 8, 8),
+        "conv_stride": strides,
+        "conv_kernel": [each + 2 for each in strides],
+        "feat_extract_norm": "layer",
+    }
+    config = transformers.Wav2Vec2Config(
+        **TINY, **convolutions, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
+    )
+    extractor = transformers.Wav2Vec2FeatureExtractor(
+        sampling_rate=rate, do_normalize=False, return_attention_mask=True
+    )
+    for part in (getattr(transformers, kind)(config), extractor, tokenizer):
+        part.save_pretrained(folder)
+    return folder
+
+
+def character_model(folder, **options):
+    """20 ms frames, and blank 0."""
+    (folder / "vocab.json").write_text(json.dumps({name: index for index, name in enumerate(CHARACTERS)}))
+    return save_model(folder, transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")), **options)
+
+
+def piece_model(folder):
+    """8 kHz, 80 ms frames, no delimiter, and the blank last."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    pieces = Tokenizer(models.Unigram([(name, -1.0) for name in PIECES], unk_id=0))
+    pieces.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=pieces, unk_token="<unk>", pad_token="<blank>")
+    return save_model(folder, tokenizer, 8000, (10, 8, 8))
+
+
+def peaked(frames, names=CHARACTERS):
+    """From each frame's class."""
+    logits = 16.0 * (numpy.array([names.index(each) for each in frames])[:, None] == numpy.arange(len(names)))
+    return torch.tensor(logits).log_softmax(-1).half().numpy()
+
+
+def speak(*parts):
+    """Emissions for pieces of text and pauses in seconds; and the time from each text's first letter to its last."""
+    frames, spans = [], []
+    for part in parts:
+        if isinstance(part, str):
+            own = [name for letter in part.upper().replace(" ", "|") for name in (letter, "<pad>", "<pad>")]
+            spans.append((0.02 * len(frames), 0.02 * (len(frames) + len(own) - 2)))
+            frames += [*own, "|", "<pad>"]
+        else:
+            frames += ["<pad>"] * round(part / 0.02)
+    return peaked(frames), spans
