@@ -173,6 +173,11 @@ impl BatchPlan {
                 let expected = format!("[{}, {labels}] to match the logits, or come with target_lengths", self.items);
                 Err(check::wrong_shape("targets", targets, expected))
             }
+            None if batch.target_lengths.is_none() && found.longest() > self.max_labels => {
+                let (limit, labels) = (self.max_labels, found.longest());
+                let problem = format!("is {limit}, but must be at least {labels} for targets without target_lengths");
+                Err(Error::option("max_target_length", problem))
+            }
             _ => Ok(()),
         }
     }
