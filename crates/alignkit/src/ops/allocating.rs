@@ -12,7 +12,7 @@ pub struct LossOutput<Gradient = Tensor> {
     pub gradient: Option<Gradient>,
 }
 
-/// The upstream gradient of a plain sum.
+/// The upstream gradient of a plain sum. It aborts without memory, so the workspace, which is larger, comes first.
 pub(crate) fn ones(like: &Layout) -> Result<Tensor> {
     match like.dtype() {
         DType::F64 => Tensor::from_slice(&vec![1f64; like.count()], like.shape(), like.device()),
@@ -37,7 +37,7 @@ pub(crate) fn loss_of_logits(
     forward: impl FnOnce(&Backend, &View, &mut ViewMut, &mut ViewMut) -> Result<()>,
     backward: impl FnOnce(&Backend, &View, &View, &mut ViewMut, &mut ViewMut) -> Result<()>,
 ) -> Result<LossOutput> {
-    let (upstream, mut loss, mut workspace) = (ones(loss)?, Tensor::zeros(loss)?, Tensor::zeros(workspace)?);
+    let (mut workspace, upstream, mut loss) = (Tensor::zeros(workspace)?, ones(loss)?, Tensor::zeros(loss)?);
     let mut gradient = with_gradient.then(|| Tensor::zeros(logits.layout())).transpose()?;
     with_contiguous_rows(logits, |logits| {
         Backend::blocking(logits.layout().device(), |backend| {

@@ -22,7 +22,7 @@ pub struct SimpleLossOutput {
 pub fn simple_rnnt_loss(addends: &Addends<View>, batch: &Batch, options: &SimpleOptions) -> Result<SimpleLossOutput> {
     let layouts = Addends { encoder: addends.encoder.layout().clone(), predictor: addends.predictor.layout().clone() };
     let plan = SimpleRnntLossPlan::new(&layouts, batch.target_shape()?, options)?;
-    let (upstream, mut workspace) = (ones(plan.loss_layout())?, Tensor::zeros(plan.workspace_layout())?);
+    let (mut workspace, upstream) = (Tensor::zeros(plan.workspace_layout())?, ones(plan.loss_layout())?);
     let zeros = || -> Result<_> {
         Ok(Addends { encoder: Tensor::zeros(&layouts.encoder)?, predictor: Tensor::zeros(&layouts.predictor)? })
     };
@@ -31,12 +31,18 @@ pub fn simple_rnnt_loss(addends: &Addends<View>, batch: &Batch, options: &Simple
         gradient: options.loss.with_gradient.then(zeros).transpose()?,
         posteriors: options.with_posteriors.then(|| Arcs::zeros(plan.posteriors_layout())).transpose()?,
     };
-    Backend::blocking(layouts.encoder.device(), |backend| {
+    let mut run = |backend: &Backend, addends: &Addends<View>| {
         let (mut posteriors, workspace) = (output.posteriors.as_mut().map(Arcs::view_mut), &mut workspace.view_mut());
         plan.forward(backend, addends, batch, &mut output.loss.view_mut(), posteriors.as_mut(), workspace)?;
         let Some(Addends { encoder, predictor }) = &mut output.gradient else { return Ok(()) };
         let gradients = &mut Addends { encoder: encoder.view_mut(), predictor: predictor.view_mut() };
         plan.backward(backend, addends, &upstream.view(), gradients, workspace)
+    };
+    with_contiguous_rows(&addends.encoder, |encoder| {
+        with_contiguous_rows(&addends.predictor, |predictor| {
+            let addends = &Addends { encoder: encoder.clone(), predictor: predictor.clone() };
+            Backend::blocking(layouts.encoder.device(), |backend| run(backend, addends))
+        })
     })?;
     Ok(output)
 }
