@@ -119,7 +119,8 @@ impl SimpleRnntLossPlan {
             Kept { lattice: true, beta: loss.with_gradient || options.with_posteriors, row_sums: loss.with_gradient };
         let (width, terms) =
             (addends.predictor.shape()[1], SimpleTerms::new(dtype, batch.device != Device::Cpu, encoder > 0.0));
-        let of_prior = batch.vocabulary().classes * terms.class + addends.encoder.count().saturating_mul(terms.element);
+        let of_elements = addends.encoder.count().saturating_mul(terms.element);
+        let of_prior = of_elements.saturating_add(batch.vocabulary().classes * terms.class);
         let regions = [(batch.items * (batch.max_frames + width), terms.row), (of_prior, 1)];
         let additive = Additive {
             lattice: Lattice::new(batch, dtype, options.topology, kept)?
