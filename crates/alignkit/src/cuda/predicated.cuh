@@ -50,3 +50,16 @@ template <class T> DEVICE T* opaque(T* pointer) {
     asm("" : "+l"(pointer));
     return pointer;
 }
+
+DEVICE int opaque(int value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+// Waits for a load here. A warp counts all of its loads together, so a wait at the first use would also be for those
+// issued since. Only a real instruction makes the compiler wait: this one at most ticks a profiler's counter.
+template <class T> DEVICE void wait_for(const T& loaded) {
+    int word;
+    memcpy(&word, &loaded, sizeof(word));
+    asm volatile("{ .reg .pred p; setp.eq.b32 p, %0, -1; @p pmevent 0; }" ::"r"(word));
+}

@@ -10,8 +10,8 @@ use crate::ops::BatchStages;
 use crate::ops::workspace::{REGIONS, Workspace};
 use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 
-/// The widest strip. It leaves each thread the registers for two chunks of probabilities and stored states.
-const STRIP_THREADS: u32 = 256;
+/// The widest strips of the sweep's two forms. The narrow one has more registers for each thread, and is faster.
+const STRIP_THREADS: [u32; 2] = [256, 512];
 
 /// `Frames` in `frames.cuh`.
 #[derive(Clone, Copy)]
@@ -78,13 +78,11 @@ fn score_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreArguments> {
     mapping.kernel("ctc/score.cuh", "ctc_score", dtype)
 }
 
-fn sweep_kernel(real: DType, is_second: bool) -> Kernel<Frames> {
-    Kernel::new(
-        "ctc/sweep.cuh",
-        "ctc_sweep",
-        &[Parameter::Type(real), Parameter::Number(is_second.into())],
-        STRIP_THREADS,
-    )
+fn sweep_kernels(real: DType, max_threads: u32) -> [Kernel<Frames>; 2] {
+    [false, true].map(|is_second| {
+        let parameters = [Parameter::Type(real), Parameter::Number(is_second.into()), Parameter::Number(max_threads)];
+        Kernel::new("ctc/sweep.cuh", "ctc_sweep", &parameters, max_threads)
+    })
 }
 
 fn collect_kernel(real: DType) -> Kernel<CollectArguments> {
@@ -105,8 +103,10 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         let scores = Mapping::ALL.map(|mapping| score_kernel(dtype, mapping).variant);
         scores.into_iter().chain([false, true].map(|is_flat| gradient_kernel(dtype, is_flat).variant))
     };
-    let of_real =
-        |real| [sweep_kernel(real, false).variant, sweep_kernel(real, true).variant, collect_kernel(real).variant];
+    let of_real = |real| {
+        let sweeps = STRIP_THREADS.into_iter().flat_map(move |threads| sweep_kernels(real, threads));
+        sweeps.map(|kernel| kernel.variant).chain([collect_kernel(real).variant])
+    };
     DType::FLOATS.into_iter().flat_map(of_storage).chain([DType::F32, DType::F64].into_iter().flat_map(of_real))
 }
 
@@ -127,14 +127,16 @@ pub(super) fn forward(
     cuda.launch(&score_kernel(dtype, mapping), mapping.blocks_of_one_pass(batch.nodes()), THREADS, &arguments)?;
 
     let (real, with_gradient) = (dtype.accumulator(), plan.options.loss.with_gradient);
-    let threads = ((batch.max_labels + 1).next_multiple_of(WARP) as u32).min(STRIP_THREADS);
-    cuda.launch(&sweep_kernel(real, false), batch.items * (2 + usize::from(with_gradient)), threads, &frames)?;
+    let ([narrow, wide], columns) = (STRIP_THREADS, (batch.max_labels + 1).next_multiple_of(WARP) as u32);
+    let ([first, second], threads) =
+        (sweep_kernels(real, if columns > narrow { wide } else { narrow }), columns.min(wide));
+    cuda.launch(&first, batch.items * (2 + usize::from(with_gradient)), threads, &frames)?;
     if !with_gradient {
         // One warp finds the total.
-        cuda.launch(&sweep_kernel(real, true), batch.items, WARP as u32, &frames)?;
+        cuda.launch(&second, batch.items, WARP as u32, &frames)?;
         return cuda.finish(loss, workspace);
     }
-    cuda.launch(&sweep_kernel(real, true), batch.items * 2, threads, &frames)?;
+    cuda.launch(&second, batch.items * 2, threads, &frames)?;
     let arguments = CollectArguments { frames, finish: FinishArguments::new(cuda, loss, workspace) };
     cuda.launch(
         &collect_kernel(real),

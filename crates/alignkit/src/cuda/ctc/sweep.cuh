@@ -9,7 +9,9 @@
 #include "predicated.cuh"
 #include "relay.cuh"
 
-template <class Real> constexpr int CTC_CHUNK = sizeof(Real) == 4 ? 8 : 4;
+// As many steps as leave each thread the registers for two chunks of probabilities and stored states.
+template <class Real, int MAX_THREADS> constexpr int CTC_CHUNK = 8192 / (sizeof(Real) * MAX_THREADS);
+constexpr int CTC_PREFETCH_STEPS = 8;
 
 template <class Real> struct States {
     Scaled<Real> blank, label;
@@ -21,9 +23,8 @@ template <class Real> struct States {
     }
 };
 
-template <class Real, bool IS_SECOND> struct CtcStrip {
+template <class Real, bool IS_SECOND, int CHUNK> struct CtcStrip {
     typedef Scaled<Real> Number;
-    static constexpr int CHUNK = CTC_CHUNK<Real>;
 
     const Frames& frames;
     Relay<Real, CHUNK> relay;
@@ -41,87 +42,93 @@ template <class Real, bool IS_SECOND> struct CtcStrip {
         const int column = first + threadIdx.x, direction = is_forward ? 1 : -1;
         const int count = is_forward == IS_SECOND ? item.frames - middle : middle;
         const int first_frame = IS_SECOND ? middle - !is_forward : is_forward ? 0 : item.frames - 1;
-        const unsigned own_count = column < width ? count : 0, label_count = column < labels ? count : 0;
         const int blank = is_forward ? column : labels - column, label = blank - !is_forward;
         const bool may_skip =
             column > 0 && column < labels && frames.targets(b)[label] != frames.targets(b)[label - direction];
 
-        // Each of these is at the frame of this thread's next load or store.
-        int loading = -relay.lag(), storing = loading;
-        const int own_frame = first_frame + direction * loading;
-        const i64 table_step = direction * frames.slot_count(b), lattice_step = 2 * i64(direction) * width;
-        const Number* blank_slot = opaque(frames.table<Number>(b, own_frame) + frames.blank_slot(b));
-        const Number* label_slot =
-            opaque(frames.table<Number>(b, own_frame) + (column < labels ? frames.label_slot(b, label) : 0));
-        Number* blank_entry = opaque(frames.lattice<Real>(b, own_frame) + blank);
-        const Number* stored_entry = blank_entry;
-        const int to_label_entry = width + label - blank;
-        const bool has_lattice = frames.lattice_data;
+        // Every step changes the states. The first launch is padded to whole chunks at its start, with idle steps that
+        // leave its first states as they are; the second just runs on past its end.
+        const int padding = IS_SECOND ? 0 : -count & (CHUNK - 1);
+        const Step idle = {{Number::one(), Number::zero()}, {Number::zero(), Number::zero()}};
+        // Whether step i of a chunk has a frame, in one comparison. Columns past these keep the idle step's values.
+        auto real_steps = [&](int step, int columns) {
+            const int edge = column >= columns        ? !IS_SECOND * CHUNK
+                             : IS_SECOND              ? count - step
+                             : step < padding + count ? padding - step
+                                                      : CHUNK;
+            return [edge = opaque(edge)](int i) { return IS_SECOND ? i < edge : i >= edge; };
+        };
 
-        auto load = [&](Step(&chunk)[CHUNK]) {
+        // Each of these is at the frame of this thread's next load or store.
+        const int padded_frame = first_frame - direction * padding;
+        const i64 table_step = direction * frames.slot_count(b), lattice_step = 2 * i64(direction) * width;
+        const Number* const table = frames.table<Number>(b, padded_frame);
+        const Number* blank_slot = table + frames.blank_slot(b);
+        const Number* label_slot = table + (column < labels ? frames.label_slot(b, label) : 0);
+        Number* blank_entry = frames.lattice<Real>(b, padded_frame) + blank;
+        Number* label_entry = frames.lattice<Real>(b, padded_frame) + width + label;
+        Number* posterior_entry = blank_entry;
+        auto next = [](auto*& pointer, i64 step) {
+            auto* const own = opaque(pointer);
+            pointer = own + step;
+            return own;
+        };
+
+        auto load = [&](Step(&chunk)[CHUNK], int step) {
+            const auto has_blank = real_steps(step, width), has_label = real_steps(step, labels);
 #pragma unroll
-            for (Step& step : chunk) {
-                load_if(unsigned(loading) < own_count, blank_slot, step.emitted.blank);
-                load_if(unsigned(loading) < label_count, label_slot, step.emitted.label);
-                if (IS_SECOND) {
-                    load_if(unsigned(loading) < own_count, stored_entry, step.stored.blank);
-                    load_if(unsigned(loading) < label_count, stored_entry + to_label_entry, step.stored.label);
-                }
-                ++loading, blank_slot += table_step, label_slot += table_step, stored_entry += lattice_step;
+            for (int i = 0; i < CHUNK; ++i) {
+                load_if(has_blank(i), next(blank_slot, table_step), chunk[i].emitted.blank);
+                load_if(has_label(i), next(label_slot, table_step), chunk[i].emitted.label);
+                if (IS_SECOND) load_if(has_blank(i), next(blank_entry, lattice_step), chunk[i].stored.blank);
+                if (IS_SECOND) load_if(has_label(i), next(label_entry, lattice_step), chunk[i].stored.label);
             }
+            // A chunk is too short to cover device memory's latency, so later ones are fetched into L2. The lanes that
+            // share a piece of the cache each take it for another step.
+            const int ahead = CTC_PREFETCH_STEPS + threadIdx.x % CHUNK;
+            const bool is_wanted = column < labels && step + CHUNK + ahead < padding + count;
+            prefetch_if(is_wanted, label_slot + ahead * table_step);
+            if (IS_SECOND) prefetch_if(is_wanted, blank_entry + ahead * lattice_step);
+            if (IS_SECOND) prefetch_if(is_wanted, label_entry + ahead * lattice_step);
         };
 
         Number* const paused = frames.middle<Real>(b, is_forward) + column;
         States<Real> states = {column == 0 ? Number::one() : Number::zero(), Number::zero()};
         if (IS_SECOND && column < width) states = {paused[0], paused[width]};
-        // The last label of a strip, before each frame. A thread only reads back what it wrote itself.
-        Number* const carry = static_cast<Number*>(frames.carry_data) + item.first_node + first_frame;
-        auto inflow = [&](int step) { return first > 0 && step < count ? carry[direction * step] : Number::zero(); };
+        // The last label of a strip, before each frame.
+        Number* const carry = static_cast<Number*>(frames.carry_data) + item.first_node + padded_frame;
+        auto has_frame = [&](int step) { return unsigned(step - padding) < count; };
+        auto inflow = [&](int step) { return first > 0 && has_frame(step) ? carry[direction * step] : Number::zero(); };
 
-        auto step_through = [&](const Step(&chunk)[CHUNK], int parity, int step) {
+        auto advance = [&](const Step(&chunk)[CHUNK], int parity, int step) {
+            const bool has_lattice = frames.lattice_data;
+            const auto has_blank = real_steps(step, has_lattice * width),
+                       has_label = real_steps(step, has_lattice * labels);
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) {
-                const bool is_active = unsigned(storing) < own_count;
                 const States<Real> arriving = states.arriving(relay.pass(states.label, parity, i), may_skip);
-                const States<Real> after = {arriving.blank * chunk[i].emitted.blank,
-                                            arriving.label * chunk[i].emitted.label};
+                states = {arriving.blank * chunk[i].emitted.blank, arriving.label * chunk[i].emitted.label};
                 if (IS_SECOND) {
                     const ColumnPosteriors<Real> posteriors = {
-                        (after.blank * chunk[i].stored.blank * inverse_total).value(),
-                        (after.label * chunk[i].stored.label * inverse_total).value()};
-                    store_if(is_active, reinterpret_cast<ColumnPosteriors<Real>*>(blank_entry), posteriors);
+                        (states.blank * chunk[i].stored.blank * inverse_total).value(),
+                        (states.label * chunk[i].stored.label * inverse_total).value()};
+                    store_if(has_blank(i),
+                             reinterpret_cast<ColumnPosteriors<Real>*>(next(posterior_entry, lattice_step)),
+                             posteriors);
                 } else {
-                    store_if(is_active && has_lattice, blank_entry, arriving.blank);
-                    store_if(unsigned(storing) < label_count && has_lattice, blank_entry + to_label_entry,
-                             arriving.label);
+                    store_if(has_blank(i), next(blank_entry, lattice_step), arriving.blank);
+                    store_if(has_label(i), next(label_entry, lattice_step), arriving.label);
                 }
-                states = {Number::select(is_active, after.blank, states.blank),
-                          Number::select(is_active, after.label, states.label)};
-                ++storing, blank_entry += lattice_step;
             }
             // Mantissas grow at most 6-fold in a step, so once a chunk is enough.
             states = {states.blank.normalised(), states.label.normalised()};
-            relay.end_chunk(parity, [&](int i) { return inflow(step + CHUNK + i); });
-            const int passed = step + threadIdx.x - relay.longest_lag();
-            if (first + relay.threads < width && threadIdx.x < CHUNK && unsigned(passed) < count) {
-                carry[direction * passed] = relay.outflow(parity, threadIdx.x);
-            }
+            if (first + relay.threads >= width) return;
+            relay.let_out(parity, [&](int i, Number sent) {
+                if (has_frame(step + i)) carry[direction * (step + i)] = sent;
+            });
         };
 
-        // The last column has no label, and keeps these zeros.
-        Step even[CHUNK], odd[CHUNK];
-#pragma unroll
-        for (int i = 0; i < CHUNK; ++i)
-            even[i] = odd[i] = {{Number::zero(), Number::zero()}, {Number::zero(), Number::zero()}};
-        load(even);
-        relay.start(inflow);
-        for (int step = 0, end = count + relay.longest_lag(); step < end; step += 2 * CHUNK) {
-            load(odd);
-            step_through(even, 0, step);
-            if (step + CHUNK >= end) break;
-            load(even);
-            step_through(odd, 1, step + CHUNK);
-        }
+        relay.run({padding + count, 0, padding + count}, idle, inflow, load, advance);
         if (!IS_SECOND && column < width) paused[0] = states.blank, paused[width] = states.label;
     }
 };
@@ -165,9 +172,9 @@ DEVICE void link_labels(const Frames& frames, int b) {
 }
 
 // Blocks come in runs of one per item: forward, backward, and in the first launch those that link the labels.
-template <class Real, bool IS_SECOND> DEVICE void ctc_sweep(const Frames& frames) {
-    typedef Relay<Real, CTC_CHUNK<Real>> Neighbours;
-    __shared__ typename Neighbours::Buffer buffer;
+template <class Real, bool IS_SECOND, int MAX_THREADS> DEVICE void ctc_sweep(const Frames& frames) {
+    constexpr int CHUNK = CTC_CHUNK<Real, MAX_THREADS>;
+    __shared__ typename Relay<Real, CHUNK>::Buffer buffer;
     const int b = blockIdx.x % frames.item_count, role = blockIdx.x / frames.item_count;
     Item& item = frames.items[b];
     if (item.frames == 0 || item.flags) return;
@@ -181,6 +188,6 @@ template <class Real, bool IS_SECOND> DEVICE void ctc_sweep(const Frames& frames
         if (!frames.lattice_data || total.exponent < MIN_EXPONENT) return;
     }
     for (int first = 0; first < width; first += threads) {
-        CtcStrip<Real, IS_SECOND>{frames, {buffer, threads}, b, role == 0, first}.run(total.inverse());
+        CtcStrip<Real, IS_SECOND, CHUNK>{frames, {buffer, threads}, b, role == 0, first}.run(total.inverse());
     }
 }

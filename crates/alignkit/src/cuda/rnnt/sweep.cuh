@@ -67,22 +67,25 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         const int u = IS_FORWARD ? first + lane : item.labels - first - lane;
         // A later strip's first node gets its alpha in the step before that node is visited.
         const int first_step = IS_FORWARD && first > 0 ? -SKEW : 0;
-        const int end_step = frames + SKEW * (columns - 1) + relay.longest_lag(), own_step = first_step - relay.lag();
+        // The skew makes a warp's columns start late and end early. A step on either side passes values on.
+        const int steps = frames + SKEW * (columns - 1) - first_step, skewed = SKEW * WARP * relay.own_warp();
+        const int own_end = min(frames + skewed + WARP - first_step, steps);
+        const int own_first = min(max(skewed - 2 * CHUNK, 0), own_end / (2 * CHUNK) * (2 * CHUNK));
         auto cursor_at = [&](int step) {
             const int row = IS_FORWARD ? SKEW * first + step : frames - 1 + SKEW * (item.labels - first) - step;
             return Cursor{step - SKEW * lane, unsigned((row % frames + frames) % frames) * width,
                           lane < columns ? unsigned(frames) : 0};
         };
-        Cursor loading = cursor_at(own_step), storing = loading;
+        Cursor loading = cursor_at(first_step + own_first), storing = loading;
         // A chunk is too short to cover device memory's latency, so arcs are first fetched into L2. The lanes that
         // share a line of the cache each take it for another step.
-        Cursor fetching = cursor_at(own_step + PREFETCH_CHUNKS * CHUNK + lane % CHUNK);
+        Cursor fetching = cursor_at(first_step + own_first + PREFETCH_CHUNKS * CHUNK + lane % CHUNK);
         const unsigned chunk_stride = CHUNK % frames * unsigned(width);
         if (IS_FORWARD && !lattice.beta_data && width <= relay.threads) storing.frames = 0;
         const Arcs<Real>* arcs = opaque(lattice.arcs<Real>() + item.first_node + u);
         Number* stored = opaque((IS_FORWARD ? lattice.alpha<Real>() : lattice.beta<Real>()) + item.first_node + u);
 
-        auto load = [&](Arcs<Real>(&chunk)[CHUNK]) {
+        auto load = [&](Arcs<Real>(&chunk)[CHUNK], int) {
             prefetch_if(fetching.is_active(), arcs + fetching.row_start);
             fetching.advance(chunk_stride, nodes, CHUNK);
 #pragma unroll
@@ -94,7 +97,7 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
             }
         };
         Number state = first + lane == 0 ? Number::one() : Number::zero();
-        auto step_through = [&](const Arcs<Real>(&chunk)[CHUNK], int parity, int step) {
+        auto advance = [&](const Arcs<Real>(&chunk)[CHUNK], int parity, int) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) {
                 if (IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
@@ -103,19 +106,11 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
                 storing.advance(width, nodes);
             }
             state = state.normalised();
-            relay.end_chunk(parity, [&](int i) { return inflow(step + CHUNK + i); });
         };
 
-        Arcs<Real> even[CHUNK], odd[CHUNK];
-        load(even);
-        relay.start([&](int i) { return inflow(first_step + i); });
-        for (int step = first_step; step < end_step; step += 2 * CHUNK) {
-            load(odd);
-            step_through(even, 0, step);
-            if (step + CHUNK >= end_step) break;
-            load(even);
-            step_through(odd, 1, step + CHUNK);
-        }
+        relay.run(
+            {steps, own_first, own_end}, Arcs<Real>{}, [&](int step) { return inflow(first_step + step); }, load,
+            advance);
         if (IS_FORWARD && u == item.labels) {
             item.total_mantissa = state.mantissa;
             item.total_exponent = state.exponent;
@@ -131,7 +126,6 @@ template <class Real, Topology TOPOLOGY> DEVICE void sweep(const Lattice& lattic
     const int width = item.width(), threads = min(blockDim.x, (width + WARP - 1) / WARP * WARP);
     if (item.frames == 0 || item.flags || threadIdx.x >= threads) return;
     const Neighbours relay = {buffer, threads};
-    // A strip ends with a barrier, so the next one sees what it stored.
     for (int first = 0; first < width; first += threads) {
         if (blockIdx.x % directions == 0) Strip<Real, TOPOLOGY, true>{lattice, item, relay, first}.run();
         else Strip<Real, TOPOLOGY, false>{lattice, item, relay, first}.run();
