@@ -87,6 +87,21 @@ def test_sides_that_disagree_strongly_do_not_underflow(backend):
     assert_close(simple(encoder, predictor, [[1]]), expected)
 
 
+@pytest.mark.parametrize("gap", [10, 38, 40, 42, 44, 80])
+def test_sides_that_disagree_by_any_amount(device, gap):
+    problem = additive([5], [3], 9)
+    problem.encoder[..., 1] += gap
+    problem.predictor[..., 2] += gap
+    expected = differentiate(smoothed, [each.double() for each in problem.inputs[:2]], problem.batch, am_only_scale=0.1)
+    assert max(map(relative_error, run_simple(problem.to(device), am_only_scale=0.1), expected)) < 1e-5
+
+
+def test_copies_that_cannot_fit_are_refused():
+    rows = torch.zeros(1 << 20).expand(1, 1 << 24, -1)
+    with pytest.raises(MemoryError, match=r"allocate .*\d"):
+        simple(rows, rows[:, :1], [[]], [1 << 24], [0])
+
+
 @pytest.mark.parametrize("side", ["encoder", "predictor"])
 @pytest.mark.parametrize("am_only_scale", [0, 0.2])
 def test_a_diverged_item_leaves_the_others_finite(backend, side, am_only_scale):

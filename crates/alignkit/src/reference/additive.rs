@@ -1,4 +1,5 @@
-//! The additive joiner on the reference's lattice. Its source is the CPU's, in f64 on one thread.
+//! The additive joiner on the reference's lattice. Its source is the CPU's, in f64 on one thread,
+//! and forms the logits of every node.
 
 use std::num::NonZeroUsize;
 
@@ -10,7 +11,7 @@ use crate::{Addends, Result, View, ViewMut};
 
 impl AdditiveStages for Reference {
     fn score_addends(&self, additive: &Additive, addends: &Addends<View>, workspace: &mut Workspace) -> Result<()> {
-        Cpu::new(NonZeroUsize::MIN).score_addends_for::<f64>(self, additive, addends, workspace)
+        Cpu::new(NonZeroUsize::MIN).score_addends_for::<f64>((self, false), additive, addends, workspace)
     }
 
     fn addend_gradients(
@@ -22,7 +23,7 @@ impl AdditiveStages for Reference {
         workspace: &mut Workspace,
     ) -> Result<()> {
         Cpu::new(NonZeroUsize::MIN).addend_gradients_for::<f64>(
-            self,
+            (self, false),
             additive,
             (addends, upstream),
             gradients,

@@ -8,4 +8,5 @@ mod view;
 pub use dtype::{DType, Element};
 pub use layout::{Device, Layout};
 pub use owned::Tensor;
+pub(crate) use owned::zeros;
 pub use view::{View, ViewMut};

@@ -28,10 +28,7 @@ impl Tensor {
         let layout = Layout::contiguous(like.dtype(), device, like.shape())?;
         let bytes = layout.count() * layout.dtype().size();
         let memory = match device {
-            Device::Cpu => Memory::Host(
-                bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(size_of::<Block>()))
-                    .map_err(|()| Error::OutOfMemory { bytes: bytes as u128, device })?,
-            ),
+            Device::Cpu => Memory::Host(zeros(bytes.div_ceil(size_of::<Block>()))?),
             Device::Cuda(ordinal) => Memory::Cuda(Buffer::zeros(ordinal, bytes)?),
         };
         Ok(Self { layout, memory })
@@ -64,8 +61,7 @@ impl Tensor {
             return Err(Error::dtype("the tensor", format!("is {}, not {}", self.layout.dtype(), T::DTYPE)));
         }
         let count = self.layout.count();
-        let mut values: Vec<T> = bytemuck::allocation::try_zeroed_vec(count)
-            .map_err(|()| Error::OutOfMemory { bytes: (count * size_of::<T>()) as u128, device: Device::Cpu })?;
+        let mut values: Vec<T> = zeros(count)?;
         match &self.memory {
             Memory::Host(blocks) => values.copy_from_slice(&bytemuck::cast_slice(blocks)[..count]),
             Memory::Cuda(buffer) => buffer.read(bytemuck::cast_slice_mut(&mut values))?,
@@ -97,4 +93,10 @@ impl Tensor {
         // SAFETY: the memory holds the whole layout and is borrowed exclusively with `self`.
         unsafe { ViewMut::from_raw(first, self.layout.clone()) }.expect("allocations are aligned and row-major")
     }
+}
+
+/// A vector of zeros, or an error where `vec!` would abort the process.
+pub(crate) fn zeros<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(count)
+        .map_err(|()| Error::OutOfMemory { bytes: count as u128 * size_of::<T>() as u128, device: Device::Cpu })
 }

@@ -12,7 +12,8 @@ use crate::cpu::scaled::{Planes, Run, RunMut, Scaled};
 use crate::cpu::shared::Shared;
 use crate::ops::MIN_EXPONENT;
 use crate::ops::item::Item;
-use crate::{CtcLossPlan, Device, Error, Result};
+use crate::tensor::zeros;
+use crate::{CtcLossPlan, Result};
 
 /// Columns are swept this many at a time, with zeros after the last.
 const LANES: usize = 8;
@@ -27,8 +28,7 @@ fn with_scratch<T>(bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T>
     let (mut scratch, words) = (SCRATCH.take(), bytes.div_ceil(size_of::<u64>()));
     if scratch.len() < words {
         drop(scratch);
-        scratch = bytemuck::allocation::try_zeroed_vec(words)
-            .map_err(|()| Error::OutOfMemory { bytes: bytes as u128, device: Device::Cpu })?;
+        scratch = zeros(words)?;
     }
     let result = work(&mut bytemuck::cast_slice_mut(&mut scratch)[..bytes]);
     if size_of_val(&scratch[..]) <= KEPT_SCRATCH_BYTES {
