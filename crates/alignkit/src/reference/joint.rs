@@ -35,8 +35,8 @@ impl<'a> Unfused<'a> {
     fn hidden(&self, [b, t, u]: [usize; 3]) -> Vec<(f64, f64)> {
         let key = Dropout::key(self.joiner.host_seed(), [b, t, u]);
         let of_column = |d: usize| {
-            let word = Dropout::draws(key, d as u32 / 4)[d % 4 / 2];
-            if self.joint.dropout.is_some_and(|dropout| dropout.drops(word, d % 2)) {
+            let draw = (Dropout::draws(key, d as u64 / 4) >> (d % 4 * 16)) as u16;
+            if self.joint.dropout.is_some_and(|dropout| dropout.drops(draw)) {
                 return (0.0, 0.0);
             }
             let sum = self.read(&self.joiner.encoder, &[b, t, d]) + self.read(&self.joiner.predictor, &[b, u, d]);

@@ -20,12 +20,15 @@ const COPY_COST: usize = 8;
 /// In two loops over a block, each of which vectorises.
 #[inline(always)]
 fn drop_some<R: Real>(dropout: Dropout, key: u64, hidden: &mut [R]) {
-    const QUADS: usize = 32;
-    for (first, block) in (0..).step_by(QUADS).zip(hidden.chunks_mut(4 * QUADS)) {
-        let mut words = [[0; 2]; QUADS];
-        (0..).zip(&mut words).for_each(|(quad, words)| *words = Dropout::draws(key, first + quad));
-        for (pair, &word) in block.as_chunks_mut::<2>().0.iter_mut().zip(words.as_flattened()) {
-            *pair = [0, 1].map(|half| if dropout.drops(word, half) { -R::ZERO } else { pair[half] });
+    const QUADS: usize = 64;
+    let (mut quads, mut next) = ([0u64; QUADS], 0);
+    for block in hidden.chunks_mut(4 * QUADS) {
+        for quad in &mut quads[..block.len().div_ceil(4)] {
+            *quad = Dropout::draws(key, next).to_le();
+            next += 1;
+        }
+        for (value, &draw) in block.iter_mut().zip(bytemuck::cast_slice(&quads)) {
+            *value = if dropout.drops(u16::from_le(draw)) { -R::ZERO } else { *value };
         }
     }
 }

@@ -115,21 +115,23 @@ impl Dropout {
         mix(mix(seed.wrapping_add(u64::from((b as u32).wrapping_mul(SEED_STEP)) << 32)) ^ ((t as u64) << 32 | u as u64))
     }
 
-    /// The draws of a node's activations from `4 * quad` on: one in each half of two words, the low half first.
+    /// The draws of a node's activations from `4 * quad` on: one in each 16 bits, the lowest first.
     /// The key is well mixed already, so two rounds of multiplying are enough, and cost far less than Philox would.
+    /// The 32-bit words stay in 64-bit lanes, where vector units multiply them without shuffles.
     #[inline(always)]
-    pub fn draws(key: u64, quad: u32) -> [u32; 2] {
-        let fold = |x: u32, multiplier: u32| {
-            let product = u64::from(x) * u64::from(multiplier);
-            (product >> 32) as u32 ^ product as u32
+    pub fn draws(key: u64, quad: u64) -> u64 {
+        const WORD: u64 = u32::MAX as u64;
+        let fold = |x: u64, multiplier: u64| {
+            let product = (x & WORD) * multiplier;
+            product >> 32 ^ product
         };
-        let mixed = fold((key as u32).wrapping_add(quad.wrapping_mul(0x9e37_79b9)), 0xd251_1f53) ^ (key >> 32) as u32;
-        [fold(mixed, 0xcd9e_8d57), fold(mixed, 0x85eb_ca6b)]
+        let mixed = fold(key.wrapping_add(quad * 0x9e37_79b9), 0xd251_1f53) ^ key >> 32;
+        fold(mixed, 0xcd9e_8d57) & WORD | fold(mixed, 0x85eb_ca6b) << 32
     }
 
-    /// Whether the draw in this half of a word drops its activation.
+    /// Whether this draw drops its activation.
     #[inline(always)]
-    pub fn drops(self, word: u32, half: usize) -> bool {
-        (word >> (16 * half)) % DROPOUT_LEVELS < self.drop_below
+    pub fn drops(self, draw: u16) -> bool {
+        u32::from(draw) % DROPOUT_LEVELS < self.drop_below
     }
 }
