@@ -12,7 +12,9 @@ from alignkit.torch import (
     rnnt_loss,
     rnnt_posteriors,
 )
+from operations import calls, on_device
 from support import TOPOLOGIES, assert_close, differentiate, joiner, same_bits, time_major, transducer
+from torch._subclasses.schema_check_mode import SchemaCheckMode
 from torch.utils.checkpoint import checkpoint
 
 LOSS = ("mean_batch", False, False)
@@ -118,6 +120,37 @@ def test_compile_without_graph_breaks_or_recompiles(device):
             expected = differentiate(everything, [problem.logits], problem.batch)
             for got, wanted in zip(differentiate(compiled, [problem.logits], problem.batch), expected, strict=True):
                 assert_close(got, wanted)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize(("place", "validate"), [("cpu", False), ("cuda", False), ("cuda", True)])
+def test_the_compilers_graphs_see_new_labels(place, validate):
+    def loss(logits, *batch):
+        return rnnt_loss(logits * 2, *batch, blank=0, validate=validate) + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, mode="reduce-overhead")
+    for frames in range(2, 7):
+        problem = small("cuda", frames=(7, frames), labels=(3, 2), classes=13)
+        arguments = ([problem.logits], [each.to(place) for each in problem.batch])
+        assert same_bits(differentiate(compiled, *arguments), differentiate(loss, *arguments))
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", ["tdt", "multiblank", "joint_tdt", "smoothed"])
+def test_backward_operators_leave_their_arguments_alone(call):
+    with SchemaCheckMode():
+        assert on_device(calls()[call], "cuda").expected()[1]
+
+
+def test_a_workspace_that_a_hook_has_damaged_is_refused(device):
+    problem = small(device)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x[:1] if x.dtype == torch.uint8 else x, lambda x: x):
+        loss = rnnt_loss(problem.logits.requires_grad_(), *problem.batch, blank=0)
+    with pytest.raises(ValueError, match="workspace"):
+        loss.backward()
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ use crate::faults::warn_of_fault;
 use crate::operation::{self, Backward, Forward, Inputs, Operation, Signature};
 use crate::options::Options;
 use crate::signals::run_detached;
-use crate::torch_tensor::{Tensor, Torch, allocated};
+use crate::torch_tensor::{Tensor, Torch};
 
 static USES_REFERENCE: AtomicBool = AtomicBool::new(false);
 
@@ -144,7 +144,7 @@ impl Plan {
         inplace: bool,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let (py, torch, layout) = (saved.py(), Torch::get(saved.py())?, self.operation.workspace_layout());
-        let workspace = allocated(&saved.get_item(0)?, layout)?;
+        let workspace = torch.view_mut("workspace", &saved.get_item(0)?)?;
         let mut tensors: Vec<_> = saved.iter().skip(1).chain(upstreams).collect();
         let (inputs, upstreams) = tensors.split_at_mut(saved.len() - 1);
         let views = read_inputs(torch, self.signature, inputs)?;

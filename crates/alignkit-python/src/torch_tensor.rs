@@ -169,7 +169,7 @@ impl Torch {
 }
 
 /// A tensor that was allocated for `layout`, and is this call's to write.
-pub fn allocated(tensor: &Tensor, layout: &Layout) -> PyResult<ViewMut<'static>> {
+fn allocated(tensor: &Tensor, layout: &Layout) -> PyResult<ViewMut<'static>> {
     // SAFETY: as stated above, and the caller holds the tensor.
     unsafe { ViewMut::from_raw(address(tensor)?, layout.clone()) }.map_err(to_python)
 }

@@ -52,7 +52,6 @@ fn assert_marks(loss: &Loss, labels: &Labels, bad: Range<usize>, message: &str) 
 }
 
 #[test]
-#[ignore = "the CPU gives a bad item's packed rows a gradient"]
 fn a_bad_label_marks_its_item_in_packed_logprobs() {
     for loss in losses(|name| name == "packed logprobs") {
         assert_marks(&loss, &changed(|labels| labels.targets[LABELS] = -1), 1..2, "targets[1][0] is -1");
@@ -99,7 +98,7 @@ fn a_bad_length_marks_its_item_alone() {
 
 #[test]
 fn a_bad_length_or_total_marks_every_packed_item() {
-    for loss in losses(|name| name == "packed rnnt") {
+    for loss in losses(|name| ["packed rnnt", "packed logprobs"].contains(&name)) {
         assert_marks(&loss, &changed(|labels| labels.logit_lengths[1] = -1), 0..ITEMS, "logit_lengths[1] is -1");
         assert_marks(&loss, &changed(|labels| labels.logit_lengths[2] = 3), 0..ITEMS, "packed logits have 25 rows");
     }

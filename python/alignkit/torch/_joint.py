@@ -29,7 +29,9 @@ _INT64 = torch.iinfo(torch.int64)
 
 
 def _allows_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    # The old flag raises once the new one, which came with PyTorch 2.9, has been set.
+    precision = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+    return bool(torch.backends.cuda.matmul.allow_tf32 if precision is None else precision == "tf32")
 
 
 # A compiled graph is guarded on that setting. `assume_constant_result` would import the compiler, which takes seconds.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,13 +19,29 @@ LOSS_OPTIONS = {"reduction": "str", "zero_infinity": "bool", "skip_nan": "bool"}
 
 _LIBRARY = torch.library.Library("alignkit", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_OPTIONS_THAT_WRITE = ("durations", "big_blanks", "am_only_scale")
 
 
-def _define(name: str, arguments: list[str], results: list[str], real: Any, fake: Any) -> Any:
-    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(results)})")
-    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"alignkit::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.alignkit, name).default
+class _Overloads(NamedTuple):
+    """`uncaptured` keeps the compiler from putting a call in a CUDA graph, which would replay its host values."""
+
+    default: Any
+    uncaptured: Any
+
+    def call(self, scores: Tensor, *arguments: Any, waits: bool = False) -> Any:
+        uses_host = waits or any(isinstance(each, Tensor) and each.device.type == "cpu" for each in arguments)
+        return (self.uncaptured if scores.is_cuda and uses_host else self.default)(scores, *arguments)
+
+
+def _define(name: str, arguments: list[str], results: list[str], real: Any, fake: Any) -> _Overloads:
+    # A PyTorch without this tag never captures a graph that has tensors on the host.
+    unsafe = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
+    for overload, tags in [(name, ()), (f"{name}.uncaptured", unsafe)]:
+        _LIBRARY.define(f"{overload}({', '.join(arguments)}) -> ({', '.join(results)})", tags=tags)
+        _LIBRARY.impl(overload, real, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"alignkit::{overload}", fake, lib=_LIBRARY)
+    operator = getattr(torch.ops.alignkit, name)
+    return _Overloads(operator.default, operator.uncaptured)
 
 
 class Operator:
@@ -67,8 +83,9 @@ class Operator:
             arguments = [*shared, "Tensor workspace", "bool[] wanted"]
             arguments += [f"Tensor upstream{i}" for i in range(upstream_count)]
             self.backward = _define(f"{name}_backward", arguments, ["Tensor[]"], self._backward, self._fake_backward)
-            torch.library.register_autograd(self.forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
-            torch.library.register_autograd(self.backward, refuse_second_derivative, lib=_LIBRARY)
+            for forward, backward in zip(self.forward, self.backward, strict=True):
+                torch.library.register_autograd(forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
+                torch.library.register_autograd(backward, refuse_second_derivative, lib=_LIBRARY)
 
     def run(
         self,
@@ -102,7 +119,9 @@ class Operator:
         if is_traced:
             # A traced graph may not overwrite its input in the backward pass, so `inplace` has no effect here.
             scores = scores if with_gradient else tuple(None if each is None else each.detach() for each in scores)
-            results: Sequence[Tensor] = self.forward(*scores, *batch, *options, with_gradient, validate)
+            results: Sequence[Tensor] = self.forward.call(
+                *scores, *batch, *options, with_gradient, validate, waits=validate
+            )
             return results[:-1] if self.is_differentiable else results
         if inplace:
             _core.check_inplace(scores[0])
@@ -137,6 +156,10 @@ class Operator:
         plan = _core.Plan(self.name, scores, batch, options)
         if (workspace.shape, workspace.device) != ((plan.workspace_bytes,), scores[0].device):
             raise ValueError(f"workspace is not that of a call of {self.name} with with_gradient=True")
+        # An operator may not write to its arguments, and with these options a GPU's backward pass does.
+        named = dict(zip(self.option_names, options, strict=True))
+        if workspace.is_cuda and any(named.get(option) for option in _OPTIONS_THAT_WRITE):
+            workspace = workspace.clone()
         gradients = plan.backward((workspace.contiguous(), *scores), (False, *wanted), tuple(upstreams), False)
         return list(compress(gradients[1:], wanted))
 
@@ -152,11 +175,18 @@ class Operator:
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         scores, batch, ctx.options, _ = self._split(tuple(inputs))
         ctx.save_for_backward(*scores, *batch, output[-1])
+        # Otherwise autograd would make a zero gradient for the workspace too.
+        ctx.set_materialize_grads(False)
+        ctx.outputs = [(each.shape, each.dtype) for each in output[:-1]]
 
-    def _differentiate(self, ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
+    def _differentiate(self, ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         *tensors, workspace = ctx.saved_tensors
         wanted = list(ctx.needs_input_grad[: len(self.score_names)])
-        gradients = iter(self.backward(*tensors, *ctx.options, workspace, wanted, *upstreams[:-1]))
+        upstreams = [
+            workspace.new_zeros(shape, dtype=dtype) if each is None else each
+            for each, (shape, dtype) in zip(given[:-1], ctx.outputs, strict=True)
+        ]
+        gradients = iter(self.backward.call(*tensors, *ctx.options, workspace, wanted, *upstreams))
         of_scores = [next(gradients) if is_wanted else None for is_wanted in wanted]
         return *of_scores, *[None] * (len(BATCH_NAMES) + len(ctx.options) + 2)
 

@@ -6,6 +6,7 @@ pub const VERSION: [c_int; 2] = [0, 3];
 pub const METADATA_EXTENSION: c_int = 1;
 pub const STRING_ATTRIBUTE: c_int = 4;
 pub const INVALID_ARGUMENT: c_int = 3;
+pub const RESOURCE_EXHAUSTED: c_int = 8;
 pub const INTERNAL: c_int = 13;
 
 /// Null for success.
@@ -100,6 +101,12 @@ pub struct NewError {
     pub code: c_int,
 }
 
+#[repr(C)]
+pub struct OldError {
+    pub header: Header,
+    pub status: Status,
+}
+
 /// A question about the execution's context, with room for the answer.
 #[repr(C)]
 pub struct Query<T> {
@@ -116,7 +123,9 @@ pub struct Api {
     version: Version,
     internal: *const c_void,
     pub create_error: unsafe extern "C" fn(*mut NewError) -> Status,
-    before_stream: [*const c_void; 3],
+    error_message: *const c_void,
+    pub destroy_error: unsafe extern "C" fn(*mut OldError),
+    register_handler: *const c_void,
     pub stream: Ask<*mut c_void>,
     before_ordinal: [*const c_void; 12],
     pub device_ordinal: Ask<i32>,

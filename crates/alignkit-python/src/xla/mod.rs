@@ -32,7 +32,11 @@ unsafe extern "C" fn handle<const IS_GPU: bool>(frame: *mut CallFrame) -> Status
             return null_mut();
         }
         let Err(refusal) = denormals::keeping_denormals(|| guard(|| run(frame, IS_GPU))) else { return null_mut() };
-        let code = if matches!(refusal, Refusal::Value(_)) { abi::INVALID_ARGUMENT } else { abi::INTERNAL };
+        let code = match refusal {
+            Refusal::Value(_) | Refusal::Type(_) => abi::INVALID_ARGUMENT,
+            Refusal::Memory(_) => abi::RESOURCE_EXHAUSTED,
+            Refusal::Runtime(_) => abi::INTERNAL,
+        };
         let message = CString::new(format!("alignkit: {refusal}")).unwrap_or_default();
         let mut error = abi::NewError { header: Header::of::<abi::NewError>(), message: message.as_ptr(), code };
         ((*frame.api).create_error)(&mut error)
@@ -100,7 +104,12 @@ unsafe fn ask<T>(frame: &CallFrame, function: Ask<T>, answer: T) -> Result<T, Re
     let mut query = Query { header: Header::of::<Query<T>>(), context: frame.context, answer };
     // SAFETY: the query is of the type that the function takes.
     let status = unsafe { function(&mut query) };
-    if status.is_null() { Ok(query.answer) } else { Err(Refusal::Runtime("XLA gave no GPU or stream".into())) }
+    if status.is_null() {
+        return Ok(query.answer);
+    }
+    // SAFETY: an error that XLA returns is the caller's to destroy.
+    unsafe { ((*frame.api).destroy_error)(&mut abi::OldError { header: Header::of::<abi::OldError>(), status }) };
+    Err(Refusal::Runtime("XLA gave no GPU or stream".into()))
 }
 
 /// # Safety

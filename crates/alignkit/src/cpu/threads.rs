@@ -9,6 +9,8 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 const WORK_PER_THREAD: usize = 1 << 16;
 /// Enough pieces to even out the load, and few enough that two threads rarely fault in the same page.
 const PIECES_PER_THREAD: usize = 8;
+/// A caller may allow any number, and a pool starts all of its threads at once.
+const MAX_THREADS: usize = 1024;
 
 /// The most threads that a call may use, the caller's included.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +31,7 @@ impl Threads {
             }
         };
         let helpers = self.useful(work).min(count).saturating_sub(1);
-        match (helpers > 0).then(|| pool(self.0.get() - 1)).flatten() {
+        match (helpers > 0).then(|| pool(self.0.get().min(MAX_THREADS) - 1)).flatten() {
             None => drain(),
             Some(pool) => pool.in_place_scope(|scope| {
                 (0..helpers).for_each(|_| scope.spawn(|_| drain()));

@@ -109,7 +109,7 @@ pub(super) fn read(
     let shares_lengths = packed_rows.is_some() || matches!(shape, TargetShape::Concatenated { .. });
     let shared_fault = counts(plan, batch).err().filter(|_| shares_lengths);
     if let Some(fault) = shared_fault {
-        tolerate(sink.filter(|_| packed_rows.unwrap_or(0) <= plan.max_frames * plan.items.min(1)), fault)?;
+        tolerate(sink.filter(|_| plan.items > 0 || packed_rows.unwrap_or(0) == 0), fault)?;
     }
     let (mut first_node, mut first_label) = (0, 0);
     for (b, record) in items.iter_mut().enumerate() {

@@ -42,7 +42,10 @@ impl<'a> Parts<'a> {
     fn fit(&self, plan: &BatchPlan) -> bool {
         let mut next_node = 0usize;
         let item_fits = |item: &Item| {
-            if item.frames() > plan.max_frames || item.labels() > plan.max_labels {
+            // A bad item may stand for all the packed rows, and no stage looks for its frames in a padded tensor.
+            let holds_all_rows =
+                item.is_bad() && matches!(plan.packing, Packing::Packed { rows } if rows == item.frames());
+            if (item.frames() > plan.max_frames && !holds_all_rows) || item.labels() > plan.max_labels {
                 return false;
             }
             let first_node = next_node;

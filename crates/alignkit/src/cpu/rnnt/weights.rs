@@ -61,6 +61,7 @@ impl<'a, R: Real> Weigher<'a, R> {
     pub fn weigh(&self, [b, t, u]: [usize; 3]) -> Row<R> {
         let item = &self.nodes.items[b];
         match self.weights {
+            RowWeights::Given(_) if item.is_bad() => Row::Zero,
             RowWeights::Given(upstream) => {
                 let read = |view: &View| -R::of(view.float(view.layout().offset(&[b, t, u])));
                 let label = if u < item.labels() { read(&upstream.label) } else { R::ZERO };

@@ -99,7 +99,7 @@ impl JointStages for Cuda {
         let ([.., records], row) = (workspace.regions::<REGIONS>(), lattice.extras() as i64);
         let line = joint.width as i64 * row;
         let data = records.wrapping_sub((lattice.vocabulary().classes * real.size()) as u64);
-        let logits = Strided { data, strides: [line * lattice.batch().max_frames as i64, line, row] };
+        let logits = Strided { data, strides: [line.saturating_mul(lattice.batch().max_frames as i64), line, row] };
         score_extras(self, lattice, logits, real, workspace)
     }
 
