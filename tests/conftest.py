@@ -15,6 +15,8 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
     parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
     parser.addoption("--speech", type=Path, help="a folder of real clips, NAME.flac with NAME.txt, and word times")
+    parser.addoption("--fuzz-cases", type=int, default=3200, help="how many random calls each device gets")
+    parser.addoption("--fuzz-seed", type=int, default=0, help="the first of their seeds")
 
 
 def pytest_collection_modifyitems(config, items):

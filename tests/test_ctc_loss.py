@@ -11,7 +11,6 @@ from support import (
     DTYPES,
     INF,
     NAN,
-    REDUCTIONS,
     assert_close,
     check,
     ctc,
@@ -82,28 +81,6 @@ def test_many_items(device):
     check_loss(
         ctc(frames, labels, 3).concatenated().to(device), reduction="mean_volume", zero_infinity=True, upstream=1000.0
     )
-
-
-@pytest.mark.parametrize("seed", range(100))
-def test_random_problems(device, seed):
-    pick = random.Random(seed)
-    torch.manual_seed(seed)
-    items, classes = pick.randint(1, 5), pick.choice([2, 3, 17, 64, 70, 131, 600])
-    blank = pick.randrange(-classes, classes)
-    frames, labels = (
-        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([4, 120]), pick.choice([2, 45]))
-    )
-    spare, scale = (pick.randint(0, 2), pick.randint(0, 2)), pick.choice([0.1, 1, 4])
-    problem = ctc(frames, labels, classes, pick.choice(DTYPES), blank, spare, scale)
-    problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.03])] = -INF
-    problem = (problem.concatenated() if pick.random() < 0.4 else problem).to(device)
-    before, after = pick.choice([(0, 0), (0, 3), (1, 1)])
-    logits = torch.nn.functional.pad(problem.logits, (before, after))
-    problem.logits = (time_major(logits) if pick.random() < 0.4 else logits)[..., before : before + classes]
-    reduction = pick.choice(REDUCTIONS)
-    upstream = torch.randn(items) if reduction == "none" else pick.uniform(-9, 9)
-    options = {"fused_log_softmax": pick.random() < 0.7, "zero_infinity": pick.random() < 0.5}
-    check_loss(problem, upstream, blank=blank, reduction=reduction, **options)
 
 
 def pytorchs(logits, targets, frames, labels, *, blank, reduction):

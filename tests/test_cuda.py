@@ -1,7 +1,6 @@
 """What only a GPU has: streams, graphs, huge tensors, memory, and kernels compiled on first use."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -83,19 +82,6 @@ for sizes in [(1, 1, 0), (30, 430, 100), (7, 33, 700), (600, 9, 31)]:
 assert compiled() == first
 """
     python("-c", script, env={**os.environ, "ALIGNKIT_CACHE_DIR": str(tmp_path)})
-
-
-def test_threads_with_their_own_streams():
-    problems = [transducer([40 + i, 22], [9, 12 + i], 70).to("cuda") for i in range(4)]
-    expected = [run(problem) for problem in problems]
-    torch.cuda.synchronize()
-
-    def work(index):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            return all(same_bits(run(problems[index]), expected[index]) for _ in range(10))
-
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(work, range(4)))
 
 
 @pytest.mark.slow

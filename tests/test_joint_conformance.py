@@ -10,8 +10,6 @@ from alignkit.torch import joint_rnnt_loss
 from support import (
     ACTIVATIONS,
     DTYPES,
-    INF,
-    REDUCTIONS,
     TOPOLOGIES,
     check_joiner,
     differentiate,
@@ -127,41 +125,6 @@ def test_no_less_accurate_than_the_unfused_computation(device, dtype, activation
         # Where rounding the result is nearly all of both errors, which one is ahead is chance.
         limit = 1e-5 if dtype == torch.float32 else 1.01 * relative_error(plain, wanted)
         assert relative_error(fused, wanted) <= limit
-
-
-@pytest.mark.parametrize("seed", range(100))
-def test_random_problems(device, seed):
-    pick = random.Random(seed)
-    torch.manual_seed(seed)
-    items, classes, depth = pick.randint(1, 4), pick.choice([2, 5, 17, 70, 131]), pick.choice([1, 7, 40, 150])
-    blank, spare = pick.randrange(-classes, classes), (pick.randint(0, 2), pick.randint(0, 2))
-    frames, labels = (
-        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([3, 20]), pick.choice([2, 36]))
-    )
-    problem = joiner(frames, labels, classes, depth, pick.choice(DTYPES), blank, spare, pick.choice([0.3, 1]))
-    problem.bias[torch.rand(classes) < pick.choice([0, 0.03])] = -INF
-    problem = problem.to(device)
-    for name in ("encoder", "predictor", "weight", "bias"):
-        # Any order of the axes, and rows that start at any alignment.
-        tensor, before = getattr(problem, name), pick.randint(0, 3)
-        axis = pick.randrange(tensor.dim())
-        wider = torch.nn.functional.pad(tensor.transpose(axis, -1), (before, pick.randint(0, 1))).contiguous()
-        setattr(problem, name, wider[..., before : before + tensor.shape[axis]].transpose(axis, -1))
-    reduction = pick.choice(REDUCTIONS)
-    check(
-        problem,
-        upstream=torch.randn(items) if reduction == "none" else pick.uniform(-9, 9),
-        blank=blank,
-        activation=pick.choice(ACTIVATIONS),
-        dropout=pick.choice([0, 0.2]),
-        seed=pick.getrandbits(64),
-        reduction=reduction,
-        topology=pick.choice(TOPOLOGIES),
-        zero_infinity=pick.random() < 0.5,
-        clamp=pick.choice([None, 0.3]),
-        fastemit_lambda=pick.choice([0, 0.1]),
-        delay_penalty=pick.choice([0, 0.05]),
-    )
 
 
 @pytest.mark.gpu

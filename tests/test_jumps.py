@@ -1,7 +1,6 @@
 """The TDT and multi-blank losses, and the fused TDT joiner."""
 
 import math
-import random
 import re
 from functools import partial
 
@@ -13,7 +12,6 @@ from support import (
     DTYPES,
     INF,
     NAN,
-    REDUCTIONS,
     assert_close,
     check,
     check_joiner,
@@ -88,34 +86,6 @@ def test_conformance(device, dtype, loss, packed, options, classes):
 def test_labels_on_both_sides_of_block_boundaries(device, loss, labels):
     problem = with_extras([19, 1, 40], [labels, labels - 1, 3], 3).to(device)
     check(loss, [problem.logits], problem.batch)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_random_problems(device, seed):
-    pick = random.Random(seed)
-    torch.manual_seed(seed)
-    items, classes, extras = pick.randint(1, 4), pick.choice([2, 17, 70]), pick.choice([2, 3, 7, 32])
-    frames, labels = (
-        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([4, 45]), pick.choice([2, 20]))
-    )
-    problem = with_extras(frames, labels, classes, pick.choice(DTYPES), extras, scale=pick.choice([0.5, 3]))
-    problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.05])] = -INF
-    lengths, reduction = sorted(pick.sample(range(extras + pick.choice([0, 30])), extras)), pick.choice(REDUCTIONS)
-    jumps = pick.choice([{"durations": lengths}, {"big_blanks": {classes + i: n + 1 for i, n in enumerate(lengths)}}])
-    problem = problem.to(device)
-    check(
-        tdt_loss if "durations" in jumps else multiblank_loss,
-        [problem.logits],
-        problem.batch,
-        torch.randn(items) if reduction == "none" else pick.uniform(-9, 9),
-        blank=0,
-        sigma=pick.choice([0, 0.05]),
-        reduction=reduction,
-        zero_infinity=pick.random() < 0.5,
-        clamp=pick.choice([None, 0.3]),
-        fastemit_lambda=pick.choice([0, 0.1]),
-        **jumps,
-    )
 
 
 @each_loss

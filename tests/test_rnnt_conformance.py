@@ -6,7 +6,7 @@ import pytest
 import torch
 from alignkit.torch import rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
 from alignkit.torch._tensors import reference_backend
-from support import DTYPES, INF, REDUCTIONS, TOPOLOGIES, assert_close, check, differentiate, on_reference, transducer
+from support import DTYPES, TOPOLOGIES, assert_close, check, differentiate, on_reference, transducer
 
 # Ordinary items, and every kind of degenerate one.
 FRAMES = [9, 0, 4, 1, 7, 0, 2, 12]
@@ -131,35 +131,3 @@ def test_many_items(device):
     problem = transducer(frames, labels, 3)
     for source in SOURCES.values():
         check_loss(source(problem).to(device), reduction="mean_volume", zero_infinity=True, upstream=1000.0)
-
-
-@pytest.mark.parametrize("seed", range(150))
-def test_random_problems(device, seed):
-    pick = random.Random(seed)
-    torch.manual_seed(seed)
-    items, classes = pick.randint(1, 5), pick.choice([2, 5, 17, 64, 70, 131, 600])
-    blank = pick.randrange(-classes, classes)
-    frames, labels = (
-        [pick.randint(0, most) for _ in range(items)] for most in (pick.choice([3, 40]), pick.choice([2, 36]))
-    )
-    spare, scale = (pick.randint(0, 2), pick.randint(0, 2)), pick.choice([0.1, 1, 4])
-    problem = transducer(frames, labels, classes, pick.choice(DTYPES), blank, spare, scale)
-    problem.logits[torch.rand(problem.logits.shape) < pick.choice([0, 0.03])] = -INF
-    problem = SOURCES[pick.choice(list(SOURCES))](problem).to(device)
-    # A slice of a wider tensor, so that rows start at every alignment.
-    before, after = pick.randint(0, 3), pick.randint(0, 3)
-    problem.logits = torch.nn.functional.pad(problem.logits, (before, after))[..., before : before + classes]
-    reduction = pick.choice(REDUCTIONS)
-    check_loss(
-        problem,
-        upstream=torch.randn(items) if reduction == "none" else pick.uniform(-9, 9),
-        blank=blank,
-        reduction=reduction,
-        topology=pick.choice(TOPOLOGIES),
-        fused_log_softmax=pick.random() < 0.8,
-        inplace=pick.random() < 0.3,
-        zero_infinity=pick.random() < 0.5,
-        clamp=pick.choice([None, 0.3]),
-        fastemit_lambda=pick.choice([0, 0.1]),
-        delay_penalty=pick.choice([0, 0.05]),
-    )
