@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, rnnt, variants
+from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, rnnt, scaling, variants
 from benchmarks.report import Report
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "aligner": aligner.run,
     "drop-ins": drop_ins.run,
     "jax": jax_losses.run,
+    "scaling": scaling.run,
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from alignkit.torch import joint_rnnt_loss, rnnt_logprobs, rnnt_posteriors
+from alignkit.torch import joint_rnnt_loss
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
@@ -19,7 +19,6 @@ JOINERS = {"libri": (512, "tanh"), "parakeet": (640, "relu"), "chars": (320, "ta
 HUGE = (128, 880, 450, 1025)
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 DROPOUT = 0.2
-SKIP_BELOW = 1e-8
 
 Step = Callable[[], list[Tensor]]
 
@@ -59,9 +58,12 @@ class Problem:
             self, inputs=[encoder, predictor, pad(weight, (0, 0, 0, spare)), pad(bias, (0, spare), value=-1e4)]
         )
 
+    def to(self, dtype: torch.dtype) -> "Problem":
+        return replace(self, inputs=[each.to(dtype) for each in self.inputs])
+
     def items(self, chosen: list[int], dtype: torch.dtype) -> "Problem":
         inputs = [each[chosen] for each in self.inputs[:2]] + self.inputs[2:]
-        return Problem([each.to(dtype) for each in inputs], tuple(each[chosen] for each in self.batch), self.activation)
+        return Problem(inputs, tuple(each[chosen] for each in self.batch), self.activation).to(dtype)
 
     def nodes(self) -> int:
         return int((self.batch[1].long() * (self.batch[2] + 1)).sum())
@@ -71,9 +73,7 @@ class Problem:
         for b in range(len(self.batch[1])):
             item = self.items([b], self.inputs[0].dtype)
             encoder, predictor, weight, bias = item.inputs
-            scores = rnnt_logprobs(joiner(encoder, predictor, weight, bias, self.activation), *item.batch, blank=0)
-            posteriors = rnnt_posteriors(*scores, *item.batch[1:])
-            live += int((posteriors.label + posteriors.blank >= SKIP_BELOW).sum())
+            live += rnnt.Problem(joiner(encoder, predictor, weight, bias, self.activation), item.batch).live_nodes()
         return live / self.nodes()
 
     def product_milliseconds(self) -> float:
@@ -86,21 +86,28 @@ class Problem:
         return (peak_bytes(step) - sum(each.nbytes for each in self.inputs)) / MIB
 
 
+def untrained(frames: Tensor, labels: Tensor, classes: int, depth: int, activation: str, device: str) -> Problem:
+    encoder, predictor = (
+        torch.randn(len(frames), int(size), depth, device=device) for size in (frames[0], labels[0] + 1)
+    )
+    weight = torch.randn(classes, depth, device=device) / depth**0.5
+    targets = torch.randint(1, classes, (len(frames), int(labels[0])), dtype=torch.int32)
+    batch = tuple(each.to(device) for each in (targets, frames, labels))
+    return Problem([encoder, predictor, weight, torch.zeros(classes, device=device)], batch, activation)
+
+
 def random_problem(name: str, dtype: torch.dtype, is_peaked: bool, settings: Namespace) -> Problem:
     items, most_frames, most_labels, classes = HUGE if name == "huge" else rnnt.WORKLOADS[name]
-    (depth, activation), device = JOINERS.get(name, JOINERS["parakeet"]), settings.device
-    items = items if device == "cuda" else rnnt.CPU_ITEMS
+    items = items if settings.device == "cuda" else rnnt.CPU_ITEMS
     frames, labels = (falling_lengths(max(size // settings.shrink, 2), items) for size in (most_frames, most_labels))
-    encoder, predictor = (torch.randn(items, int(size), depth, device=device) for size in (frames[0], labels[0] + 1))
-    weight = torch.randn(classes, depth, device=device) / depth**0.5
-    targets = torch.randint(1, classes, (items, int(labels[0])), dtype=torch.int32)
+    problem = untrained(frames, labels, classes, *JOINERS.get(name, JOINERS["parakeet"]), settings.device)
     if is_peaked:
+        (encoder, _, weight, _), targets = problem.inputs, problem.batch[0].cpu()
         spoken = torch.zeros(encoder.shape[:2], dtype=torch.int32)
         for b, (frame_count, label_count) in enumerate(zip(frames.tolist(), labels.tolist(), strict=True)):
             spoken[b, torch.randperm(frame_count)[:label_count].sort().values] = targets[b, :label_count]
-        encoder += weight[spoken.to(device)].sign()
-    inputs = [each.to(dtype) for each in (encoder, predictor, weight, torch.zeros(classes, device=device))]
-    return Problem(inputs, tuple(each.to(device) for each in (targets, frames, labels)), activation)
+        encoder += weight[spoken.to(settings.device)].sign()
+    return problem.to(dtype)
 
 
 def check(name: str, problem: Problem) -> None:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 MIB = 1 << 20
-_BUDGET_SECONDS = 0.4
 
 
-def milliseconds(step: Callable[[], object], device: str, at_least: int = 3) -> float:
+def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, seconds: float = 0.4) -> float:
     """The median wall-clock time after warm-up, with a device synchronisation after each step."""
 
     def once() -> float:
@@ -24,10 +23,10 @@ def milliseconds(step: Callable[[], object], device: str, at_least: int = 3) -> 
         return time.perf_counter() - start
 
     warm_up = once()
-    while warm_up < _BUDGET_SECONDS / 4:
+    while warm_up < seconds / 4:
         warm_up += once()
     times: list[float] = []
-    while len(times) < at_least or sum(times) < _BUDGET_SECONDS * (1 if device == "cuda" else 4):
+    while len(times) < at_least or sum(times) < seconds * (1 if device == "cuda" else 4):
         times.append(once())
     return 1000 * statistics.median(times)
 
@@ -55,12 +54,21 @@ def resident_peak_bytes(step: Callable[[], object]) -> int | None:
     return high_water_mark() - before
 
 
-def graph_milliseconds(step: Callable[[], object]) -> float:
+def graph_milliseconds(step: Callable[[], object], seconds: float = 0.4) -> float:
     """The time of `step` replayed from a CUDA graph, which leaves out nearly all host time."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return milliseconds(graph.replay, "cuda")
+    return milliseconds(graph.replay, "cuda", seconds=seconds)
+
+
+def kernel_milliseconds(step: Callable[[], object], repeats: int = 10) -> dict[str, float]:
+    """The GPU time that each kernel takes in one `step`, by the kernel's name. This slows all later launches."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        for _ in range(repeats):
+            step()
+        torch.cuda.synchronize()
+    return {each.key: each.device_time_total / repeats / 1000 for each in profile.key_averages()}
 
 
 def training_step(loss: Callable[[Tensor], Tensor], logits: Tensor) -> Callable[[], tuple[Tensor, Tensor]]:

@@ -3,21 +3,32 @@
 import csv
 import importlib.util
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
-from alignkit.torch import rnnt_loss
+from alignkit.torch import rnnt_logprobs, rnnt_loss, rnnt_posteriors
 from torch import Tensor
 
-from benchmarks.measure import falling_lengths, milliseconds, peak_bytes, relative_error, require_close, training_step
+from benchmarks.measure import (
+    falling_lengths,
+    graph_milliseconds,
+    kernel_milliseconds,
+    milliseconds,
+    peak_bytes,
+    relative_error,
+    require_close,
+    training_step,
+)
 from benchmarks.report import Report, Row, against, figure
 
 # Each takes logits, targets and both lengths, and returns the summed loss.
@@ -31,6 +42,7 @@ WORKLOADS = {
     "multilingual": (16, 250, 110, 8193),
 }
 CPU_ITEMS = 4
+SKIP_BELOW = 1e-8
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
 ours: Callable[..., Tensor] = partial(rnnt_loss, blank=0, reduction="sum")
@@ -39,13 +51,18 @@ ours: Callable[..., Tensor] = partial(rnnt_loss, blank=0, reduction="sum")
 @dataclass
 class Problem:
     logits: Tensor
-    batch: tuple[Tensor, Tensor, Tensor]
+    batch: tuple[Tensor, ...]
 
     def step(self, loss: Loss) -> Callable[[], tuple[Tensor, Tensor]]:
         return training_step(lambda logits: loss(logits, *self.batch), self.logits)
 
     def exact(self) -> tuple[Tensor, Tensor]:
         return Problem(self.logits.double(), self.batch).step(ours)()
+
+    def live_nodes(self) -> int:
+        """Those whose logits the backward pass reads."""
+        posteriors = rnnt_posteriors(*rnnt_logprobs(self.logits, *self.batch, blank=0), *self.batch[1:])
+        return int((posteriors.label + posteriors.blank >= SKIP_BELOW).sum())
 
 
 def random_problem(frames: Tensor, labels: Tensor, classes: int, dtype: torch.dtype, device: str) -> Problem:
@@ -54,11 +71,15 @@ def random_problem(frames: Tensor, labels: Tensor, classes: int, dtype: torch.dt
     return Problem(logits, (targets, frames.int().to(device), labels.int().to(device)))
 
 
-def workload(name: str, dtype: torch.dtype, settings: Namespace) -> Problem:
-    items, frames, labels, classes = WORKLOADS[name]
+def workload_lengths(name: str, settings: Namespace) -> tuple[Tensor, Tensor]:
+    items, *sizes, _ = WORKLOADS[name]
     count = items if settings.device == "cuda" else CPU_ITEMS
-    lengths = [falling_lengths(max(size // settings.shrink, 2), count) for size in (frames, labels)]
-    return random_problem(lengths[0], lengths[1], classes, dtype, settings.device)
+    frames, labels = (falling_lengths(max(size // settings.shrink, 2), count) for size in sizes)
+    return frames, labels
+
+
+def workload(name: str, dtype: torch.dtype, settings: Namespace) -> Problem:
+    return random_problem(*workload_lengths(name, settings), WORKLOADS[name][-1], dtype, settings.device)
 
 
 def find_peers(settings: Namespace) -> dict[str, Loss]:
@@ -79,12 +100,22 @@ def can_run(peer: str, logits: Tensor) -> bool:
     return logits.dtype != torch.bfloat16 and (peer != "torchaudio" or logits.numel() < 2**31)
 
 
-def floor(problem: Problem) -> float:
+def floor(problem: Problem, reread_nodes: int = 0) -> float:
     """A copy that moves as many bytes as one read of the valid logits and one write of the whole gradient."""
     _, frames, labels = problem.batch
-    valid = int((frames * (labels + 1)).sum()) * problem.logits.shape[-1]
-    source = problem.logits.view(-1)[: (valid + problem.logits.numel()) // 2]
+    read = (int((frames * (labels + 1)).sum()) + reread_nodes) * problem.logits.shape[-1]
+    source = problem.logits.new_empty((read + problem.logits.numel()) // 2)
     return milliseconds(partial(torch.empty_like(source).copy_, source), source.device.type)
+
+
+def sweep_milliseconds(settings: Namespace) -> dict[str, float]:
+    """Of each workload's sweep kernel, which never sees V or the storage dtype."""
+    times = {}
+    for name in WORKLOADS:
+        step = random_problem(*workload_lengths(name, settings), 2, torch.float32, "cuda").step(ours)
+        kernels = kernel_milliseconds(step).items()
+        (times[name],) = (time for kernel, time in kernels if kernel.startswith("alignkit_sweep"))
+    return times
 
 
 def check(name: str, problem: Problem) -> None:
@@ -102,6 +133,9 @@ def check(name: str, problem: Problem) -> None:
 
 def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
     device = settings.device
+    if device == "cuda":
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as profiled:
+            sweeps = profiled.submit(sweep_milliseconds, settings).result()
     for name in WORKLOADS:
         for dtype_name, dtype in DTYPES.items():
             problem = workload(name, dtype, settings)
@@ -110,8 +144,10 @@ def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
             row = {"Workload": f"`{name}`", "Dtype": dtype_name, "alignkit": figure(time)}
             row["Loss only"] = figure(milliseconds(partial(ours, problem.logits, *problem.batch), device))
             if device == "cuda":
-                least = floor(problem)
-                row |= {"Floor": figure(least), "Over floor": f"{time / least:.2f}x"}
+                row["In a CUDA graph"] = figure(graph_milliseconds(problem.step(ours)))
+                limit = floor(problem, problem.live_nodes()) + sweeps[name]
+                for bound, least in {"Floor": floor(problem), "Limit": limit}.items():
+                    row[f"{bound} (alignkit over it)"] = f"{figure(least)} ({time / least:.2f}x)"
             for peer, loss in peers.items():
                 # A CPU peer would take minutes on the largest workload, and is slower still in half precision.
                 is_bearable = device == "cuda" or (dtype_name == "f32" and name != "multilingual")
