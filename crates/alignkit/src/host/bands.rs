@@ -4,6 +4,7 @@ use super::{FaultSink, Host, Parts, tolerate};
 use crate::ops::item::Item;
 use crate::ops::pruned::BandStages;
 use crate::ops::workspace::Workspace;
+use crate::tensor::zeros;
 use crate::{Arcs, Error, Fault, PruneRangesPlan, Result, View, ViewMut};
 
 /// Checks the starts inside each item's frames, and copies them to `kept`, which has room for all.
@@ -36,14 +37,15 @@ fn read_item_starts(item: usize, labels: usize, starts: &View, kept: &mut [i32])
 }
 
 /// The first of the starts up to `last` whose band holds the most posterior that no label brings in from below.
-fn preferred_start(posteriors: &Arcs<View>, [b, t]: [usize; 2], band: usize, last: usize) -> usize {
-    let read = |view: &View, u: usize| view.float(view.layout().offset(&[b, t, u]));
-    let held = |start: usize| {
-        let entering = start.checked_sub(1).map_or(0.0, |u| read(&posteriors.label, u));
-        (start..start + band).fold(-entering, |sum, u| sum + read(&posteriors.blank, u))
+fn preferred_start(posteriors: &Arcs<View>, frame: [usize; 2], band: usize, last: usize) -> usize {
+    let label = posteriors.label.line(frame);
+    let blanks: Vec<f64> = (0..if last == 0 { 0 } else { last + band }).map(posteriors.blank.line(frame)).collect();
+    let held = |(start, band): (usize, &[f64])| {
+        let entering = start.checked_sub(1).map_or(0.0, &label);
+        (start, band.iter().fold(-entering, |sum, blank| sum + blank))
     };
     let better = |best: (usize, f64), next: (usize, f64)| if next.1 > best.1 { next } else { best };
-    if last == 0 { 0 } else { (0..=last).map(|start| (start, held(start))).fold((0, f64::NEG_INFINITY), better).0 }
+    blanks.windows(band).enumerate().map(held).fold((0, f64::NEG_INFINITY), better).0
 }
 
 /// The column of each row of item `b`'s bands that lies inside the predictor, after its frame and its place.
@@ -102,7 +104,7 @@ impl<T: Host> BandStages for T {
         let layout = gradient.layout().clone();
         let &[items, width, depth] = layout.shape() else { unreachable!("a predictor has three axes") };
         for b in (0..items).filter(|_| depth > 0) {
-            let mut sums = vec![0.0; width * depth];
+            let mut sums = zeros(width * depth)?;
             for [t, j, u] in band_rows(starts, b, upstream.layout().shape()[2], width) {
                 upstream.add_run(upstream.layout().offset(&[b, t, j]), &mut sums[u * depth..][..depth]);
             }

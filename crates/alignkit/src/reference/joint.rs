@@ -36,7 +36,7 @@ impl<'a> Unfused<'a> {
         let key = Dropout::key(self.joiner.host_seed(), [b, t, u]);
         let of_column = |d: usize| {
             let draw = (Dropout::draws(key, d as u64 / 4) >> (d % 4 * 16)) as u16;
-            if self.joint.dropout.is_some_and(|dropout| dropout.drops(draw)) {
+            if self.joint.dropout.is_some_and(|dropout| u32::from(Dropout::level(draw)) < dropout.drop_below) {
                 return (0.0, 0.0);
             }
             let sum = self.read(&self.joiner.encoder, &[b, t, d]) + self.read(&self.joiner.predictor, &[b, u, d]);

@@ -110,6 +110,13 @@ impl Layout {
         index.iter().zip(&self.strides).map(|(&at, &stride)| at as isize * stride).sum()
     }
 
+    /// The offsets along the third axis, from this index on the first two.
+    #[inline(always)]
+    pub(crate) fn line(&self, index: [usize; 2]) -> impl Fn(usize) -> isize + use<> {
+        let (first, stride) = (self.offset(&index), self.strides[2]);
+        move |at| first + at as isize * stride
+    }
+
     /// The offset of every element, in row-major order.
     pub(crate) fn offsets(&self) -> impl Iterator<Item = isize> {
         (0..self.count()).map(|mut rest| {

@@ -104,6 +104,13 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The floating-point elements along the third axis, from this index on the first two.
+    #[inline(always)]
+    pub(crate) fn line(&self, index: [usize; 2]) -> impl Fn(usize) -> f64 {
+        let offset = self.layout.line(index);
+        move |at| self.float(offset(at))
+    }
+
     /// Adds the floating-point elements from `offset` on to `sums`.
     pub(crate) fn add_run(&self, offset: isize, sums: &mut [f64]) {
         fn add<T: Element + Into<f64>>(view: &View, offset: isize, sums: &mut [f64]) {

@@ -216,10 +216,12 @@ impl Cpu {
         let scores =
             each_item(self, additive, |b| dispatch!(self.level, simd => source.scores(simd, &source.items[b])))?;
         for (b, (rows, scores)) in source.items.iter().zip(scores).enumerate() {
-            for (node, scores) in scores.into_iter().enumerate() {
-                let index = [b, node / rows.item.width(), node % rows.item.width()];
-                label.set(&index, scores[0]);
-                blank.set(&index, scores[1]);
+            for (t, scores) in scores.chunks_exact(rows.item.width()).enumerate() {
+                let offset = label.layout().line([b, t]);
+                for (u, scores) in scores.iter().enumerate() {
+                    label.set_float(offset(u), scores[0]);
+                    blank.set_float(offset(u), scores[1]);
+                }
             }
         }
         stages.score_arcs(&additive.lattice, &tensors.view(), workspace)
@@ -244,13 +246,16 @@ impl Cpu {
             [&mut label, &mut blank],
             workspace,
         )?;
-        let of_scores = [label.as_view(), blank.as_view()];
+        let (line, of_labels, of_blanks) =
+            (additive.width, &*label.as_mut_slice::<f64>(), &*blank.as_mut_slice::<f64>());
+        let frames = additive.lattice.batch().max_frames;
         let mut gradients = each_item(self, additive, |b| {
             let rows = &source.items[b];
             let least = additive.skip_below * upstream_scale(upstream, b, &rows.item).abs();
             let has_posteriors = rows.item.gradient_kind(true) == GradientKind::Posteriors;
-            let of_node = |t, u| {
-                let pair = of_scores.map(|view| view.float(view.layout().offset(&[b, t, u])));
+            let of_node = |t: usize, u: usize| {
+                let node = (b * frames + t) * line + u;
+                let pair = [of_labels[node], of_blanks[node]];
                 let is_idle = (pair[0] + pair[1]).abs() < least || pair == [0.0; 2];
                 (has_posteriors && !is_idle).then_some(pair)
             };

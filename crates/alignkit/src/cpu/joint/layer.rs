@@ -17,18 +17,18 @@ use crate::{Activation, Joiner, View};
 /// The work of converting one input, in elements.
 const COPY_COST: usize = 8;
 
-/// In two loops over a block, each of which vectorises.
+/// Writes each activation's draw, in two loops over a block, each of which vectorises.
 #[inline(always)]
-fn drop_some<R: Real>(dropout: Dropout, key: u64, hidden: &mut [R]) {
+fn draw<R: Real>(key: u64, draws: &mut [R]) {
     const QUADS: usize = 64;
     let (mut quads, mut next) = ([0u64; QUADS], 0);
-    for block in hidden.chunks_mut(4 * QUADS) {
+    for block in draws.chunks_mut(4 * QUADS) {
         for quad in &mut quads[..block.len().div_ceil(4)] {
             *quad = Dropout::draws(key, next).to_le();
             next += 1;
         }
         for (value, &draw) in block.iter_mut().zip(bytemuck::cast_slice(&quads)) {
-            *value = if dropout.drops(u16::from_le(draw)) { -R::ZERO } else { *value };
+            *value = R::of(Dropout::level(u16::from_le(draw)).into());
         }
     }
 }
@@ -97,6 +97,10 @@ impl<'a, R: Real> Layer<'a, R> {
         let splat = |value: R| Vector::<R, S>::splat(simd, value);
         let inputs =
             self.encoder[frame..][..self.stride].chunks_exact(lanes).zip(self.predictor[column..].chunks_exact(lanes));
+        let drop_below = self.joint.dropout.map(|dropout| splat(R::of(dropout.drop_below.into())));
+        if drop_below.is_some() {
+            draw(Dropout::key(self.seed, node), hidden);
+        }
         for ((encoder, predictor), hidden) in inputs.zip(hidden.chunks_exact_mut(lanes)) {
             let sum = Vector::<R, S>::from_slice(simd, encoder) + Vector::<R, S>::from_slice(simd, predictor);
             let is_negative = sum.simd_lt(splat(R::ZERO));
@@ -112,10 +116,13 @@ impl<'a, R: Real> Layer<'a, R> {
                 Activation::Relu => is_negative.select(splat(R::ZERO), sum),
                 Activation::Identity => sum,
             };
-            activation.store_slice(hidden);
-        }
-        if let Some(dropout) = self.joint.dropout {
-            drop_some(dropout, Dropout::key(self.seed, node), hidden);
+            match drop_below {
+                Some(least) => {
+                    Vector::<R, S>::from_slice(simd, hidden).simd_lt(least).select(splat(-R::ZERO), activation)
+                }
+                None => activation,
+            }
+            .store_slice(hidden);
         }
     }
 

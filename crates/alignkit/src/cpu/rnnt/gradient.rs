@@ -71,37 +71,44 @@ pub(super) fn logits<T: Storage>(
     });
 }
 
+#[inline(always)]
 fn node<R: Real>(nodes: &Nodes<R>, values: NodeValues, line: &Line, u: usize) -> [f64; 2] {
     let Line { b, item, t, .. } = *line;
-    values.of_node(item, u, |values| match values {
-        NodeValues::Sweeps => {
-            let slot = slot(item, skew(nodes.lattice.topology), t, u);
-            [nodes.alpha.run().get(slot).ln(), nodes.beta.run().get(slot).ln()]
-        }
-        NodeValues::Gradient { upstream, .. } => {
-            let (flow, scale) = (nodes.flow(item, t, u), -upstream_scale(upstream, b, item));
-            [scale * flow.label.wide(), scale * (flow.blank + flow.paying).wide()]
-        }
-        _ => {
-            let flow = nodes.flow(item, t, u);
-            [flow.label.wide(), flow.blank.wide()]
-        }
-    })
+    values.of_node(
+        item,
+        u,
+        #[inline(always)]
+        |values| match values {
+            NodeValues::Sweeps => {
+                let slot = slot(item, skew(nodes.lattice.topology), t, u);
+                [nodes.alpha.run().get(slot).ln(), nodes.beta.run().get(slot).ln()]
+            }
+            NodeValues::Gradient { upstream, .. } => {
+                let (flow, scale) = (nodes.flow(item, t, u), -upstream_scale(upstream, b, item));
+                [scale * flow.label.wide(), scale * (flow.blank + flow.paying).wide()]
+            }
+            _ => {
+                let flow = nodes.flow(item, t, u);
+                [flow.label.wide(), flow.blank.wide()]
+            }
+        },
+    )
 }
 
 pub(super) fn node_values<R: Real>(cpu: &Cpu, nodes: &Nodes<R>, values: NodeValues, outputs: [&mut ViewMut; 2]) {
     let layout = outputs[0].layout();
     cpu.threads.ranges(layout.count(), NODE_COST, |rows| {
         for line in lines::padded(nodes.items, [layout.shape()[1], layout.shape()[2]], rows) {
+            let columns = outputs.each_ref().map(|output| output.layout().line([line.b, line.t]));
             for u in line.nodes.start..line.padding.end {
                 let pair = if u < line.nodes.end {
                     node(nodes, values, &line, u)
                 } else {
                     [values.padding(line.item.is_bad()); 2]
                 };
-                for (output, value) in outputs.iter().zip(pair) {
+                for ((output, column), value) in outputs.iter().zip(&columns).zip(pair) {
                     // SAFETY: the ranges are disjoint, and no output overlaps itself.
-                    unsafe { output.set_shared_float(output.layout().offset(&[line.b, line.t, u]), value) };
+                    unsafe { output.set_shared_float(column(u), value) };
                 }
             }
         }

@@ -101,14 +101,9 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
     cpu.threads.ranges(lattice.batch().nodes(), NODE_COST, |rows| {
         let mut scores = LineScores::new(lattice.batch().max_labels + 1);
         for line in lines::of_source(lattice, items, &[], rows) {
+            let [label, blank] = [&given.label, &given.blank].map(|view| view.line([line.b, line.t]));
             for (i, u) in line.nodes.clone().enumerate() {
-                let read = |view: &View| R::of(view.float(view.layout().offset(&[line.b, line.t, u])));
-                scores.set(
-                    i,
-                    RowSum::IDENTITY,
-                    (u < line.item.labels()).then(|| read(&given.label)),
-                    read(&given.blank),
-                );
+                scores.set(i, RowSum::IDENTITY, (u < line.item.labels()).then(|| R::of(label(u))), R::of(blank(u)));
             }
             // SAFETY: the ranges are disjoint.
             dispatch!(cpu.level, _ => unsafe { writer.write(&line, &mut scores) });

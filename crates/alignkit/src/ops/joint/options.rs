@@ -129,9 +129,9 @@ impl Dropout {
         fold(mixed, 0xcd9e_8d57) & WORD | fold(mixed, 0x85eb_ca6b) << 32
     }
 
-    /// Whether this draw drops its activation.
+    /// What is compared with `drop_below`.
     #[inline(always)]
-    pub fn drops(self, draw: u16) -> bool {
-        u32::from(draw) % DROPOUT_LEVELS < self.drop_below
+    pub fn level(draw: u16) -> u16 {
+        draw % DROPOUT_LEVELS as u16
     }
 }
