@@ -18,7 +18,7 @@ from benchmarks.report import Report, Row, figure
 RATE, SECONDS = 16000, 3600
 # Runs the command, and then prints the seconds in all and in the network, and the most resident MiB.
 _MEASURED = """
-import resource, sys, time
+import re, time
 start = time.perf_counter()
 from alignkit import __main__
 from alignkit.aligner._model import AcousticModel
@@ -33,7 +33,9 @@ AcousticModel._logits = timed
 try:
     __main__.main()
 finally:
-    print(time.perf_counter() - start, sum(spent), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # `getrusage` would count the parent's peak too.
+    kibibytes = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    print(time.perf_counter() - start, sum(spent), kibibytes / 1024)
 """
 
 

@@ -15,6 +15,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
     parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
     parser.addoption("--speech", type=Path, help="a folder of real clips, NAME.flac with NAME.txt, and word times")
+    parser.addoption("--no-poison", action="store_true", help="leave allocations unwritten, for initcheck")
     parser.addoption("--fuzz-cases", type=int, default=3200, help="how many random calls each device gets")
     parser.addoption("--fuzz-seed", type=int, default=0, help="the first of their seeds")
 
@@ -30,9 +31,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def poisoned_allocations():
+def poisoned_allocations(request):
     """In deterministic mode `torch.empty` fills with NaN or all ones, so whatever is left unwritten shows."""
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch._C._set_deterministic_algorithms(not request.config.getoption("--no-poison"), warn_only=True)
     torch.manual_seed(0)
     yield
     torch._C._set_deterministic_algorithms(False)

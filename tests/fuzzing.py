@@ -28,7 +28,7 @@ class Case:
 
 
 class Draw(random.Random):
-    def __init__(self, seed, device):
+    def __init__(self, seed, *, device):
         super().__init__(seed)
         torch.manual_seed(seed)
         self.device, self.dtype = device, self.choice(DTYPES)

@@ -14,7 +14,10 @@ NEEDS = {"jax.md": "jax", "migration.md": "transformers.loss.loss_ctc"}
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
-def test_examples_run(page):
+def test_examples_run(page, request, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    if page.name == "aligner.md":
+        request.getfixturevalue("trained_model")
     pytest.importorskip(NEEDS.get(page.name, "numpy"))
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
 

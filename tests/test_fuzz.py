@@ -1,6 +1,7 @@
 """Random calls against the reference back end. `--fuzz-cases` sets how many, and `--fuzz-seed` where they start."""
 
 import math
+import os
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from alignkit import torch as native
 from alignkit.torch._tensors import reference_backend
 from fuzzing import OPERATIONS, Draw
 from operations import flat
-from support import Joiner, assert_close, check, check_joiner, differentiate, same_bits
+from support import Joiner, assert_close, check, check_joiner, differentiate, python, same_bits
 
 # Each operation's seeds are dealt out to this many tests, which can run in parallel.
 SHARES = 4
@@ -64,7 +65,7 @@ def compare(case):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_against_the_reference(device, operation, seeds):
     for seed in seeds:
-        case = operation(Draw(seed, device))
+        case = operation(Draw(seed, device=device))
         with named(seed, case):
             compare(case)
 
@@ -111,7 +112,7 @@ def assert_only_this_item_is_lost(good, bad, item):
 @pytest.mark.parametrize("operation", CHECKED)
 def test_hostile_labels_and_lengths(device, operation, seeds):
     for seed in seeds[::4]:
-        draw = Draw(seed, device)
+        draw = Draw(seed, device=device)
         good = operation(draw)
         good.options.pop("inplace", None)
         bad, item = with_a_bad_value(good, draw)
@@ -128,3 +129,16 @@ def test_hostile_labels_and_lengths(device, operation, seeds):
 def test_every_function_is_fuzzed():
     functions = {name for name in native.__all__ if name.islower()}
     assert functions == {operation.__name__ for operation in OPERATIONS}
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["75", "80"])
+@pytest.mark.parametrize(
+    "operations", ["ctc", "prune or simple", "tdt or multiblank", "rnnt and not (prune or simple)"]
+)
+def test_the_code_of_older_gpus(architecture, operations):
+    """The joiner's own tests do this for its many kernels."""
+    chosen = f"reference and not joint and ({operations})"
+    command = ["-m", "pytest", __file__, "-m", "gpu", "-k", chosen, "--fuzz-cases=640"]
+    assert " passed" in python(*command, env={**os.environ, "ALIGNKIT_ARCHITECTURE": architecture}).stdout

@@ -92,6 +92,15 @@ def test_the_example_names_what_is_wrong(tmp_path, files, message):
     assert "Traceback" not in result.stderr
 
 
+def test_the_chart_has_the_least_ratio_of_each_row(tmp_path):
+    script = "from benchmarks import chart; print([bar for bar in chart.speed_ups('cuda') if bar[1] == 'hanzi'])"
+    row = re.search(r"\| `hanzi` .*", (ROOT / "benchmarks" / "results" / "ctc-cuda.md").read_text())[0]
+    least = min(map(float, re.findall(r"([\d.]+)x\)", row)))
+    assert f"'hanzi', {least}," in python("-c", script).stdout
+    python("-m", "benchmarks.chart", tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_benchmark_writes_its_figures(tmp_path):
     python("-m", "benchmarks", "--device", "cpu", "--shrink", "50", "--output", tmp_path)
     assert re.search(r"\| `libri` \| f32 \| [\d.]+ \|", (tmp_path / "rnnt-cpu.md").read_text())
