@@ -18,7 +18,7 @@ template <class T, int STAGE_ATOMS, int BYTES> struct Cursor {
     DEVICE void advance() { stage = stage + 1 == STAGES ? 0 : stage + 1; }
 };
 
-// Hopper's barriers that say that a stage is full, and that every warp is done with it. One feed after another uses
+// Hopper's barriers that say that a stage is full, and that every thread is done with it. One feed after another uses
 // them.
 struct StageBarriers {
     unsigned parities = 0;  // A bit per stage.
@@ -32,7 +32,7 @@ struct StageBarriers {
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%1], %2;"
                          "fence.proxy.async.shared::cta;"
                          :
-                         : "r"(full(threadIdx.x)), "r"(empty(threadIdx.x)), "n"(TILE_THREADS / WARP)
+                         : "r"(full(threadIdx.x)), "r"(empty(threadIdx.x)), "n"(TILE_THREADS)
                          : "memory");
         }
         __syncthreads();  // The barriers exist.
@@ -80,9 +80,9 @@ template <class T, int STAGE_ATOMS> struct BulkFeed {
         return atoms;
     }
 
+    // One lane could arrive for its warp, but that is no faster, and racecheck cannot follow it.
     DEVICE void release() {
-        __syncwarp();  // Every lane has read the stage.
-        if (threadIdx.x % WARP == 0) barriers.arrive(barriers.empty(held.stage));
+        barriers.arrive(barriers.empty(held.stage));
         held.advance();
     }
 };
