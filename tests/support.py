@@ -170,7 +170,7 @@ def check(function, scores, batch, upstream=None, **options):
     return actual
 
 
-def check_joiner(function, problem, upstream=None, oracle=on_reference, dtype=None, **options):
+def check_joiner(function, problem, upstream=None, oracle=on_reference, dtype=None, at_least=0.05, **options):
     """`check` for a joiner, whose sums are long, so that errors are relative to a whole tensor and not an element."""
     options = {"blank": 0, "activation": "tanh", "reduction": "none", **options}
     expected = oracle(function, problem.inputs, problem.batch, upstream, **options)
@@ -178,7 +178,7 @@ def check_joiner(function, problem, upstream=None, oracle=on_reference, dtype=No
     tolerance = JOINER_TOLERANCES[dtype or problem.encoder.dtype]
     assert [each.dtype for each in actual[1:]] == [each.dtype for each in problem.inputs]
     for name, got, wanted in zip(["loss", "encoder", "predictor", "weight", "bias"], actual, expected, strict=True):
-        scale = max([0.05, *wanted[wanted.isfinite()].abs().flatten().sort().values[-1:].tolist()])
+        scale = max([at_least, *wanted[wanted.isfinite()].abs().flatten().sort().values[-1:].tolist()])
         torch.testing.assert_close(
             got.cpu().double(),
             wanted.cpu(),
