@@ -49,9 +49,10 @@ def on_the_cpu(case, dtype=None):
 def compare(case):
     name, integers = case.function.__name__, list(case.integers.values())
     if name.startswith("joint"):
-        # Of so few gradients even the largest may be what cancelling terms leave, and rounding goes by the terms.
-        upstream = max(float(torch.as_tensor(case.upstream).abs().max()), 0.05)
-        floor = {"at_least": upstream} if case.scores[0].shape[-1] < 4 else {}
+        # With so few classes or features even the largest gradient may be what cancelling terms leave, and rounding
+        # goes by the terms: about one for each frame.
+        terms = float(torch.as_tensor(case.upstream).abs().max()) * case.scores[0].shape[1] ** 0.5
+        floor = {"at_least": max(terms, 0.05)} if min(case.scores[2].shape) < 4 else {}
         check_joiner(case.function, Joiner(*case.scores, *integers), case.upstream, **floor, **case.options)
     elif name.endswith("_loss") or name == "rnnt_logprobs":
         check(case.function, case.scores, integers, case.upstream, **case.options)
