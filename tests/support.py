@@ -156,7 +156,7 @@ def assert_close(actual, expected, dtype=None, at_least=0.0):
     torch.testing.assert_close(actual.detach().cpu().double(), expected, rtol=relative, atol=absolute, equal_nan=True)
 
 
-def check(function, scores, batch, upstream=None, **options):
+def check(function, scores, batch, upstream=None, at_least=0.05, **options):
     """Asserts that the outputs and gradients are the reference's, and returns them."""
     expected = on_reference(function, scores, batch, upstream, **options)
     actual = differentiate(function, scores, batch, upstream, **options)
@@ -166,7 +166,7 @@ def check(function, scores, batch, upstream=None, **options):
         is_gradient = index >= len(actual) - len(scores)
         assert got.dtype == (dtype if is_gradient else accumulator)
         assert got.device == scores[0].device
-        assert_close(got, wanted, at_least=0.05 if is_gradient else 1.0)
+        assert_close(got, wanted, at_least=at_least if is_gradient else 1.0)
     return actual
 
 

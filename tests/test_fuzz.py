@@ -48,14 +48,14 @@ def on_the_cpu(case, dtype=None):
 
 def compare(case):
     name, integers = case.function.__name__, list(case.integers.values())
+    # A gradient may be what cancelling terms leave, and rounding goes by the terms, which the upstream scales.
+    upstream = max(float(torch.as_tensor(case.upstream).abs().max()), 1.0) if name.endswith("_loss") else 1.0
     if name.startswith("joint"):
-        # With so few classes or features even the largest gradient may be what cancelling terms leave, and rounding
-        # goes by the terms: about one for each frame.
-        terms = float(torch.as_tensor(case.upstream).abs().max()) * case.scores[0].shape[1] ** 0.5
-        floor = {"at_least": max(terms, 0.05)} if min(case.scores[2].shape) < 4 else {}
+        # With so few classes or features that holds for the largest one too, and each frame adds a term.
+        floor = {"at_least": upstream * case.scores[0].shape[1] ** 0.5} if min(case.scores[2].shape) < 4 else {}
         check_joiner(case.function, Joiner(*case.scores, *integers), case.upstream, **floor, **case.options)
     elif name.endswith("_loss") or name == "rnnt_logprobs":
-        check(case.function, case.scores, integers, case.upstream, **case.options)
+        check(case.function, case.scores, integers, case.upstream, 0.05 * upstream, **case.options)
     else:
         with reference_backend():
             expected = run(on_the_cpu(case, torch.float64))
