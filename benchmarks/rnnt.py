@@ -161,10 +161,8 @@ def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
 
 
 def memory(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
-    items, frames, labels, classes = WORKLOADS["libri"]
-    lengths = [falling_lengths(max(size // settings.shrink, 2), items) for size in (frames, labels)]
     for dtype_name, dtype in {**DTYPES, "f64": torch.float64}.items():
-        problem = random_problem(lengths[0], lengths[1], classes, dtype, "cuda")
+        problem = workload("libri", dtype, settings)
         nodes, gradient = problem.logits[..., 0].numel(), problem.logits.nbytes
         row = {"Dtype": dtype_name, "The gradient": f"{gradient / nodes:,.0f}"}
         losses: dict[str, Loss] = {"alignkit": ours, **{peer: loss for peer, loss in peers.items() if peer == "Apex"}}
