@@ -2,9 +2,11 @@
 
 import importlib
 import importlib.util
+import operator
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy
@@ -15,21 +17,37 @@ from benchmarks import ctc, rnnt
 from benchmarks.measure import milliseconds, require_close, training_step
 from benchmarks.report import Report, Row, against, figure
 
+STEPS_IN_A_ROW = 20
+
+
+def compiled(function: Callable[..., Any], tensors: list[Tensor], device: str) -> Callable[[], Any]:
+    jax = importlib.import_module("jax")
+    return partial(jax.jit(function), *(jax.numpy.array(jax.dlpack.from_dlpack(each.to(device))) for each in tensors))
+
 
 def compiled_step(loss: Callable[..., Any], tensors: list[Tensor], device: str) -> Callable[[], Any]:
-    """The value and the gradient of the summed loss, under `jit`."""
+    """The value and the gradient of the summed loss."""
     jax = importlib.import_module("jax")
-    arrays = [jax.numpy.array(jax.dlpack.from_dlpack(each.to(device))) for each in tensors]
-    function = jax.jit(jax.value_and_grad(lambda *arrays: loss(*arrays).sum()))
-    return lambda: jax.block_until_ready(function(*arrays))
+    return compiled(jax.value_and_grad(lambda *arrays: loss(*arrays).sum()), tensors, device)
+
+
+def repeated(step: Callable[[], Any], count: int) -> Any:
+    for _ in range(count - 1):
+        step()
+    return step()
+
+
+def jax_milliseconds(step: Callable[[], Any], count: int = 1) -> float:
+    """For each of `count` steps in a row, with JAX's own wait after the last."""
+    jax = importlib.import_module("jax")
+    return milliseconds(lambda: jax.block_until_ready(repeated(step, count)), "cpu") / count
 
 
 def checked_time(name: str, step: Callable[[], Any], expected: tuple[Tensor, Tensor], tolerance: float) -> float:
     loss, gradient = step()
     require_close(name, torch.tensor(float(loss)), expected[0].cpu(), tolerance)
     require_close(name, torch.tensor(numpy.asarray(gradient[-1], "float32")), expected[1][-1].cpu(), tolerance)
-    # The step waits for its own results.
-    return milliseconds(step, "cpu")
+    return jax_milliseconds(step)
 
 
 def ctc_speed(settings: Namespace) -> Iterator[Row]:
@@ -67,10 +85,20 @@ def rnnt_speed(settings: Namespace) -> Iterator[Row]:
             step = compiled_step(
                 lambda *arrays: ours.rnnt_loss(*arrays, blank=0, reduction="sum"), tensors, settings.device
             )
-            time = checked_time(name, step, problem.step(rnnt.ours)(), 1e-5)
-            other = milliseconds(problem.step(rnnt.ours), settings.device)
-            row = {"Workload": f"`{name}`", "Dtype": dtype_name, "From JAX": figure(time)}
-            yield row | {"From PyTorch": figure(other), "Ratio": f"{time / other:.2f}"}
+            own = problem.step(rnnt.ours)
+            times = {"A step": (checked_time(name, step, own(), 1e-5), milliseconds(own, settings.device))}
+            if settings.device == "cuda":
+                times[f"Each of {STEPS_IN_A_ROW} in a row"] = (
+                    jax_milliseconds(step, STEPS_IN_A_ROW),
+                    milliseconds(partial(repeated, own, STEPS_IN_A_ROW), "cuda") / STEPS_IN_A_ROW,
+                )
+                times["`-logits`, for scale"] = (
+                    jax_milliseconds(compiled(operator.neg, [problem.logits], "cuda")),
+                    milliseconds(problem.logits.neg, "cuda"),
+                )
+            yield {"Workload": f"`{name}`", "Dtype": dtype_name} | {
+                what: f"{figure(time)} / {figure(other)} ({time / other:.2f})" for what, (time, other) in times.items()
+            }
 
 
 def run(settings: Namespace, report: Report) -> None:
@@ -81,4 +109,4 @@ def run(settings: Namespace, report: Report) -> None:
     torch.cuda.empty_cache()
     version = importlib.import_module("jax").__version__
     report.table(f"CTC in f32 under `jit` in JAX {version}, ms (and times alignkit's)", ctc_speed(settings))
-    report.table("RNN-T, ms", rnnt_speed(settings))
+    report.table("RNN-T from JAX / from PyTorch, ms (and their ratio)", rnnt_speed(settings))
