@@ -132,6 +132,11 @@ def test_no_path(backend, mask):
     assert result.labels[2].tolist() == [1, 0, 1, 1]
 
 
+def test_no_items_of_a_billion_frames(backend):
+    empty = torch.empty(0, 2**30, 3, device=backend)
+    assert ctc_align(empty, torch.empty(0, 2, dtype=torch.long), blank=0).labels.shape == (0, 2**30)
+
+
 def test_empty_inputs(backend):
     log_probs = torch.zeros(3, 2, 3, device=backend)
     result = ctc_align(log_probs, [[1]] * 3, [2, 0, 0], [0, 0, 1], blank=-1, fused_log_softmax=True)

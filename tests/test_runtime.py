@@ -1,12 +1,15 @@
 """The CUDA runtime layer, as far as it goes without a GPU."""
 
 import os
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from alignkit import _core
-from support import python
+from support import ROOT, python
 
 pytestmark = pytest.mark.slow
 COMPILE = "from alignkit import _core; print(_core.compile_kernels({}))"
@@ -40,6 +43,18 @@ def test_a_missing_nvrtc_says_what_to_install(tmp_path):
     assert "RuntimeError: NVRTC" in result.stderr
     assert "no.so" in result.stderr
     assert 'pip install "nvidia-cuda-nvrtc' in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_an_nvrtc_of_another_cuda_is_refused_by_its_version(tmp_path):
+    table = (ROOT / "crates/alignkit/src/cuda/runtime/nvrtc.rs").read_text()
+    names = set(re.findall(r"fn (nvrtc\w+)", table)) - {"nvrtcVersion"}
+    source = "int nvrtcVersion(int* major, int* minor) { *major = 11, *minor = 8; return 0; }"
+    source += "".join(f"int {name}() {{ return 0; }}" for name in names)
+    library = tmp_path / "old.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    result = python("-c", COMPILE.format(90), env={**os.environ, "ALIGNKIT_NVRTC": str(library)}, check=False)
+    assert f"is version 11.8 at {library}" in result.stderr
 
 
 def test_the_driver_is_found_or_the_error_says_what_to_install():

@@ -1,6 +1,7 @@
 //! What the allocating functions share.
 
-use crate::{Backend, DType, Device, Layout, Result, Tensor, View, ViewMut};
+use crate::tensor::zeros;
+use crate::{Backend, DType, Device, Element, Layout, Result, Tensor, View, ViewMut};
 
 /// A loss and the gradient of its input.
 #[derive(Debug)]
@@ -12,12 +13,14 @@ pub struct LossOutput<Gradient = Tensor> {
     pub gradient: Option<Gradient>,
 }
 
-/// The upstream gradient of a plain sum. It aborts without memory, so the workspace, which is larger, comes first.
+/// The upstream gradient of a plain sum.
 pub(crate) fn ones(like: &Layout) -> Result<Tensor> {
-    match like.dtype() {
-        DType::F64 => Tensor::from_slice(&vec![1f64; like.count()], like.shape(), like.device()),
-        _ => Tensor::from_slice(&vec![1f32; like.count()], like.shape(), like.device()),
+    fn filled<T: Element>(like: &Layout, value: T) -> Result<Tensor> {
+        let mut values = zeros(like.count())?;
+        values.fill(value);
+        Tensor::from_slice(&values, like.shape(), like.device())
     }
+    if like.dtype() == DType::F64 { filled(like, 1f64) } else { filled(like, 1f32) }
 }
 
 /// Runs `work` on `logits`, or on a copy of host logits whose class axis is not contiguous.

@@ -46,12 +46,20 @@ impl Nvrtc {
         let newest = Driver::get().map_or(MAJOR_VERSIONS[0], |driver| (driver.version() / 1000).min(MAJOR_VERSIONS[0]));
         let majors: Vec<_> = MAJOR_VERSIONS.into_iter().filter(|&major| major <= newest).collect();
         let candidates = search::candidates(&majors);
-        let found = candidates.iter().find_map(Self::open).ok_or_else(|| {
+        let mut refused = None;
+        let is_usable = |nvrtc: &Self| {
+            let [major, minor] = nvrtc.version;
+            if !majors.contains(&major) {
+                refused = Some(format!("is version {major}.{minor} at {}", nvrtc.path.display()));
+            }
+            majors.contains(&major)
+        };
+        let found = candidates.iter().filter_map(Self::open).find(is_usable).ok_or_else(|| {
             let package = if newest == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
-            let cause = match &candidates[..] {
+            let cause = refused.unwrap_or_else(|| match &candidates[..] {
                 [only] => format!("could not be loaded from {}", only.path.display()),
                 _ => "was not found".into(),
-            };
+            });
             Error::CudaUnavailable(format!(
                 "NVRTC, which compiles alignkit's kernels, {cause}: run `pip install \"{package}=={newest}.*\"`, \
                  or set ALIGNKIT_NVRTC to the path of libnvrtc.so.{newest}"

@@ -165,7 +165,10 @@ impl CtcAlignPlan {
         self.batch().check(batch)?;
         let workspace = &mut self.workspace.bind(workspace)?;
         stages.prepare(batch, workspace)?;
-        stages.ctc_align(self, log_probs, outputs, workspace)?;
+        // Without items, the schedule would still step through all the frames.
+        if self.batch().items > 0 {
+            stages.ctc_align(self, log_probs, outputs, workspace)?;
+        }
         stages.finish(None, workspace)
     }
 
