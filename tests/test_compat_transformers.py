@@ -4,7 +4,19 @@ import pytest
 import soundfile
 import torch
 from alignkit.compat import transformers as ours
-from support import ROOT, assert_like_peer, assert_signature_of, ctc, finite, relative_error, transducer
+from alignkit.torch import ctc_loss
+from support import (
+    ROOT,
+    assert_close,
+    assert_like_peer,
+    assert_signature_of,
+    ctc,
+    differentiate,
+    finite,
+    on_reference,
+    relative_error,
+    transducer,
+)
 
 transformers = pytest.importorskip("transformers")
 peers = pytest.importorskip("transformers.loss.loss_utils")
@@ -28,6 +40,35 @@ def test_ctc(device, reduction):
     labels = torch.tensor([[1, -100, 1, 0, 5], [0, 3, 2, -100, -100], [-100] * 5])
     arguments = (labels, problem.frames, 0, reduction)
     assert_like_peer(ours.ForCTCLoss, peer_of("ForCTCLoss"), [problem.logits], *arguments, num_items_in_batch=3)
+
+
+@pytest.mark.parametrize("ignore_index", [-100, 7, 2**40])
+@pytest.mark.parametrize("has_host_labels", [False, True])
+def test_ctc_drops_labels_anywhere_in_long_rows(device, ignore_index, has_host_labels):
+    problem = ctc([700, 650, 20], [290, 257, 0], 7).to(device)
+    labels = torch.tensor([ignore_index, 0])[torch.randint(2, (3, 600))]
+    for row, targets, length in zip(labels, problem.targets.cpu(), problem.labels.tolist(), strict=True):
+        row[torch.randperm(600)[:length].sort().values] = targets[:length]
+    batch = (labels if has_host_labels else labels.to(device), problem.frames)
+    actual = differentiate(ours.ForCTCLoss, [problem.logits], batch, blank_token_id=0, ignore_index=ignore_index)
+    for got, wanted in zip(
+        actual,
+        on_reference(ctc_loss, [problem.logits], problem.batch, blank=0, reduction="mean_per_label"),
+        strict=True,
+    ):
+        assert_close(got, wanted)
+
+
+def test_ctc_names_a_bad_label_by_its_place_among_the_dropped_ones(device):
+    logits, frames = torch.randn(1, 5, 4, device=device), torch.tensor([5])
+    with pytest.raises(ValueError, match=r"targets\[0\]\[3\] is 9"):
+        ours.ForCTCLoss(logits, torch.tensor([[-100, 0, 1, 9]]), frames, 0)
+
+
+def test_ctc_compiles(device):
+    problem = ctc([12, 9], [4, 2], 6).to(device)
+    compiled = torch.compile(ours.ForCTCLoss, backend="aot_eager", fullgraph=True)
+    assert_like_peer(compiled, ours.ForCTCLoss, [problem.logits], problem.targets, problem.frames, 0)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)

@@ -5,6 +5,7 @@ use alignkit::{
 };
 use pyo3::prelude::*;
 
+use crate::errors::Refusal;
 use crate::operation::{Backward, Forward, Inputs, Operation, Planning, planned};
 use crate::options::Options;
 use crate::torch_tensor::Torch;
@@ -16,10 +17,22 @@ pub fn ctc_workspace_terms(dtype: &Bound<PyAny>, is_gpu: bool, with_gradient: bo
     Ok([terms.middle + terms.links, terms.lattice, terms.table, terms.row_sums + terms.carry])
 }
 
-pub fn plan_loss<const HAS_PYTORCH_GRADIENT: bool>(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
+fn loss_options(given: &mut Options) -> std::result::Result<CtcOptions, Refusal> {
     let mut options = CtcOptions::new(given.blank()?);
     options.fused_log_softmax = given.flag("fused_log_softmax")?;
-    (options.loss, options.has_pytorch_gradient) = (given.loss()?, HAS_PYTORCH_GRADIENT);
+    options.loss = given.loss()?;
+    Ok(options)
+}
+
+pub fn plan_loss<const HAS_PYTORCH_GRADIENT: bool>(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
+    let mut options = loss_options(given)?;
+    options.has_pytorch_gradient = HAS_PYTORCH_GRADIENT;
+    planned(batch, |targets| CtcLossPlan::new(inputs.layout(), targets, &options))
+}
+
+pub fn plan_ignoring_loss(inputs: &Inputs, batch: &Batch, given: &mut Options) -> Planning {
+    let mut options = loss_options(given)?;
+    options.ignore_index = Some(given.ignore_index()?);
     planned(batch, |targets| CtcLossPlan::new(inputs.layout(), targets, &options))
 }
 

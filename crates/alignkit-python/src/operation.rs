@@ -121,6 +121,7 @@ pub fn named(name: &str) -> Result<(Planner, Signature), Refusal> {
         "prune" => (pruned::plan_prune, with_starts(&["predictor"])),
         "pruned_rnnt_loss" => (pruned::plan_loss, with_starts(&["logits"])),
         "ctc_loss" => (ctc::plan_loss::<false>, of(&["logits"])),
+        "ctc_loss_with_ignore_index" => (ctc::plan_ignoring_loss, of(&["logits"])),
         "ctc_loss_with_pytorch_gradient" => (ctc::plan_loss::<true>, of(&["log_probs"])),
         "ctc_align" => (ctc::plan_align, of(&["log_probs"])),
         _ => return Err(Refusal::Value(format!("there is no operation {name:?}"))),

@@ -109,6 +109,10 @@ impl<'a, 'py> Options<'a, 'py> {
         self.get("blank", "the index of a class")
     }
 
+    pub fn ignore_index(&mut self) -> Result<i64> {
+        self.get("ignore_index", "an integer")
+    }
+
     pub fn choice<T: FromStr<Err = alignkit::Error>>(&mut self, name: &str) -> Result<T> {
         Ok(self.get::<String>(name, "a string")?.parse()?)
     }

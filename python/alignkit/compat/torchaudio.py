@@ -61,6 +61,8 @@ def forced_align(
 ) -> tuple[Tensor, Tensor]:
     """Each frame's label and its log-probability, both `[B, T]`. It waits for a GPU, to raise if there is no path."""
     alignment = native.ctc_align(log_probs, targets, input_lengths, target_lengths, blank=blank, validate=True)
+    # Queued before the wait, so that a GPU does not idle for them.
+    results = alignment.labels.to(torch.as_tensor(targets).dtype), alignment.frame_scores.to(log_probs.dtype)
     for item, score in enumerate(alignment.score.tolist()):
         if score != score:
             raise _NoPathError(f"log_probs[{item}] holds NaN or +inf, so it has no best path")
@@ -69,7 +71,7 @@ def forced_align(
                 f"item {item} has no path: its targets length is too long for CTC, which needs a frame for each label "
                 "and one between repeats, or log_probs masks a class that it needs"
             )
-    return alignment.labels.to(torch.as_tensor(targets).dtype), alignment.frame_scores.to(log_probs.dtype)
+    return results
 
 
 @dataclass

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from alignkit import torch as native
 from alignkit.compat._shared import LABEL_REDUCTIONS, as_indices, native_reduction
+from alignkit.torch._ctc import LOSS_WITH_IGNORE_INDEX
 
 __all__ = ["ForCTCLoss", "ParakeetForRNNTLoss", "ParakeetForTDTLoss"]
 
@@ -25,19 +26,9 @@ def ForCTCLoss(
     **kwargs: Any,
 ) -> Tensor:
     """The CTC loss of logits `[B, T, V]`. `ignore_index` and the blank are dropped from `labels` wherever they are."""
-    is_kept = (labels != ignore_index) & (labels != blank_token_id)
-    # Moving the kept labels to the front needs no wait for a GPU, as selecting them would. The rest go to column 0.
-    places = is_kept.cumsum(1).mul_(is_kept)
-    targets = labels.new_empty(len(labels), labels.shape[1] + 1).scatter_(1, places, labels)[:, 1:]
-    return native.ctc_loss(
-        logits,
-        as_indices(targets),
-        as_indices(logit_lengths),
-        is_kept.sum(1),
-        blank=blank_token_id,
-        reduction=native_reduction(reduction, LABEL_REDUCTIONS),
-        zero_infinity=zero_infinity,
-    ).float()
+    batch = (as_indices(labels), as_indices(logit_lengths), None)
+    options = (blank_token_id, True, native_reduction(reduction, LABEL_REDUCTIONS), zero_infinity, False, ignore_index)
+    return LOSS_WITH_IGNORE_INDEX.run((logits,), batch, options, False)[0].float()
 
 
 def ParakeetForRNNTLoss(

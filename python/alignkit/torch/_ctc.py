@@ -21,6 +21,10 @@ _LOSS = Operator("ctc_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.ctc_loss)
 LOSS_WITH_PYTORCH_GRADIENT = Operator(
     "ctc_loss_with_pytorch_gradient", ("log_probs",), _LOSS_OPTIONS, 1, _shapes.ctc_loss
 )
+# For the drop-in of `transformers`: `ignore_index` and the blank are dropped from the targets.
+LOSS_WITH_IGNORE_INDEX = Operator(
+    "ctc_loss_with_ignore_index", ("logits",), {**_LOSS_OPTIONS, "ignore_index": "int"}, 1, _shapes.ctc_loss
+)
 _ALIGN = Operator("ctc_align", ("log_probs",), _ALIGN_OPTIONS, None, _shapes.ctc_align)
 
 

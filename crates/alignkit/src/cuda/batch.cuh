@@ -2,6 +2,7 @@
 #pragma once
 #include "block_reduce.cuh"
 #include "item.cuh"
+#include "overlap.cuh"
 
 struct UploadArguments {
     int* to;
@@ -29,6 +30,8 @@ struct PrepareArguments {
     i64 packed_rows;          // -1 for padded items
     i64 concatenated_labels;  // -1 for padded targets
     i64 padded_nodes, padded_labels;
+    i64 dropped[2];  // Values that are left out of the targets, if `drops`.
+    int drops;
     int item_count, items_per_warp, max_frames, max_labels, classes, blank;
     Columns big_blanks;
 };
@@ -72,34 +75,43 @@ DEVICE Offsets sum_lengths(const PrepareArguments& a, int first) {
     return offsets;
 }
 
-// Copies an item's labels to the workspace, and returns the first bad one.
-DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, const Item& item) {
+// Copies an item's labels to the workspace, where they may already be, and returns the first bad one.
+DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
     auto label = [&](int u) {
         return a.concatenated_labels >= 0 ? a.targets.get(item.first_label + u) : a.targets.get(b, u);
     };
-    int first_bad = item.labels;
+    const int lane = threadIdx.x % WARP, length = item.labels;
+    int first_bad = length, kept = 0;
     constexpr int DEPTH = 8;
-    for (int first = threadIdx.x % WARP; first < item.labels; first += DEPTH * WARP) {
+    for (i64 first = lane; first - lane < length; first += DEPTH * WARP) {
         // Loaded together, before any store that might alias them.
         i64 values[DEPTH];
 #pragma unroll
-        for (int i = 0; i < DEPTH; ++i) values[i] = first + i * WARP < item.labels ? label(first + i * WARP) : -1;
+        for (int i = 0; i < DEPTH; ++i) values[i] = first + i * WARP < length ? label(first + i * WARP) : -1;
+        __syncwarp();
 #pragma unroll
         for (int i = 0; i < DEPTH; ++i) {
-            const int u = first + i * WARP;
-            if (values[i] < 0 || values[i] >= a.classes || values[i] == a.blank || a.big_blanks.has(values[i]))
-                first_bad = min(first_bad, u);
-            else a.labels[item.first_label + u] = int(values[i]);
+            const i64 u = first + i * WARP, value = values[i];
+            const bool is_kept = u < length && !(a.drops && (value == a.dropped[0] || value == a.dropped[1]));
+            const unsigned lanes = __ballot_sync(ALL_LANES, is_kept);
+            if (is_kept && (value < 0 || value >= a.classes || value == a.blank || a.big_blanks.has(value)))
+                first_bad = min(first_bad, int(u));
+            else if (is_kept) a.labels[item.first_label + kept + __popc(lanes & ((1u << lane) - 1))] = int(value);
+            kept += __popc(lanes);
         }
     }
     first_bad = -group_max<WARP>(-first_bad);
-    if (first_bad == item.labels) return {};
+    if (first_bad == length) {
+        item.labels = kept;
+        return {};
+    }
     const i64 value = label(first_bad);
     return {value >= 0 && value < a.classes ? BLANK_LABEL : BAD_LABEL, b, first_bad, value, a.classes};
 }
 
 // A warp fills the records of a run of items. A bad item gets no frames, so no later kernel reads through it.
 DEVICE void prepare(const PrepareArguments& a) {
+    admit_next_kernel();
     const int first = min(global_thread() / WARP * a.items_per_warp, i64(a.item_count));
     const bool is_packed = a.packed_rows >= 0, is_concatenated = a.concatenated_labels >= 0;
     Offsets next = is_packed || is_concatenated ? sum_lengths(a, first) : Offsets{};
@@ -149,6 +161,7 @@ DEVICE void report(Mailbox* mailbox, const FaultRecord& fault) {
 
 // One block writes the loss and each item's weight in it, and reports the first bad item.
 DEVICE void finish(const FinishArguments& a) {
+    admit_next_kernel();
     auto add = [](f64 x, f64 y) { return x + y; };
     auto write = [&](int b, f64 loss) {
         if (a.is_f64) *a.loss.at<f64>(b) = loss;

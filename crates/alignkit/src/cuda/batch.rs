@@ -53,6 +53,8 @@ struct PrepareArguments {
     concatenated_labels: i64,
     padded_nodes: i64,
     padded_labels: i64,
+    dropped: [i64; 2],
+    drops: i32,
     item_count: i32,
     items_per_warp: i32,
     max_frames: i32,
@@ -119,15 +121,18 @@ impl Cuda {
         }
         self.upload(&staged, staged_lengths)?;
 
-        let targets = match plan.batch.vocabulary.and(batch.targets.as_ref()) {
+        let targets = match plan.batch.vocabulary.zip(batch.targets.as_ref()) {
             None => Indices::default(),
-            Some(targets) if is_on_host(targets) => {
-                let narrow = |offset| targets.integer(offset).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+            Some((vocabulary, targets)) if is_on_host(targets) => {
+                let narrow = |offset| match (targets.integer(offset), vocabulary.dropped) {
+                    (value, Some([ignored, blank])) if value == ignored => blank as i32,
+                    (value, _) => value.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+                };
                 let address = workspace.address(&plan.labels);
                 self.upload(&targets.layout().offsets().map(narrow).collect::<Vec<_>>(), address)?;
                 Indices::uploaded(address, [targets.layout().shape().get(1).map_or(1, |&labels| labels as i64), 1, 0])
             }
-            Some(targets) => Indices::on_device(targets),
+            Some((_, targets)) => Indices::on_device(targets),
         };
         Ok((targets, lengths))
     }
@@ -159,6 +164,7 @@ impl BatchStages for Cuda {
             Some(TargetShape::Concatenated { total, .. }) => (total as i64, 0),
             targets => (-1, targets.map_or(0, TargetShape::longest) as i64),
         };
+        let dropped = plan.vocabulary.and_then(|vocabulary| vocabulary.dropped);
         let items_per_warp = plan.items.div_ceil(MAX_PREPARE_WARPS).max(1);
         let arguments = PrepareArguments {
             items: workspace.address(&workspace.plan.items),
@@ -169,6 +175,8 @@ impl BatchStages for Cuda {
             concatenated_labels,
             padded_nodes,
             padded_labels,
+            dropped: dropped.unwrap_or_default(),
+            drops: dropped.is_some().into(),
             item_count: plan.items as i32,
             items_per_warp: items_per_warp as i32,
             max_frames: plan.max_frames as i32,

@@ -18,6 +18,7 @@ macro_rules! headers {
 /// Each header's name and contents.
 pub(super) const HEADERS: &[(&str, &str)] = headers![
     "numeric.cuh",
+    "overlap.cuh",
     "pack.cuh",
     "predicated.cuh",
     "scaled.cuh",

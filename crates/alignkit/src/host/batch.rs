@@ -58,27 +58,32 @@ fn label_step(targets: TargetShape, length: i32) -> usize {
 }
 
 /// Checks an item's labels, which begin at `first` among all elements, and hands each to `keep` with its place there.
+/// Returns how many were not dropped.
 fn read_labels(
     vocabulary: &Vocabulary,
     targets: &View,
     [item, first, length]: [usize; 3],
     mut keep: impl FnMut(usize, i32),
-) -> Result<(), Fault> {
-    let Vocabulary { classes, blank, .. } = *vocabulary;
+) -> Result<usize, Fault> {
+    let (Vocabulary { classes, blank, .. }, mut kept) = (*vocabulary, 0);
     for position in 0..length {
         let value = targets.integer(match vocabulary.targets {
             TargetShape::Padded { .. } => targets.layout().offset(&[item, position]),
             TargetShape::Concatenated { .. } => targets.layout().offset(&[first + position]),
         });
+        if vocabulary.drops(value) {
+            continue;
+        }
         if !(0..classes as i64).contains(&value) {
             return Err(Fault::Label { item, position, value, classes });
         }
         if value == blank as i64 || vocabulary.big_blanks.iter().any(|class| class == value as usize) {
             return Err(Fault::BlankLabel { item, position, blank: value as usize });
         }
-        keep(first + position, value as i32);
+        keep(first + kept, value as i32);
+        kept += 1;
     }
-    Ok(())
+    Ok(kept)
 }
 
 /// Checks as much of `batch` as is on the host, and returns the frame and label counts that are.
@@ -140,5 +145,7 @@ pub(super) fn read(
 fn read_item(plan: &BatchPlan, batch: &Batch, b: usize, item: &mut Item, labels: &mut [i32]) -> Result<(), Fault> {
     (item.frames, item.labels) = (length(plan, batch, 0, b)?, length(plan, batch, 1, b)?);
     let Some((vocabulary, targets)) = plan.vocabulary.as_ref().zip(batch.targets.as_ref()) else { return Ok(()) };
-    read_labels(vocabulary, targets, [b, item.first_label as usize, item.labels()], |at, label| labels[at] = label)
+    let keep = |at: usize, label| labels[at] = label;
+    item.labels = read_labels(vocabulary, targets, [b, item.first_label as usize, item.labels()], keep)? as i32;
+    Ok(())
 }

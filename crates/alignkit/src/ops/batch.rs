@@ -88,6 +88,8 @@ pub(crate) struct Vocabulary {
     pub blank: usize,
     /// More classes that cannot be labels.
     pub big_blanks: Columns,
+    /// Values that are dropped from padded targets, wherever they are. The second is the blank as it was given.
+    pub dropped: Option<[i64; 2]>,
 }
 
 impl Vocabulary {
@@ -104,7 +106,17 @@ impl Vocabulary {
             return Err(Error::option("blank", problem));
         }
         check::axis("targets", targets.items().max(targets.longest()))?;
-        Ok(Self { targets, classes, blank: blank.rem_euclid(limit) as usize, big_blanks: Columns::default() })
+        Ok(Self {
+            targets,
+            classes,
+            blank: blank.rem_euclid(limit) as usize,
+            big_blanks: Columns::default(),
+            dropped: None,
+        })
+    }
+
+    pub fn drops(&self, value: i64) -> bool {
+        self.dropped.is_some_and(|dropped| dropped.contains(&value))
     }
 }
 

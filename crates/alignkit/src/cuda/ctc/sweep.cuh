@@ -6,6 +6,7 @@
 // describes, and an item wider than the block is swept in strips of columns.
 #pragma once
 #include "ctc/frames.cuh"
+#include "overlap.cuh"
 #include "predicated.cuh"
 #include "relay.cuh"
 
@@ -175,6 +176,7 @@ DEVICE void link_labels(const Frames& frames, int b) {
 template <class Real, bool IS_SECOND, int MAX_THREADS> DEVICE void ctc_sweep(const Frames& frames) {
     constexpr int CHUNK = CTC_CHUNK<Real, MAX_THREADS>;
     __shared__ typename Relay<Real, CHUNK>::Buffer buffer;
+    if (!IS_SECOND) admit_next_kernel();
     const int b = blockIdx.x % frames.item_count, role = blockIdx.x / frames.item_count;
     Item& item = frames.items[b];
     if (item.frames == 0 || item.flags) return;

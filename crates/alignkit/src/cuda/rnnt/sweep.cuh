@@ -4,12 +4,13 @@
 // the neighbouring column (relay.cuh). Arcs are loaded a chunk of steps ahead. An item wider than the block is swept
 // in strips of columns, each taking its inflow from what the strip before it stored.
 #pragma once
+#include "overlap.cuh"
 #include "predicated.cuh"
 #include "relay.cuh"
 #include "rnnt/lattice.cuh"
 
 template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? 8 : 4;
-constexpr int PREFETCH_CHUNKS = 4;
+constexpr int PREFETCH_CHUNKS = 2;
 
 // Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
 template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
@@ -121,6 +122,7 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
 template <class Real, Topology TOPOLOGY> DEVICE void sweep(const Lattice& lattice) {
     typedef Relay<Real, SWEEP_CHUNK<Real>> Neighbours;
     __shared__ typename Neighbours::Buffer buffer;
+    admit_next_kernel();
     const int directions = lattice.beta_data ? 2 : 1;
     Item& item = lattice.items[blockIdx.x / directions];
     const int width = item.width(), threads = min(blockDim.x, (width + WARP - 1) / WARP * WARP);

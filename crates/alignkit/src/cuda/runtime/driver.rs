@@ -13,6 +13,38 @@ const COMPUTE_CAPABILITY: [c_int; 2] = [75, 76];
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const ADVICE: &str = "install the NVIDIA driver, release 525 or newer (in a container, pass the GPU through)";
 
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(crate) struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: c_uint,
+}
+
+/// `CUlaunchAttribute`, whose value is a union of 64 bytes.
+#[repr(C, align(8))]
+pub(crate) struct LaunchAttribute {
+    id: c_int,
+    padding: c_int,
+    value: [c_int; 16],
+}
+
+impl LaunchAttribute {
+    /// All blocks are resident at once.
+    pub const COOPERATIVE: Self = Self::flag(2);
+    /// The kernel may start before the one before it has ended, and waits for that itself.
+    pub const OVERLAPPING: Self = Self::flag(6);
+
+    const fn flag(id: c_int) -> Self {
+        let mut value = [0; 16];
+        value[0] = 1;
+        Self { id, padding: 0, value }
+    }
+}
+
 function_table!(Driver {
     fn cuInit(c_uint);
     fn cuDriverGetVersion(*mut c_int);
@@ -30,10 +62,7 @@ function_table!(Driver {
     fn cuModuleLoadData(*mut Handle, *const c_void);
     fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     fn cuFuncSetAttribute(Handle, c_int, c_int);
-    fn cuLaunchKernel(
-        Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
-    );
-    fn cuLaunchCooperativeKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void);
+    fn cuLaunchKernelEx(*const LaunchConfig, Handle, *mut *mut c_void, *mut *mut c_void);
     fn cuStreamSynchronize(Handle);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);

@@ -2,7 +2,7 @@ use std::ffi::{CString, c_int};
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use super::driver::{Driver, Handle, call};
+use super::driver::{Driver, Handle, LaunchAttribute, LaunchConfig, call};
 use super::kernel::{Kernel, Variant};
 use super::mailbox::Mailbox;
 use super::target::{OLDEST_ARCHITECTURE, Target};
@@ -12,6 +12,8 @@ const MAX_BLOCKS: usize = i32::MAX as usize;
 const MULTIPROCESSOR_COUNT: c_int = 16;
 const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const RELAXED_CAPTURE: c_int = 2;
+/// The first driver that can capture overlapping launches into a graph.
+const OVERLAPPING_DRIVER: c_int = 12_030;
 
 /// A driver handle. The driver lets any thread use them.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +31,7 @@ pub(crate) struct Gpu {
     pub multiprocessors: usize,
     pub mailbox: Mailbox,
     pub target: Target,
+    overlaps_launches: bool,
     context: Shared,
     functions: RwLock<Vec<(Variant, Shared)>>,
 }
@@ -100,7 +103,17 @@ impl Gpu {
         let mailbox = with_context(driver, context, || outside_capture(driver, || Mailbox::new(driver)))?;
         let multiprocessors = driver.attribute(device, MULTIPROCESSOR_COUNT)? as usize;
         let target = Target::new(architecture)?;
-        Ok(Self { driver, ordinal, multiprocessors, mailbox, target, context, functions: RwLock::default() })
+        let overlaps_launches = target.follows_earlier_kernels() && driver.version() >= OVERLAPPING_DRIVER;
+        Ok(Self {
+            driver,
+            ordinal,
+            multiprocessors,
+            mailbox,
+            target,
+            overlaps_launches,
+            context,
+            functions: RwLock::default(),
+        })
     }
 
     pub fn with_context<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -145,25 +158,29 @@ impl Gpu {
         }
         if blocks > MAX_BLOCKS {
             let message = format!("{} needs {blocks} blocks, but the limit is {MAX_BLOCKS}", kernel.variant.function);
-            return Err(Error::Cuda { call: "cuLaunchKernel", message });
+            return Err(Error::Cuda { call: "cuLaunchKernelEx", message });
         }
+        let attributes: &[_] = if kernel.variant.is_cooperative {
+            &[LaunchAttribute::COOPERATIVE]
+        } else if self.overlaps_launches {
+            &[LaunchAttribute::OVERLAPPING]
+        } else {
+            &[]
+        };
+        let config = LaunchConfig {
+            grid: [blocks as u32, 1, 1],
+            block: [threads, 1, 1],
+            shared_bytes: kernel.variant.shared_bytes,
+            stream: stream.0,
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as u32,
+        };
         self.with_context(|| {
-            let (function, blocks) = (self.function(&kernel.variant)?.0, blocks as u32);
+            let function = self.function(&kernel.variant)?.0;
             let mut pointers = [std::ptr::from_ref(arguments).cast_mut().cast()];
-            let (pointers, shared) = (pointers.as_mut_ptr(), kernel.variant.shared_bytes);
-            // SAFETY: the kernel's source asserts that it takes one argument of this size; the rest is the caller's.
-            unsafe {
-                if kernel.variant.is_cooperative {
-                    return call!(
-                        self.driver,
-                        cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.0, pointers)
-                    );
-                }
-                call!(
-                    self.driver,
-                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream.0, pointers, null_mut())
-                )
-            }
+            // SAFETY: the kernel's source asserts that it takes one argument of this size, and touches no memory until
+            // the kernel before it has ended; the rest is the caller's.
+            unsafe { call!(self.driver, cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), null_mut())) }
         })
     }
 

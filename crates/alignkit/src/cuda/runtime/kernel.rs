@@ -93,12 +93,14 @@ impl Variant {
         let function =
             if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
         format!(
-            "#pragma nv_diag_suppress declared_but_not_referenced\n{constants}#include \"{header}\"\n\
+            "#pragma nv_diag_suppress declared_but_not_referenced\n{constants}\
+             #include \"overlap.cuh\"\n#include \"{header}\"\n\
              template <class A> A argument_of(void (*)(const A&));\n\
              typedef decltype(argument_of({function})) Arguments;\n\
              static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
              extern \"C\" __global__ void __launch_bounds__({max_threads}{min_blocks})\n\
-             {entry}(const __grid_constant__ Arguments arguments) {{ {function}(arguments); }}\n",
+             {entry}(const __grid_constant__ Arguments arguments) {{\n\
+             follow_earlier_kernel(); {function}(arguments); }}\n",
             constants = constants(),
             entry = self.entry(),
             min_blocks = if self.shared_bytes > 0 { ", 1" } else { "" },

@@ -36,6 +36,11 @@ impl Target {
         self.architecture == HOPPER && self.newest == HOPPER
     }
 
+    /// Whether kernels wait for the one before them themselves: `follow_earlier_kernel` in `overlap.cuh`.
+    pub fn follows_earlier_kernels(self) -> bool {
+        self.newest >= HOPPER
+    }
+
     /// NVRTC's options. For code older than the GPU they ask for PTX, which the driver then finishes.
     pub fn options(self, nvrtc: &Nvrtc) -> Result<Vec<String>> {
         let target =

@@ -2,7 +2,7 @@ use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
 use crate::ops::workspace::WorkspacePlan;
-use crate::{Backend, Batch, DType, Device, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
+use crate::{Backend, Batch, DType, Device, Error, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of the CTC loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,12 +18,21 @@ pub struct CtcOptions {
     /// Gives raw scores the gradient `exp(score) - posterior`, as PyTorch does. Not part of the stable interface.
     #[doc(hidden)]
     pub has_pytorch_gradient: bool,
+    /// Drops this value and `blank` from padded targets, as `transformers` does. Not part of the stable interface.
+    #[doc(hidden)]
+    pub ignore_index: Option<i64>,
 }
 
 impl CtcOptions {
     /// The defaults. There is none for `blank`, because libraries disagree on it.
     pub fn new(blank: i64) -> Self {
-        Self { blank, fused_log_softmax: true, loss: LossOptions::default(), has_pytorch_gradient: false }
+        Self {
+            blank,
+            fused_log_softmax: true,
+            loss: LossOptions::default(),
+            has_pytorch_gradient: false,
+            ignore_index: None,
+        }
     }
 
     /// Whether each class's gradient includes its probability.
@@ -39,7 +48,7 @@ pub struct CtcTerms {
     pub middle: usize,
     /// Per frame and column: one sweep's states, later the posteriors.
     pub lattice: usize,
-    /// Per frame and slot: a class's probability, later its gradient.
+    /// Per frame and slot: a class's probability, later its posterior or its gradient.
     pub table: usize,
     /// Per frame and item: the maximum and the sum of the logits.
     pub row_sums: usize,
@@ -82,7 +91,12 @@ pub struct CtcLossPlan {
 impl CtcLossPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &CtcOptions) -> Result<Self> {
-        let batch = super::plan_batch("logits", logits, targets, options.blank)?;
+        let mut batch = super::plan_batch("logits", logits, targets, options.blank)?;
+        let dropped = options.ignore_index.map(|ignored| [ignored, options.blank]);
+        if dropped.is_some() && !matches!(targets, TargetShape::Padded { .. }) {
+            return Err(Error::shape("targets", "is concatenated, but must be [B, U] with ignore_index"));
+        }
+        batch.vocabulary = Some(Vocabulary { dropped, ..*batch.vocabulary() });
         let columns = targets.count() + batch.items;
         let class_slots = batch.items * logits.shape()[2];
         let terms = CtcTerms::new(logits.dtype(), batch.device != Device::Cpu, options.loss.with_gradient);

@@ -1,0 +1,18 @@
+// From Hopper on, a launch overlaps the end of the kernel before it in the stream.
+#pragma once
+#include "numeric.cuh"
+
+// Every kernel's first call. On return the kernel before it has ended, and its stores are visible.
+DEVICE void follow_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel's blocks may take their places now, and wait there. Since they keep other streams' blocks out
+// meanwhile, either this kernel is brief or the next one is small.
+DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
