@@ -6,7 +6,7 @@ import pytest
 import torch
 from alignkit.torch import rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
 from alignkit.torch._tensors import reference_backend
-from support import DTYPES, TOPOLOGIES, assert_close, check, differentiate, on_reference, transducer
+from support import DTYPES, NAN, TOPOLOGIES, assert_close, check, differentiate, on_reference, transducer
 
 # Ordinary items, and every kind of degenerate one.
 FRAMES = [9, 0, 4, 1, 7, 0, 2, 12]
@@ -92,6 +92,35 @@ def test_posteriors(device, dtype, topology):
 )
 def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
     check_loss(transducer([5, 3, 4], [2, 3, 0], classes, dtype, blank=-1, scale=2).to(device), blank=-1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("layout", ["contiguous", "shifted", "sliced"])
+def test_every_short_row(device, dtype, layout):
+    """A GPU takes these rows in tiles of 32, which it reads in one way or another by their length and alignment."""
+    for classes in range(2, 66):
+        problem = transducer([9, 4, 7], [12, 15, 0], classes, dtype, blank=classes // 2, scale=2).to(device)
+        logits = problem.logits
+        if layout == "shifted":
+            problem.logits = logits.new_empty(logits.numel() + 1)[1:].view_as(logits).copy_(logits)
+        if layout == "sliced":
+            problem.logits = torch.nn.functional.pad(logits, (1, 2, 0, 1), value=NAN)[:, :, :-1, 1:-2]
+        check_loss(problem, blank=classes // 2, inplace=classes % 3 == 0)
+
+
+@each_topology
+@pytest.mark.parametrize("classes", [5, 80])
+@pytest.mark.parametrize("skip_below", [1e-8, 1e-2])
+def test_exactly_the_rows_below_the_threshold_are_skipped(device, topology, classes, skip_below):
+    problem = transducer([150, 120], [90, 70], classes, scale=2)
+    options = {"blank": 0, "topology": topology, "reduction": "sum"}
+    # Without the softmax, a row's gradient adds up to minus its occupancy.
+    scores = problem.logits.double().log_softmax(-1)
+    occupancy = -on_reference(rnnt_loss, [scores], problem.batch, fused_log_softmax=False, **options)[1].sum(-1)
+    problem = problem.to(device)
+    gradient = differentiate(rnnt_loss, [problem.logits], problem.batch, skip_below=skip_below, **options)[1]
+    is_clear = (occupancy / skip_below - 1).abs() > 1e-3
+    assert torch.equal(gradient.cpu().any(-1)[is_clear], (occupancy > skip_below)[is_clear])
 
 
 @each_dtype

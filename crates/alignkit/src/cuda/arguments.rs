@@ -20,6 +20,22 @@ impl From<&View<'_>> for Strided {
     }
 }
 
+/// `Divisor` in `item.cuh`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(in crate::cuda) struct Divisor {
+    reciprocal: u64,
+    value: i64,
+}
+
+impl Divisor {
+    /// An empty axis, by which no kernel divides, counts as 1.
+    pub fn of(size: usize) -> Self {
+        let value = size.max(1) as u64;
+        Self { reciprocal: u64::MAX / value, value: value as i64 }
+    }
+}
+
 impl Workspace<'_> {
     /// The addresses of the first regions.
     pub(super) fn regions<const COUNT: usize>(&self) -> [u64; COUNT] {

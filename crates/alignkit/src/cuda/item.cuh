@@ -57,6 +57,21 @@ struct Strided {
     }
 };
 
+// Divides by multiplying, which takes a third of the instructions.
+struct Divisor {
+    unsigned long long reciprocal;  // (2^64 - 1) / value
+    i64 value;                      // Below 2^31.
+
+    // Returns the remainder of a `number` that is not negative, and leaves the quotient in its place.
+    DEVICE int take_remainder(i64& number) const {
+        const i64 low_quotient = __umul64hi(number, reciprocal);
+        const unsigned rest = unsigned(number) - unsigned(low_quotient) * unsigned(value);
+        const bool is_low = rest >= unsigned(value);
+        number = low_quotient + is_low;
+        return is_low ? rest - unsigned(value) : rest;
+    }
+};
+
 // A few columns of a row of logits.
 struct Columns {
     int count, values[MAX_EXTRAS];

@@ -13,6 +13,7 @@ mod rnnt;
 mod row_gradient;
 mod row_sum;
 mod runtime;
+mod short_rows;
 mod sources;
 
 use std::ffi::c_void;

@@ -141,3 +141,6 @@ DEVICE int running_sum(int value) {
 }
 
 DEVICE i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// For a first pass over logits: whatever touched them last went in address order, and left their end in the cache.
+DEVICE unsigned block_from_the_end() { return gridDim.x - 1 - blockIdx.x; }

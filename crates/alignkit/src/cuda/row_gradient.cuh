@@ -2,10 +2,12 @@
 //
 // Device memory takes writes fastest as whole lines in address order, so the gradient is cut into equal spans of
 // elements, one to a block, with no regard to where rows end. First each row that touches the span gets an owning
-// thread, which works out its `Softmax`. Then all threads stream the span. Last, owners correct the few classes that
-// arcs read. IS_FLAT means that logits and gradient are contiguous and aligned, so that accesses can be vectors.
+// thread, which works out its `Softmax`. Then all threads stream the span. The classes that arcs read are corrected
+// afterwards where they are few, and otherwise on the way. IS_FLAT means that logits and gradient are contiguous and
+// aligned, so that accesses can be vectors.
 #pragma once
 #include "pack.cuh"
+#include "predicated.cuh"
 
 // min(exp(logit - top) * factor, bound) * scale: the gradient of every class that no arc reads.
 template <class Real> struct alignas(16) Softmax {
@@ -63,30 +65,52 @@ template <class T, bool IS_FLAT> struct Span {
     // IS_FLAT and the own rows if not; they may be the same. On return the span is written, and owners may correct it.
     DEVICE void write(Softmax<Real> own, const T* logits, T* gradient) const {
         __shared__ Rows rows;
+        finish<false>(rows, share(rows, own, logits, gradient), logits, gradient, nullptr);
+        __syncthreads();  // The owners' corrections must follow these stores.
+    }
+
+    // Likewise, less what `take(taken)` puts at each `position` of an array of zeros, returning whether it put any.
+    // It sees what the block has written to shared memory before this call.
+    template <class Take> DEVICE void write_less(Softmax<Real> own, const T* logits, T* gradient, Take take) const {
+        typedef Pack<Real, true> Reals;
+        __shared__ Rows rows;
+        __shared__ Reals taken[TAKEN_SPAN_BYTES / sizeof(T) / Reals::WIDTH];
+        for (int i = threadIdx.x; i * Reals::WIDTH < length; i += SPAN_THREADS) taken[i] = {};
+        const bool is_zero = share(rows, own, logits, gradient);
+        // The logits' latency passes during that of `take`.
+        if (const int i = threadIdx.x * (LINE_BYTES / sizeof(T)); IS_FLAT && i < length)
+            prefetch_if(rows.softmax[unsigned(first_column + i) / classes].reads_logits(), logits + first_element + i);
+        const bool has_taken = __syncthreads_or(take(reinterpret_cast<Real*>(taken)));
+        finish<true>(rows, is_zero && !has_taken, logits, gradient, reinterpret_cast<const Real*>(taken));
+    }
+
+  private:
+    // Fills in `rows`, and returns whether all of them are zero.
+    DEVICE bool share(Rows& rows, Softmax<Real> own, const T* logits, T* gradient) const {
         rows.softmax[threadIdx.x] = own;
         if (threadIdx.x == 0) rows.softmax[SPAN_THREADS] = own;
-        if constexpr (IS_FLAT) {
-            logits += first_element;
-            gradient += first_element;
-        } else {
-            rows.logits[threadIdx.x] = logits;
-            rows.gradient[threadIdx.x] = gradient;
-        }
+        if constexpr (!IS_FLAT) rows.logits[threadIdx.x] = logits, rows.gradient[threadIdx.x] = gradient;
         // The rows are complete; and in place, owners have read their arcs' logits before those are overwritten.
-        const bool is_zero = __syncthreads_and(!own.reads_logits() && own.scale == 0);
+        return __syncthreads_and(!own.reads_logits() && own.scale == 0);
+    }
+
+    template <bool HAS_TAKEN>
+    DEVICE void finish(const Rows& rows, bool is_zero, const T* logits, T* gradient, const Real* taken) const {
+        if constexpr (IS_FLAT) logits += first_element, gradient += first_element;
         const int whole = length & -WIDTH;
         if (IS_FLAT && is_zero) {
             for (int i = threadIdx.x * WIDTH; i < whole; i += STRIDE) splat<Body>(Real(0)).store(gradient + i);
         } else {
-            stream(rows, whole, logits, gradient);
+            stream<HAS_TAKEN>(rows, whole, logits, gradient, taken);
         }
         if (const int i = whole + threadIdx.x; IS_FLAT && i < length) {
-            gradient[i] = narrow<T>(rows.softmax[(first_column + i) / classes].of(widen(logits[i])));
+            const Real value = rows.softmax[(first_column + i) / classes].of(widen(logits[i]));
+            gradient[i] = narrow<T>(HAS_TAKEN ? value - taken[i] : value);
         }
-        __syncthreads();  // The owners' corrections must follow these stores.
     }
 
-    DEVICE void stream(const Rows& rows, int whole, const T* logits, T* gradient) const {
+    template <bool HAS_TAKEN>
+    DEVICE void stream(const Rows& rows, int whole, const T* logits, T* gradient, const Real* taken) const {
         const unsigned start = first_column + threadIdx.x * WIDTH;
         const int row_step = unsigned(STRIDE) / classes, column_step = STRIDE - row_step * classes;
         int row = start / classes, column = start - row * classes;
@@ -122,6 +146,15 @@ template <class T, bool IS_FLAT> struct Span {
                 } else {
 #pragma unroll
                     for (int j = 0; j < WIDTH; ++j) values[j] = 0 * (j == 0 || j < in_own ? own.scale : next.scale);
+                }
+                if constexpr (HAS_TAKEN) {
+                    typedef Pack<Real, IS_FLAT> Reals;
+                    Real less[WIDTH];
+#pragma unroll
+                    for (int j = 0; j < WIDTH; j += Reals::WIDTH)
+                        Reals::load(taken + first + i * STRIDE + j).unpack(less + j);
+#pragma unroll
+                    for (int j = 0; j < WIDTH; ++j) values[j] -= less[j];
                 }
                 Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE
                                                : rows.gradient[pack_rows[i]] + pack_columns[i]);

@@ -5,7 +5,8 @@ use super::ctc::{ALIGN_THREADS, TRACE_THREADS};
 use super::joint::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_ROWS, TILE_THREADS};
 use super::pruned::{ADDITIVE_DEPTH, ADDITIVE_SQUARE, ADDITIVE_THREADS, SCATTER_RUN};
 use super::rnnt::SWEEP_THREADS;
-use super::row_gradient::SPAN_THREADS;
+use super::row_gradient::{LINE_BYTES, SPAN_THREADS, TAKEN_SPAN_BYTES};
+use super::short_rows::SHORT_THREADS;
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
 use crate::ops::item::Item;
 use crate::ops::rnnt::{FLOW_FIELDS, MAX_EXTRAS};
@@ -28,6 +29,8 @@ pub(super) const HEADERS: &[(&str, &str)] = headers![
     "relay.cuh",
     "row_sum.cuh",
     "row_gradient.cuh",
+    "staging.cuh",
+    "short_rows.cuh",
     "ctc/frames.cuh",
     "ctc/score.cuh",
     "ctc/sweep.cuh",
@@ -77,6 +80,9 @@ pub(super) fn constants() -> String {
         "int" REDUCE_THREADS,
         "int" SWEEP_THREADS,
         "int" SPAN_THREADS,
+        "int" TAKEN_SPAN_BYTES,
+        "int" LINE_BYTES,
+        "int" SHORT_THREADS,
         "int" ALIGN_THREADS,
         "int" TRACE_THREADS,
         "int" BLOCK_FRAMES,

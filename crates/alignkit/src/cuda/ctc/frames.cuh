@@ -7,12 +7,6 @@ template <class Real> struct alignas(2 * sizeof(Real)) ColumnPosteriors {
     Real blank, label;
 };
 
-// What replaces a slot of the table. A slot whose class has no gradient here, or has another slot, holds class -1.
-template <class Real> struct alignas(2 * sizeof(Real)) SlotGradient {
-    Real value;
-    RealInteger<Real> class_index;
-};
-
 struct Frames {
     Item* items;
     const int* labels;

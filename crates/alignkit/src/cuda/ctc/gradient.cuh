@@ -11,7 +11,8 @@ struct CtcCollectArguments {
     FinishArguments finish;
 };
 
-// A warp per frame adds up the posteriors of each class, and replaces the frame's slots by their gradients.
+// A warp per frame adds up the posteriors of each class, and puts the sums where the table was, as plain numbers.
+// Of the slots that share a class, all but the first get 0.
 // The first block writes the loss instead, since a launch of its own would cost the host more than that work.
 template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     if (blockIdx.x == 0) return finish(a.finish);
@@ -23,13 +24,15 @@ template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     const Item& item = frames.items[b];
     if (t >= item.frames || item.gradient_kind(true) != POSTERIOR_GRADIENT) return;
 
+    constexpr int BATCH = 4;
     const auto* columns = reinterpret_cast<const ColumnPosteriors<Real>*>(frames.lattice<Real>(b, t));
     Real of_blanks = 0, of_labels = 0;
-#pragma unroll 4
-    for (int u = lane; u <= item.labels; u += WARP) {
-        const ColumnPosteriors<Real> column = columns[u];
-        of_blanks += column.blank;
-        of_labels += column.label;
+    for (int first = lane; first <= item.labels; first += BATCH * WARP) {
+        ColumnPosteriors<Real> own[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) load_if(first + i * WARP <= item.labels, columns + first + i * WARP, own[i]);
+#pragma unroll
+        for (const ColumnPosteriors<Real>& column : own) of_blanks += column.blank, of_labels += column.label;
     }
     of_blanks = group_sum<WARP>(of_blanks);
     // A frame's posteriors sum to 1. Dividing by their computed sum removes the sweeps' shared rounding drift.
@@ -39,15 +42,11 @@ template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
 
     const int *next_labels = frames.next_labels(b), *first_labels = frames.first_labels(b);
     const int slots = frames.slot_count(b), blank_slot = frames.blank_slot(b);
-    Scaled<Real>* table = frames.table<Scaled<Real>>(b, t);
+    Real* table = frames.table<Real>(b, t);
     for (int slot = lane; slot < slots; slot += WARP) {
-        const Real probability = frames.adds_probabilities ? table[slot].value() : 0;
-        const int first = first_labels[slot],
-                  class_index = first >= 0 || slot == blank_slot ? frames.class_of(b, slot) : -1;
         Real posterior = slot == blank_slot ? of_blanks : 0;
-        for (int u = first; u >= 0; u = next_labels[u]) posterior += columns[u].label;
-        const SlotGradient<Real> gradient = {probability - posterior * factor, class_index};
-        store_if(true, reinterpret_cast<SlotGradient<Real>*>(table + slot), gradient);
+        for (int u = first_labels[slot]; u >= 0; u = next_labels[u]) posterior += columns[u].label;
+        table[slot] = posterior * factor;
     }
 }
 
@@ -58,14 +57,14 @@ struct CtcGradientArguments {
     int is_time_major, skip_nan;
 };
 
-// See row_gradient.cuh for the thread mapping. A row has many slots, so all threads share the corrections.
+// See row_gradient.cuh for the thread mapping. A row has many slots, so all threads share in placing them.
 template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArguments& a) {
     typedef RealOf<T> Real;
     struct Row {
-        const SlotGradient<Real>* slots;
-        T* gradient;
+        const Real* posteriors;
+        const int* targets;  // Null where slots are classes.
         Real scale;
-        int count;
+        int slots;
     };
     __shared__ Row rows[SPAN_THREADS];
     const Frames& frames = a.frames;
@@ -73,6 +72,7 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
     Softmax<Real> softmax = Softmax<Real>::constant(0);
     Row own = {};
     const T* logits = nullptr;
+    T* gradient = nullptr;
 
     if (const i64 row = span.own_row(); row >= 0) {
         const unsigned minor_size = a.is_time_major ? frames.item_count : frames.max_frames;
@@ -80,31 +80,38 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         const int b = a.is_time_major ? minor : major, t = a.is_time_major ? major : minor;
         const Item& item = frames.items[b];
         logits = a.logits.at<T>(b, t);
-        own.gradient = a.gradient.at<T>(b, t);
+        gradient = a.gradient.at<T>(b, t);
         const GradientKind kind = t < item.frames ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
         if (kind == NAN_GRADIENT) softmax.scale = not_a_number<Real>();
         if (kind == POSTERIOR_GRADIENT) {
-            own = {frames.table<SlotGradient<Real>>(b, t), own.gradient, upstream_scale<Real>(a.upstream, b, item),
-                   frames.slot_count(b)};
+            own = {frames.table<Real>(b, t), frames.has_class_slots ? nullptr : frames.targets(b),
+                   upstream_scale<Real>(a.upstream, b, item), frames.slot_count(b)};
             const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
             if (frames.adds_probabilities) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
         }
     }
     rows[threadIdx.x] = own;
-    span.write(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : own.gradient);
-
-    // Each row gets an equal team of threads.
-    const int team = SPAN_THREADS / span.row_count(), index = threadIdx.x / team;
-    const Row row = rows[index];
-    constexpr int BATCH = 4;
-    for (int first = threadIdx.x - index * team; first < row.count; first += BATCH * team) {
-        SlotGradient<Real> slots[BATCH];
+    auto take = [&](Real* taken) {
+        // Each row gets an equal team of threads.
+        const int team = SPAN_THREADS / span.row_count(), index = threadIdx.x / team;
+        const Row row = rows[index];
+        constexpr int BATCH = 4;
+        for (int first = threadIdx.x - index * team; first < row.slots; first += BATCH * team) {
+            Real posteriors[BATCH];
+            int classes[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i)
-            slots[i] = first + i * team < row.count ? row.slots[first + i * team] : SlotGradient<Real>{0, -1};
+            for (int i = 0; i < BATCH; ++i) {
+                const int slot = first + i * team;
+                posteriors[i] = slot < row.slots ? row.posteriors[slot] : 0;
+                classes[i] = !row.targets ? slot : slot + 1 < row.slots ? row.targets[slot] : frames.blank;
+            }
 #pragma unroll
-        for (const SlotGradient<Real>& slot : slots) {
-            if (span.has(index, slot.class_index)) row.gradient[slot.class_index] = narrow<T>(slot.value * row.scale);
+            for (int i = 0; i < BATCH; ++i) {
+                if (posteriors[i] != 0 && span.has(index, classes[i]))
+                    taken[span.position(index, classes[i])] = posteriors[i] * row.scale;
+            }
         }
-    }
+        return row.slots > 0;
+    };
+    span.write_less(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : gradient, take);
 }

@@ -160,7 +160,7 @@ pub(super) fn gradient(
         let layout = tensor.layout();
         is_flat(tensor, &if is_time_major { layout.transposed() } else { layout.clone() })
     };
-    let shape = SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors);
+    let shape = SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors).with_taken(plan.logits.dtype());
     let arguments = GradientArguments {
         frames: Frames::new(plan, workspace),
         logits: logits.into(),

@@ -13,10 +13,10 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void ctc_score(c
     typedef RealOf<T> Real;
     const Frames& frames = a.frames;
     const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {1, frames.classes};
-    const i64 row = min(global_thread() / GROUP, frames.rows - 1);
+    const i64 group = (i64(block_from_the_end()) * blockDim.x + threadIdx.x) / GROUP, row = min(group, frames.rows - 1);
     const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames;
     Item& item = frames.items[b];
-    const T* logits = row == global_thread() / GROUP && t < item.frames ? a.logits.at<T>(b, t) : nullptr;
+    const T* logits = row == group && t < item.frames ? a.logits.at<T>(b, t) : nullptr;
     RowSum<Real> sum = {0, 1};
     if (frames.is_fused) sum = tile.sum_of_group(logits);
     if (!logits) return;

@@ -104,28 +104,16 @@ template <class T, int STAGE_ATOMS, class Source> struct ThreadFeed {
             constexpr int VECTORS = sizeof(Atom<T>) / sizeof(uint4);
             for (int first = 0; first < count * VECTORS; first += VECTORS) {
 #pragma unroll
-                for (int i = first; i < first + VECTORS; i += TILE_THREADS) {
-#if __CUDA_ARCH__ >= 800
-                    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to + i)),
-                                 "l"(from + i)
-                                 : "memory");
-#else
-                    to[i] = from[i];
-#endif
-                }
+                for (int i = first; i < first + VECTORS; i += TILE_THREADS) start_copy(to + i, from + i);
             }
         };
         if (!source.is_done()) source.issue(copy);
-#if __CUDA_ARCH__ >= 800
-        asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
+        group_copies();
         cursor.advance();
     }
 
     DEVICE const Atom<T>* acquire() {
-#if __CUDA_ARCH__ >= 800
-        asm volatile("cp.async.wait_group %0;" ::"n"(decltype(cursor)::STAGES - 1) : "memory");
-#endif
+        wait_for_copies<decltype(cursor)::STAGES - 1>();
         __syncthreads();  // Every thread's part of the stage has arrived.
         return cursor.atoms();
     }

@@ -1,6 +1,7 @@
 // A warp's product of a fragment with atoms in shared memory, by the best instructions that the GPU has for the type.
 #pragma once
 #include "joint/atom.cuh"
+#include "staging.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <class T> constexpr bool USES_WARPGROUPS = IS_HALF<T>;
@@ -13,8 +14,6 @@ template <> constexpr bool IS_F16<f16> = true;
 
 // Which of an atom's axes is summed over.
 enum Axis { ALONG_ROWS, ALONG_COLUMNS };
-
-DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Four 8 x 8 matrices. Lanes 8i to 8i + 7 give the rows of the i-th.
 template <bool IS_TRANSPOSED> DEVICE void load_matrices(const void* row, unsigned (&words)[4]) {

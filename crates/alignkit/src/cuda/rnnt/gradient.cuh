@@ -3,6 +3,7 @@
 #include "rnnt/lattice.cuh"
 #include "row_gradient.cuh"
 #include "row_sum.cuh"
+#include "short_rows.cuh"
 
 struct LogitGradientArguments {
     Lattice lattice;
@@ -10,7 +11,8 @@ struct LogitGradientArguments {
     Strided upstream;                        // Of the loss, where the lattice keeps arcs.
     Strided label_upstream, blank_upstream;  // Of the two scores, where it does not.
     f64 bound, label_boost, skip_below;
-    SpanShape shape;
+    SpanShape spans;
+    ShortShape tiles;
     int blank, is_fused, skip_nan, is_hat, are_durations;
     Columns extra_columns;
 };
@@ -20,6 +22,19 @@ struct LogitGradientArguments {
 template <class Real> struct RowWeights {
     bool is_weighted;
     Real fill, label, blank, scale, others;
+
+    // `total` is the sum of the weights whose classes are in the softmax.
+    DEVICE Softmax<Real> softmax(RowSum<Real> sum, Real total, Real bound) const {
+        // Without a bound the weights may have any sign or be NaN, which `min` must not see.
+        if (bound < infinity<Real>()) return {sum.top, sum.inverse_sum * total, bound, scale};
+        return {sum.top, sum.inverse_sum, bound, scale * total};
+    }
+
+    // The gradient of the label's or the blank's class, from what the softmax gives it.
+    DEVICE Real of_arc(bool is_blank, Real given, Real bound) const {
+        const Real value = given - (is_blank ? blank : label);
+        return (value > bound ? bound : value < -bound ? -bound : value) * scale;
+    }
 };
 
 template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments& a, Place place, RowSum<Real> sum) {
@@ -33,8 +48,8 @@ template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments
     }
     const GradientKind kind = item.gradient_kind(a.skip_nan);
     if (kind != POSTERIOR_GRADIENT) return kind == NAN_GRADIENT ? diverged : RowWeights<Real>{};
-    const Real scale = upstream_scale<Real>(a.upstream, place.b, item), boost = a.label_boost;
     const Flow<Real> flow = a.lattice.flow<Real>(item, place.t, place.u);
+    const Real scale = upstream_scale<Real>(a.upstream, place.b, item), boost = a.label_boost;
     if (!flow.is_live(a.skip_below)) return {};
     return {true, 0, flow.label_weight(boost), flow.blank_weight(boost), scale, flow.others};
 }
@@ -43,7 +58,7 @@ template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments
 template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
-    const Span<T, IS_FLAT> span(a.shape);
+    const Span<T, IS_FLAT> span(a.spans);
     Softmax<Real> softmax = Softmax<Real>::constant(0);
     const T* logits = nullptr;
     T* gradient = nullptr;
@@ -74,9 +89,7 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
     // A HAT's softmax leaves out the blank.
     const Real total = a.is_hat ? weights.label : weights.label + weights.blank + weights.others;
     if (weights.is_weighted && a.is_fused) {
-        // Without a bound the weights may have any sign or be NaN, which `min` must not see.
-        if (bound < infinity<Real>()) softmax = {sum.top, sum.inverse_sum * total, bound, weights.scale};
-        else softmax = {sum.top, sum.inverse_sum, bound, weights.scale * total};
+        softmax = weights.softmax(sum, total, bound);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
             if (columns[i] >= 0) arc_logits[i] = logits[columns[i]];
@@ -88,8 +101,7 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
         if (columns[i] < 0) continue;
         Real value = fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total;
         if (i == 1 && a.is_hat) value = (weights.label + weights.blank) / (1 + exp(-widen(arc_logits[i])));
-        value -= i ? weights.blank : weights.label;
-        gradient[columns[i]] = narrow<T>((value > bound ? bound : value < -bound ? -bound : value) * weights.scale);
+        gradient[columns[i]] = narrow<T>(weights.of_arc(i, value, bound));
     }
     if (!extra_gradients) return;
     for (int i = 0; i < lattice.extras; ++i) {
@@ -99,13 +111,49 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
     }
 }
 
+// See short_rows.cuh for the thread mapping. The lattice is as many bytes as such rows, so little of it is read: a
+// row's sum is found again, and its flow only where the sweeps alone do not rule it out.
+template <class T, int MAX_CLASSES> DEVICE void short_logit_gradient(const LogitGradientArguments& a) {
+    const Lattice& lattice = a.lattice;
+    const ShortRows<T, MAX_CLASSES> tile(a.tiles, blockIdx.x);
+    const i64 row = tile.own_row();
+    const Place place = row >= 0 ? lattice.locate(row) : Place{};
+    const Item& item = lattice.items[place.b];
+    const GradientKind kind = place.is_node ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
+    const bool is_read = kind == POSTERIOR_GRADIENT && lattice.may_be_live<f32>(item, place.t, place.u, a.skip_below);
+    const bool is_weighed = is_read || kind == NAN_GRADIENT;
+    if (tile.is_flat && !__any_sync(ALL_LANES, is_weighed)) return tile.clear(a.gradient.at<T>(0));
+
+    tile.fetch(a.logits.at<T>(0), is_read, [&] { return lattice.row_of<T>(a.logits, row, place); });
+    const RowWeights<f32> weights = is_weighed ? weigh<f32>(a, place, {}) : RowWeights<f32>{};
+    const int label = is_read ? lattice.label_of(item, place.u) : -1;
+    const RowSum<f32> sum = tile.sum();
+    const f32 total = weights.label + weights.blank, bound = a.bound;
+    const int columns[2] = {weights.is_weighted ? label : -1, weights.is_weighted ? a.blank : -1};
+    f32 of_arcs[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+        const f32 power = fast_exp(widen(tile.own(max(columns[i], 0))) - sum.top);
+        of_arcs[i] = weights.of_arc(i, power * sum.inverse_sum * total, bound);
+    }
+    const Softmax<f32> softmax = Softmax<f32>::select(weights.is_weighted, weights.softmax(sum, total, bound),
+                                                      Softmax<f32>::constant(weights.fill));
+    tile.replace([&](f32 logit) { return softmax.of(logit); });
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+        if (columns[i] >= 0) tile.own(columns[i]) = narrow<T>(of_arcs[i]);
+    }
+    tile.flush(a.gradient.at<T>(0), [&] { return lattice.row_of<T>(a.gradient, row, place); });
+}
+
 enum NodeValues { BACKGROUND, GRADIENT, POSTERIORS, SWEEPS };
 
 struct NodeValuesArguments {
     Lattice lattice;
     Strided outputs[2], upstream;
     i64 count;
-    int frames, width, values, skip_nan;
+    Divisor frames, width;
+    int values, skip_nan;
 };
 
 // A thread per element of [B, frames, width]. `ops/rnnt/stages.rs` defines the values.

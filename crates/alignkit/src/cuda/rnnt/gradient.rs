@@ -1,10 +1,11 @@
 //! The launchers of `gradient.cuh`.
 
-use super::lattice::DeviceLattice;
+use super::lattice::{DeviceLattice, short_rows, tiles};
 use crate::cuda::Cuda;
-use crate::cuda::arguments::Strided;
+use crate::cuda::arguments::{Divisor, Strided};
 use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::cuda::short_rows::{SHORT_THREADS, ShortRows, ShortShape};
 use crate::ops::rnnt::{Columns, Lattice, NodeValues, RowWeights};
 use crate::ops::workspace::Workspace;
 use crate::{DType, Result, View};
@@ -22,7 +23,8 @@ struct LogitGradientArguments {
     bound: f64,
     label_boost: f64,
     skip_below: f64,
-    shape: SpanShape,
+    spans: SpanShape,
+    tiles: ShortShape,
     blank: i32,
     is_fused: i32,
     skip_nan: i32,
@@ -37,8 +39,8 @@ struct NodeValuesArguments {
     outputs: [Strided; 2],
     upstream: Strided,
     count: i64,
-    frames: i32,
-    width: i32,
+    frames: Divisor,
+    width: Divisor,
     values: i32,
     skip_nan: i32,
 }
@@ -47,14 +49,21 @@ fn logits_kernel(dtype: DType, is_flat: bool) -> Kernel<LogitGradientArguments> 
     Kernel::new(HEADER, "logit_gradient", &[Parameter::Type(dtype), Parameter::Number(is_flat.into())], SPAN_THREADS)
 }
 
+fn short_kernel(form: ShortRows) -> Kernel<LogitGradientArguments> {
+    form.kernel(HEADER, "short_logit_gradient")
+}
+
 fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
     Kernel::new(HEADER, "node_values", &[Parameter::Type(dtype)], THREADS)
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    DType::FLOATS.into_iter().flat_map(|dtype| {
-        [logits_kernel(dtype, true).variant, logits_kernel(dtype, false).variant, nodes_kernel(dtype).variant]
-    })
+    DType::FLOATS
+        .into_iter()
+        .flat_map(|dtype| {
+            [logits_kernel(dtype, true).variant, logits_kernel(dtype, false).variant, nodes_kernel(dtype).variant]
+        })
+        .chain(ShortRows::all().map(|form| short_kernel(form).variant))
 }
 
 pub(super) fn logits(
@@ -66,7 +75,6 @@ pub(super) fn logits(
     workspace: &Workspace,
 ) -> Result<()> {
     let vocabulary = lattice.vocabulary();
-    let shape = SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors);
     let mut arguments = LogitGradientArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
@@ -76,7 +84,8 @@ pub(super) fn logits(
         bound: f64::INFINITY,
         label_boost: 1.0,
         skip_below: 0.0,
-        shape,
+        spans: SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors),
+        tiles: tiles(lattice, &[logits, gradient]),
         blank: vocabulary.blank as i32,
         is_fused: lattice.fused_log_softmax.into(),
         skip_nan: 0,
@@ -97,9 +106,12 @@ pub(super) fn logits(
             arguments.skip_nan = skip_nan.into();
         }
     }
+    if let Some(form) = short_rows(lattice) {
+        return cuda.launch(&short_kernel(form), arguments.tiles.blocks(), SHORT_THREADS, &arguments);
+    }
     cuda.launch(
         &logits_kernel(lattice.dtype, [logits, gradient].iter().all(|tensor| is_flat(tensor, tensor.layout()))),
-        shape.blocks(),
+        arguments.spans.blocks(),
         SPAN_THREADS,
         &arguments,
     )
@@ -124,8 +136,8 @@ pub(super) fn node_values(
         outputs: outputs.map(Strided::from),
         upstream,
         count: layout.count() as i64,
-        frames: layout.shape()[1] as i32,
-        width: layout.shape()[2] as i32,
+        frames: Divisor::of(layout.shape()[1]),
+        width: Divisor::of(layout.shape()[2]),
         values,
         skip_nan: skip_nan.into(),
     };

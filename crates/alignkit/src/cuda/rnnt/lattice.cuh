@@ -37,7 +37,8 @@ struct Lattice {
     // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
     // With a band, the first holds its starts.
     void *extras_data, *records_data;
-    i64 rows;  // Of the source.
+    i64 rows;                         // Of the source.
+    Divisor row_frames, row_columns;  // The source's second and third axes, unless it is packed.
     int item_count, max_frames;
     int padded_width;  // 0 for packed rows
     int topology;
@@ -68,9 +69,8 @@ struct Lattice {
     }
 
     // Row `row` of a [B, frames, width] grid.
-    DEVICE Place locate_padded(i64 row, int frames, int width) const {
-        const unsigned long long line = (unsigned long long)row / unsigned(width);
-        const int b = line / unsigned(frames), t = line - i64(b) * frames, u = row - line * width;
+    DEVICE Place locate_padded(i64 row, const Divisor& frames, const Divisor& width) const {
+        const int u = width.take_remainder(row), t = frames.take_remainder(row), b = row;
         return {b, t, u, t < items[b].frames && u <= items[b].labels};
     }
 
@@ -78,12 +78,12 @@ struct Lattice {
 
     // Row `row` of the source.
     DEVICE Place locate(i64 row) const {
-        if (band) {
-            Place place = locate_padded(row, max_frames, band);
-            if (place.is_node) place.u += starts(place.b)[place.t], place.is_node = place.u <= items[place.b].labels;
+        if (padded_width) {
+            Place place = locate_padded(row, row_frames, row_columns);
+            if (band && place.is_node)
+                place.u += starts(place.b)[place.t], place.is_node = place.u <= items[place.b].labels;
             return place;
         }
-        if (padded_width) return locate_padded(row, max_frames, padded_width);
         // Empty items share their first node with the next one, so the last match is the right one.
         int b = 0;
         for (int count = item_count; count > 1; count -= count / 2) {
@@ -134,6 +134,15 @@ struct Lattice {
         }
         this->arcs<Real>()[slot(item, place.t, place.u)] = arcs;
         if (flags) atomicOr(&item.flags, flags);
+    }
+
+    // False for most nodes whose flow is not live, from half the loads of the flow itself.
+    template <class Real> DEVICE bool may_be_live(const Item& item, int t, int u, Real skip_below) const {
+        if (topology == CONSTRAINED) return true;
+        const i64 here = slot(item, t, u);
+        const Scaled<Real> through = alpha<Real>()[here].normalised() * beta<Real>()[here].normalised();
+        // Leaving out the total's mantissa, which is at least 1, can only raise the occupancy.
+        return 2 * Scaled<Real>::of(through.mantissa, through.exponent - item.total_exponent).value() >= skip_below;
     }
 
     // All loads come first and depend on nothing but the item, so they cost one latency together.

@@ -1,3 +1,6 @@
+use crate::View;
+use crate::cuda::arguments::Divisor;
+use crate::cuda::short_rows::{ShortRows, ShortShape};
 use crate::ops::batch::Packing;
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::{REGIONS, Workspace};
@@ -10,6 +13,7 @@ pub(in crate::cuda) struct DeviceLattice {
     labels: u64,
     regions: [u64; REGIONS],
     rows: i64,
+    row_axes: [Divisor; 2],
     item_count: i32,
     max_frames: i32,
     padded_width: i32,
@@ -20,17 +24,32 @@ pub(in crate::cuda) struct DeviceLattice {
     band: i32,
 }
 
+/// The form of the kernels for short rows, where those take the lattice's logits. Both passes must make the same
+/// choice, since only the other kernels keep row sums.
+pub(super) fn short_rows(lattice: &Lattice) -> Option<ShortRows> {
+    let is_plain =
+        lattice.kept.lattice && lattice.fused_log_softmax && lattice.jumps.is_none() && lattice.band.is_none();
+    ShortRows::choose(lattice.dtype, lattice.vocabulary().classes).filter(|_| is_plain)
+}
+
+/// A block's tiles are a frame apart, which puts their nodes side by side in the lattice.
+pub(super) fn tiles(lattice: &Lattice, tensors: &[&View]) -> ShortShape {
+    ShortShape::of(tensors, lattice.rows(), lattice.vocabulary().classes, lattice.batch().max_labels)
+}
+
 impl DeviceLattice {
     pub fn new(lattice: &Lattice, workspace: &Workspace) -> Self {
         let (plan, batch) = (workspace.plan, lattice.batch());
+        let padded_width = if let Packing::Padded { width } = batch.packing { width } else { 0 };
         Self {
             items: workspace.address(&plan.items),
             labels: workspace.address(&plan.labels),
             regions: workspace.regions(),
             rows: lattice.rows() as i64,
+            row_axes: [batch.max_frames, lattice.band.map_or(padded_width, |band| band.columns)].map(Divisor::of),
             item_count: batch.items as i32,
             max_frames: batch.max_frames as i32,
-            padded_width: if let Packing::Padded { width } = batch.packing { width as i32 } else { 0 },
+            padded_width: padded_width as i32,
             topology: lattice.topology as i32,
             delay_penalty: lattice.delay_penalty,
             has_jumps: lattice.jumps.is_some().into(),

@@ -2,6 +2,7 @@
 #pragma once
 #include "rnnt/lattice.cuh"
 #include "row_sum.cuh"
+#include "short_rows.cuh"
 
 struct ScoreLogitsArguments {
     Lattice lattice;
@@ -37,6 +38,28 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logit
     const Real log_factor = log(sum.inverse_sum);
     if (label >= 0) *a.label_scores.at<Real>(place.b, place.t, place.u) = (widen(label_logit) - sum.top) + log_factor;
     *a.blank_scores.at<Real>(place.b, place.t, place.u) = (widen(blank_logit) - sum.top) + log_factor;
+}
+
+struct ScoreShortLogitsArguments {
+    Lattice lattice;
+    Strided logits;
+    ShortShape tiles;
+    int blank;
+};
+
+// See short_rows.cuh for the thread mapping. The row sums are not kept, since finding them again moves fewer bytes.
+template <class T, int MAX_CLASSES> DEVICE void score_short_logits(const ScoreShortLogitsArguments& a) {
+    const Lattice& lattice = a.lattice;
+    const ShortRows<T, MAX_CLASSES> tile(a.tiles, block_from_the_end());
+    const i64 row = tile.own_row();
+    const Place place = row >= 0 ? lattice.locate(row) : Place{};
+    if (!__any_sync(ALL_LANES, place.is_node)) return;
+    tile.fetch(a.logits.at<T>(0), place.is_node, [&] { return lattice.row_of<T>(a.logits, row, place); });
+    const int label = place.is_node ? lattice.label_of(lattice.items[place.b], place.u) : -1;
+    const RowSum<f32> sum = tile.sum();
+    if (!place.is_node) return;
+    const f32 label_logit = label >= 0 ? widen(tile.own(label)) : -infinity<f32>();
+    lattice.store_arcs(place, label_logit, widen(tile.own(a.blank)), sum.top, sum.inverse_sum);
 }
 
 // A HAT's softmax leaves out the blank, so the row is summed on either side of it.

@@ -1,10 +1,11 @@
 //! The launchers of `score.cuh`.
 
-use super::lattice::DeviceLattice;
+use super::lattice::{DeviceLattice, short_rows, tiles};
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::cuda::short_rows::{SHORT_THREADS, ShortRows, ShortShape};
 use crate::ops::rnnt::{Columns, Lattice, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, DType, Result, View};
@@ -21,6 +22,14 @@ struct ScoreLogitsArguments {
     blank: i32,
     passes: i32,
     is_fused: i32,
+}
+
+#[repr(C)]
+struct ScoreShortLogitsArguments {
+    lattice: DeviceLattice,
+    logits: Strided,
+    tiles: ShortShape,
+    blank: i32,
 }
 
 #[repr(C)]
@@ -45,6 +54,10 @@ fn logits_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreLogitsArguments>
     mapping.kernel(HEADER, "score_logits", dtype)
 }
 
+fn short_kernel(form: ShortRows) -> Kernel<ScoreShortLogitsArguments> {
+    form.kernel(HEADER, "score_short_logits")
+}
+
 /// It has one mapping, since banded logits are few.
 fn hat_kernel(dtype: DType) -> Kernel<ScoreLogitsArguments> {
     HAT_MAPPING.kernel(HEADER, "score_hat_logits", dtype)
@@ -55,13 +68,16 @@ fn arcs_kernel(dtype: DType) -> Kernel<ScoreArcsArguments> {
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    DType::FLOATS.into_iter().flat_map(|dtype| {
-        Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([
-            arcs_kernel(dtype).variant,
-            extras_kernel(dtype).variant,
-            hat_kernel(dtype).variant,
-        ])
-    })
+    DType::FLOATS
+        .into_iter()
+        .flat_map(|dtype| {
+            Mapping::ALL.map(|mapping| logits_kernel(dtype, mapping).variant).into_iter().chain([
+                arcs_kernel(dtype).variant,
+                extras_kernel(dtype).variant,
+                hat_kernel(dtype).variant,
+            ])
+        })
+        .chain(ShortRows::all().map(|form| short_kernel(form).variant))
 }
 
 pub(super) fn logits(
@@ -72,6 +88,15 @@ pub(super) fn logits(
     workspace: &Workspace,
 ) -> Result<()> {
     let vocabulary = lattice.vocabulary();
+    if let Some(form) = short_rows(lattice) {
+        let arguments = ScoreShortLogitsArguments {
+            lattice: DeviceLattice::new(lattice, workspace),
+            logits: logits.into(),
+            tiles: tiles(lattice, &[logits]),
+            blank: vocabulary.blank as i32,
+        };
+        return cuda.launch(&short_kernel(form), arguments.tiles.blocks(), SHORT_THREADS, &arguments);
+    }
     let classes_read = if lattice.fused_log_softmax { vocabulary.classes } else { 2 };
     let mapping = if lattice.is_hat() { HAT_MAPPING } else { Mapping::choose(lattice.dtype, classes_read) };
     let kernel = if lattice.is_hat() { hat_kernel(lattice.dtype) } else { logits_kernel(lattice.dtype, mapping) };

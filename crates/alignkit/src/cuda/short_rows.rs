@@ -1,0 +1,63 @@
+//! Chooses how `short_rows.cuh` cuts logits into tiles.
+
+use super::runtime::kernel::{Kernel, Parameter};
+use super::{VECTOR_BYTES, WARP};
+use crate::{DType, View};
+
+pub(super) const SHORT_THREADS: u32 = 128;
+/// The classes for which a tile has room, in each form of the kernels.
+const MAX_CLASSES: [usize; 2] = [32, 64];
+/// Tiles of f64 would crowd shared memory.
+const DTYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
+
+/// The template arguments of `ShortRows`.
+#[derive(Clone, Copy)]
+pub(super) struct ShortRows {
+    dtype: DType,
+    max_classes: usize,
+}
+
+impl ShortRows {
+    pub fn all() -> impl Iterator<Item = Self> {
+        DTYPES.into_iter().flat_map(|dtype| MAX_CLASSES.map(|max_classes| Self { dtype, max_classes }))
+    }
+
+    /// None for rows that are not short.
+    pub fn choose(dtype: DType, classes: usize) -> Option<Self> {
+        Self::all().find(|form| form.dtype == dtype && classes <= form.max_classes)
+    }
+
+    pub fn kernel<A>(self, header: &'static str, function: &'static str) -> Kernel<A> {
+        let parameters = [Parameter::Type(self.dtype), Parameter::Number(self.max_classes as u32)];
+        Kernel::new(header, function, &parameters, SHORT_THREADS)
+    }
+}
+
+/// `ShortShape` in `short_rows.cuh`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct ShortShape {
+    rows: i64,
+    classes: i32,
+    is_flat: i32,
+    tile_step: i32,
+}
+
+impl ShortShape {
+    /// Of `tensors` with these rows. A block's tiles are about `row_step` rows apart.
+    pub fn of(tensors: &[&View], rows: usize, classes: usize, row_step: usize) -> Self {
+        let is_flat =
+            |tensor: &&View| tensor.layout().is_contiguous() && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES);
+        let tile_step = ((row_step + WARP / 2) / WARP).max(1);
+        Self {
+            rows: rows as i64,
+            classes: classes as i32,
+            is_flat: tensors.iter().all(is_flat).into(),
+            tile_step: tile_step as i32,
+        }
+    }
+
+    pub fn blocks(self) -> usize {
+        (self.rows as usize).div_ceil(SHORT_THREADS as usize).next_multiple_of(self.tile_step as usize)
+    }
+}
