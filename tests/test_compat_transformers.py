@@ -42,11 +42,11 @@ def test_ctc(device, reduction):
     assert_like_peer(ours.ForCTCLoss, peer_of("ForCTCLoss"), [problem.logits], *arguments, num_items_in_batch=3)
 
 
-@pytest.mark.parametrize("ignore_index", [-100, 7, 2**40])
+@pytest.mark.parametrize("ignore_index", [-100, 7, 2**40, None])
 @pytest.mark.parametrize("has_host_labels", [False, True])
 def test_ctc_drops_labels_anywhere_in_long_rows(device, ignore_index, has_host_labels):
     problem = ctc([700, 650, 20], [290, 257, 0], 7).to(device)
-    labels = torch.tensor([ignore_index, 0])[torch.randint(2, (3, 600))]
+    labels = torch.tensor([ignore_index or 0, 0])[torch.randint(2, (3, 600))]
     for row, targets, length in zip(labels, problem.targets.cpu(), problem.labels.tolist(), strict=True):
         row[torch.randperm(600)[:length].sort().values] = targets[:length]
     batch = (labels if has_host_labels else labels.to(device), problem.frames)

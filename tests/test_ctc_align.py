@@ -133,8 +133,8 @@ def test_no_path(backend, mask):
 
 
 def test_no_items_of_a_billion_frames(backend):
-    empty = torch.empty(0, 2**30, 3, device=backend)
-    assert ctc_align(empty, torch.empty(0, 2, dtype=torch.long), blank=0).labels.shape == (0, 2**30)
+    empty = torch.empty(0, 10**9, 3, device=backend)
+    assert ctc_align(empty, torch.empty(0, 2, dtype=torch.long), blank=0).labels.shape == (0, 10**9)
 
 
 def test_empty_inputs(backend):

@@ -291,3 +291,11 @@ def test_over_two_to_the_31_logits():
             results, on_reference(ctc_loss, [logits[item]], [targets[item]], **OPTIONS), strict=True
         ):
             assert_close(got[item], wanted)
+
+
+@pytest.mark.parametrize("shape", [(2, 0), (0,)], ids=["padded", "concatenated"])
+@pytest.mark.parametrize("blank", [0, 3])
+def test_a_batch_without_any_label(device, shape, blank):
+    logits, targets = torch.randn(2, 5, 4, device=device), torch.empty(shape, dtype=torch.long, device=device)
+    _, gradient = differentiate(ctc_loss, [logits], (targets, [5, 5], [0, 0]), blank=blank, reduction="sum")
+    assert_close(gradient, logits.softmax(-1) - torch.eye(4, device=device)[blank])

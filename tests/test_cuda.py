@@ -87,7 +87,9 @@ assert compiled() == first
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize(
-    ("items", "classes"), [(512, 1023), (512, 1024), (1025, 1025)], ids=["under", "exactly", "over"]
+    ("items", "classes"),
+    [(512, 1023), (512, 1024), (1025, 1025), (8400, 63)],
+    ids=["under", "exactly", "over", "short"],
 )
 def test_around_two_to_the_31_logits(items, classes, dtype):
     if torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < 40 << 30:

@@ -98,7 +98,7 @@ def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
 @pytest.mark.parametrize("layout", ["contiguous", "shifted", "sliced"])
 def test_every_short_row(device, dtype, layout):
     """A GPU takes these rows in tiles of 32, which it reads in one way or another by their length and alignment."""
-    for classes in range(2, 66):
+    for classes in range(2, 256 // dtype.itemsize + 2):
         problem = transducer([9, 4, 7], [12, 15, 0], classes, dtype, blank=classes // 2, scale=2).to(device)
         logits = problem.logits
         if layout == "shifted":

@@ -27,7 +27,8 @@ def ForCTCLoss(
 ) -> Tensor:
     """The CTC loss of logits `[B, T, V]`. `ignore_index` and the blank are dropped from `labels` wherever they are."""
     batch = (as_indices(labels), as_indices(logit_lengths), None)
-    options = (blank_token_id, True, native_reduction(reduction, LABEL_REDUCTIONS), zero_infinity, False, ignore_index)
+    ignored = blank_token_id if ignore_index is None else int(ignore_index)
+    options = (blank_token_id, True, native_reduction(reduction, LABEL_REDUCTIONS), zero_infinity, False, ignored)
     return LOSS_WITH_IGNORE_INDEX.run((logits,), batch, options, False)[0].float()
 
 

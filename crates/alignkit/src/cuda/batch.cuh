@@ -82,6 +82,7 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
     };
     const int lane = threadIdx.x % WARP, length = item.labels;
     int first_bad = length, kept = 0;
+    i64 bad_value = 0;
     constexpr int DEPTH = 8;
     for (i64 first = lane; first - lane < length; first += DEPTH * WARP) {
         // Loaded together, before any store that might alias them.
@@ -94,9 +95,9 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
             const i64 u = first + i * WARP, value = values[i];
             const bool is_kept = u < length && !(a.drops && (value == a.dropped[0] || value == a.dropped[1]));
             const unsigned lanes = __ballot_sync(ALL_LANES, is_kept);
-            if (is_kept && (value < 0 || value >= a.classes || value == a.blank || a.big_blanks.has(value)))
-                first_bad = min(first_bad, int(u));
-            else if (is_kept) a.labels[item.first_label + kept + __popc(lanes & ((1u << lane) - 1))] = int(value);
+            const bool is_bad = value < 0 || value >= a.classes || value == a.blank || a.big_blanks.has(value);
+            if (is_kept && is_bad && u < first_bad) first_bad = u, bad_value = value;
+            if (is_kept && !is_bad) a.labels[item.first_label + kept + __popc(lanes & ((1u << lane) - 1))] = int(value);
             kept += __popc(lanes);
         }
     }
@@ -105,7 +106,7 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
         item.labels = kept;
         return {};
     }
-    const i64 value = label(first_bad);
+    const i64 value = __shfl_sync(ALL_LANES, bad_value, first_bad % WARP);
     return {value >= 0 && value < a.classes ? BLANK_LABEL : BAD_LABEL, b, first_bad, value, a.classes};
 }
 

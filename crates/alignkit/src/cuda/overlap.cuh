@@ -1,4 +1,4 @@
-// From Hopper on, a launch overlaps the end of the kernel before it in the stream.
+// From Hopper on, a launch may overlap the end of the kernel before it in the stream.
 #pragma once
 #include "numeric.cuh"
 

@@ -6,8 +6,10 @@ use crate::{DType, View};
 
 pub(super) const SHORT_THREADS: u32 = 128;
 /// The classes for which a tile has room, in each form of the kernels.
-const MAX_CLASSES: [usize; 2] = [32, 64];
-/// Tiles of f64 would crowd shared memory.
+const MAX_CLASSES: [usize; 3] = [32, 64, 128];
+/// Longer rows would crowd shared memory.
+const MAX_ROW_BYTES: usize = 256;
+/// The kernels compute in f32.
 const DTYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
 /// The template arguments of `ShortRows`.
@@ -19,7 +21,8 @@ pub(super) struct ShortRows {
 
 impl ShortRows {
     pub fn all() -> impl Iterator<Item = Self> {
-        DTYPES.into_iter().flat_map(|dtype| MAX_CLASSES.map(|max_classes| Self { dtype, max_classes }))
+        let forms = DTYPES.into_iter().flat_map(|dtype| MAX_CLASSES.map(|max_classes| Self { dtype, max_classes }));
+        forms.filter(|form| form.max_classes * form.dtype.size() <= MAX_ROW_BYTES)
     }
 
     /// None for rows that are not short.

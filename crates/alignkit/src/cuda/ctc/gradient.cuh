@@ -62,7 +62,7 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
     typedef RealOf<T> Real;
     struct Row {
         const Real* posteriors;
-        const int* targets;  // Null where slots are classes.
+        const int* targets;
         Real scale;
         int slots;
     };
@@ -84,8 +84,8 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         const GradientKind kind = t < item.frames ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
         if (kind == NAN_GRADIENT) softmax.scale = not_a_number<Real>();
         if (kind == POSTERIOR_GRADIENT) {
-            own = {frames.table<Real>(b, t), frames.has_class_slots ? nullptr : frames.targets(b),
-                   upstream_scale<Real>(a.upstream, b, item), frames.slot_count(b)};
+            own = {frames.table<Real>(b, t), frames.targets(b), upstream_scale<Real>(a.upstream, b, item),
+                   frames.slot_count(b)};
             const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
             if (frames.adds_probabilities) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
         }
@@ -103,7 +103,7 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
             for (int i = 0; i < BATCH; ++i) {
                 const int slot = first + i * team;
                 posteriors[i] = slot < row.slots ? row.posteriors[slot] : 0;
-                classes[i] = !row.targets ? slot : slot + 1 < row.slots ? row.targets[slot] : frames.blank;
+                classes[i] = frames.has_class_slots ? slot : slot + 1 < row.slots ? row.targets[slot] : frames.blank;
             }
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {

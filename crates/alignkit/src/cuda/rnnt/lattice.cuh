@@ -33,6 +33,7 @@ struct Lattice {
     Item* items;
     const int* labels;
     // Row sums are row-major and the rest is stored by `slot`. What is not kept is null.
+    // Short rows leave the room for their sums unwritten.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
     // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
     // With a band, the first holds its starts.
