@@ -10,7 +10,8 @@
 struct ShortShape {
     i64 rows;
     int classes;
-    int is_flat;  // Whether the tensors are contiguous and aligned, so that accesses can be vectors.
+    // Whether the tensor is contiguous and aligned, so that accesses can be vectors.
+    int is_source_flat, is_result_flat;
     // The warps of a block take tiles that are this many apart.
     int tile_step;
 };
@@ -27,7 +28,7 @@ template <class T, int MAX_CLASSES> struct ShortRows {
     T* tile;
     i64 first_row, rows;
     int classes;
-    bool is_flat;
+    bool is_source_flat, is_result_flat;
 
     DEVICE ShortRows(const ShortShape& shape, unsigned block) : rows(shape.rows), classes(shape.classes) {
         __shared__ Body tiles[WARPS][DEPTH * (WARP + WARP / BANK_VECTORS)];
@@ -36,7 +37,8 @@ template <class T, int MAX_CLASSES> struct ShortRows {
         // Or the compiler would form the address again at each use.
         tile = static_cast<T*>(__cvta_shared_to_generic(unsigned(opaque(int(shared_address(tiles[warp]))))));
         first_row = (i64(block - offset) * WARPS + offset + warp * shape.tile_step) * WARP;
-        is_flat = shape.is_flat && first_row + WARP <= rows;
+        const bool is_whole = first_row + WARP <= rows;
+        is_source_flat = shape.is_source_flat && is_whole, is_result_flat = shape.is_result_flat && is_whole;
     }
 
     DEVICE static int lane() { return threadIdx.x % WARP; }
@@ -55,7 +57,7 @@ template <class T, int MAX_CLASSES> struct ShortRows {
     template <class Find> DEVICE void fetch(const T* all, bool is_wanted, Find find_own) const {
         const unsigned wanted = __ballot_sync(ALL_LANES, is_wanted);
         if (!wanted) return;
-        if (!is_flat) return copy_elements<true>(is_wanted ? find_own() : nullptr);
+        if (!is_source_flat) return copy_elements<true>(is_wanted ? find_own() : nullptr);
         const unsigned first = (__ffs(wanted) - 1) * classes / unsigned(WIDTH),
                        end = ((WARP - __clz(wanted)) * classes + WIDTH - 1) / unsigned(WIDTH);
         const uint4* from = reinterpret_cast<const uint4*>(all + first_row * classes) + lane();
@@ -95,11 +97,11 @@ template <class T, int MAX_CLASSES> struct ShortRows {
     // Writes the tile to the tensor `all`, in which `find_own()` is this lane's row.
     template <class Find> DEVICE void flush(T* all, Find find_own) const {
         __syncwarp();
-        if (is_flat) store_vectors(all, [&](int i) { return lane_vector(i); });
+        if (is_result_flat) store_vectors(all, [&](int i) { return lane_vector(i); });
         else copy_elements<false>(own_row() >= 0 ? find_own() : nullptr);
     }
 
-    // Writes zeros in place of a flat tile.
+    // Writes zeros instead of the tile, to a result that is flat.
     DEVICE void clear(T* all) const {
         store_vectors(all, [](int) { return Body{}; });
     }

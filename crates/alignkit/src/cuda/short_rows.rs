@@ -42,20 +42,22 @@ impl ShortRows {
 pub(super) struct ShortShape {
     rows: i64,
     classes: i32,
-    is_flat: i32,
+    is_source_flat: i32,
+    is_result_flat: i32,
     tile_step: i32,
 }
 
 impl ShortShape {
-    /// Of `tensors` with these rows. A block's tiles are about `row_step` rows apart.
-    pub fn of(tensors: &[&View], rows: usize, classes: usize, row_step: usize) -> Self {
+    /// Of logits, and any gradient, with these rows. A block's tiles are about `row_step` rows apart.
+    pub fn of(source: &View, result: Option<&View>, rows: usize, classes: usize, row_step: usize) -> Self {
         let is_flat =
-            |tensor: &&View| tensor.layout().is_contiguous() && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES);
+            |tensor: &View| tensor.layout().is_contiguous() && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES);
         let tile_step = ((row_step + WARP / 2) / WARP).max(1);
         Self {
             rows: rows as i64,
             classes: classes as i32,
-            is_flat: tensors.iter().all(is_flat).into(),
+            is_source_flat: is_flat(source).into(),
+            is_result_flat: result.is_some_and(is_flat).into(),
             tile_step: tile_step as i32,
         }
     }

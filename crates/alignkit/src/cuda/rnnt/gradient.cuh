@@ -122,7 +122,7 @@ template <class T, int MAX_CLASSES> DEVICE void short_logit_gradient(const Logit
     const GradientKind kind = place.is_node ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
     const bool is_read = kind == POSTERIOR_GRADIENT && lattice.may_be_live<f32>(item, place.t, place.u, a.skip_below);
     const bool is_weighed = is_read || kind == NAN_GRADIENT;
-    if (tile.is_flat && !__any_sync(ALL_LANES, is_weighed)) return tile.clear(a.gradient.at<T>(0));
+    if (tile.is_result_flat && !__any_sync(ALL_LANES, is_weighed)) return tile.clear(a.gradient.at<T>(0));
 
     tile.fetch(a.logits.at<T>(0), is_read, [&] { return lattice.row_of<T>(a.logits, row, place); });
     const RowWeights<f32> weights = is_weighed ? weigh<f32>(a, place, {}) : RowWeights<f32>{};

@@ -85,7 +85,7 @@ pub(super) fn logits(
         label_boost: 1.0,
         skip_below: 0.0,
         spans: SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors),
-        tiles: tiles(lattice, &[logits, gradient]),
+        tiles: tiles(lattice, logits, Some(gradient)),
         blank: vocabulary.blank as i32,
         is_fused: lattice.fused_log_softmax.into(),
         skip_nan: 0,

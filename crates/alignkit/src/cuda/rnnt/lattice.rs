@@ -33,8 +33,8 @@ pub(super) fn short_rows(lattice: &Lattice) -> Option<ShortRows> {
 }
 
 /// A block's tiles are a frame apart, which puts their nodes side by side in the lattice.
-pub(super) fn tiles(lattice: &Lattice, tensors: &[&View]) -> ShortShape {
-    ShortShape::of(tensors, lattice.rows(), lattice.vocabulary().classes, lattice.batch().max_labels)
+pub(super) fn tiles(lattice: &Lattice, logits: &View, gradient: Option<&View>) -> ShortShape {
+    ShortShape::of(logits, gradient, lattice.rows(), lattice.vocabulary().classes, lattice.batch().max_labels)
 }
 
 impl DeviceLattice {

@@ -92,7 +92,7 @@ pub(super) fn logits(
         let arguments = ScoreShortLogitsArguments {
             lattice: DeviceLattice::new(lattice, workspace),
             logits: logits.into(),
-            tiles: tiles(lattice, &[logits]),
+            tiles: tiles(lattice, logits, None),
             blank: vocabulary.blank as i32,
         };
         return cuda.launch(&short_kernel(form), arguments.tiles.blocks(), SHORT_THREADS, &arguments);
