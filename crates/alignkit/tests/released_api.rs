@@ -334,7 +334,8 @@ fn back_ends_and_the_machine() -> Result<()> {
     let _: fn(u32) -> Result<usize> = cuda::compile_all;
     let _: fn(usize) -> Option<Fault> = cuda::take_fault;
     let _: fn() -> Option<PathBuf> = cuda::cache_folder;
-    let _: (fn(PathBuf), fn(&'static str)) = (cuda::add_library_folder, cuda::add_library_folder);
+    let _: fn(PathBuf) = cuda::add_library_folder;
+    let _: fn(&'static str) = cuda::add_library_folder;
     let _: fn() -> Result<DriverInfo> = cuda::driver_info;
     let _: fn() -> Result<NvrtcInfo> = cuda::nvrtc_info;
     let _ = |driver: DriverInfo| -> ([i32; 2], Vec<GpuInfo>) { (driver.cuda_version, driver.gpus) };
