@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from alignkit import torch as native
 from alignkit.torch import (
     RNNTLoss,
     ctc_align,
@@ -14,7 +15,6 @@ from alignkit.torch import (
 )
 from operations import calls, on_device
 from support import TOPOLOGIES, assert_close, differentiate, joiner, same_bits, time_major, transducer
-from torch._subclasses.schema_check_mode import SchemaCheckMode
 from torch.utils.checkpoint import checkpoint
 
 LOSS = ("mean_batch", False, False)
@@ -137,12 +137,93 @@ def test_the_compilers_graphs_see_new_labels(place, validate):
         assert same_bits(differentiate(compiled, *arguments), differentiate(loss, *arguments))
 
 
+@pytest.mark.parametrize("name", ["tdt", "multiblank", "joint_tdt", "smoothed"])
+def test_backward_operators_share_a_workspace_without_copies(device, name):
+    """With these options a GPU's backward pass keeps scratch in the workspace."""
+    call = on_device(calls()[name], device)
+    scores = [each.detach().requires_grad_() for each in call.scores]
+    loss = torch.func.functionalize(call.run)(native, scores, call.rest)[0]
+    for upstream in [3.0, -0.5]:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            gradients = torch.autograd.grad(loss, scores, torch.full_like(loss, upstream), retain_graph=True)
+        operators = {event.name for event in profile.events()}
+        assert f"alignkit::{call.name}_backward" in operators and "aten::clone" not in operators
+        assert same_bits(gradients, call.expected(upstream)[1])
+
+
+SCHEDULES = {
+    "rnnt": ["delay_penalty", "fastemit_lambda", "clamp", "skip_below"],
+    "joint": ["dropout"],
+    "tdt": ["sigma"],
+    "smoothed": ["lm_only_scale", "am_only_scale"],
+    "tdt_align": ["sigma"],
+}
+
+
+def assert_follows_a_schedule(function, scores, values, compilations):
+    """`function` takes the scores and then the scheduled value."""
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    for step, value in enumerate(values):
+        with torch._dynamo.config.patch(error_on_recompile=step >= compilations):
+            actual = differentiate(compiled, scores, [value])
+        assert same_bits(actual, differentiate(function, scores, [value]))
+
+
 @pytest.mark.slow
-@pytest.mark.gpu
-@pytest.mark.parametrize("call", ["tdt", "multiblank", "joint_tdt", "smoothed"])
-def test_backward_operators_leave_their_arguments_alone(call):
-    with SchemaCheckMode():
-        assert on_device(calls()[call], "cuda").expected()[1]
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_scheduled_options_compile_twice(device, name):
+    call = on_device(calls()[name], device)
+    function = getattr(native, call.name)
+
+    def step(*arguments):
+        *scores, value = arguments
+        result = function(*scores, *call.rest, **{**call.options, **dict.fromkeys(SCHEDULES[name], value)})
+        return result if call.is_loss else result.score + scores[0][:, 0, 0, 0].nan_to_num()
+
+    assert_follows_a_schedule(step, call.scores, [0.1, 0.2, 0.3, 0.05], 2)
+
+
+@pytest.mark.slow
+def test_a_modules_scheduled_attributes_compile_twice(device):
+    torch.compiler.reset()
+    problem, module = small(device), RNNTLoss(blank=0)
+    compiled = torch.compile(module, fullgraph=True)
+    for step, value in enumerate([0.0, 0.1, 0.2, 0.0, 0.3]):
+        module.delay_penalty, module.fastemit_lambda = -value, value / 3
+        with torch._dynamo.config.patch(error_on_recompile=step > 1):
+            actual = differentiate(compiled, [problem.logits], problem.batch)
+        assert same_bits(actual, differentiate(module, [problem.logits], problem.batch))
+
+
+@pytest.mark.slow
+def test_an_option_in_a_tensor_compiles_once(device):
+    problem = small(device)
+
+    def step(logits, value):
+        return rnnt_loss(logits, *problem.batch, blank=0, delay_penalty=value, fastemit_lambda=value)
+
+    assert_follows_a_schedule(step, [problem.logits], list(map(torch.tensor, [0.0, 0.1, 0.2])), 1)
+
+
+@pytest.mark.slow
+def test_default_options_stay_constants_among_dynamic_shapes(device):
+    """Only then may the compiler put the call in a CUDA graph."""
+    torch.compiler.reset()
+    problem, module, graphs = small(device), RNNTLoss(blank=0), []
+    compiled = torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=True)
+    for module.delay_penalty in [0.0, 0.1, 0.2]:
+        assert compiled(problem.logits, *problem.batch) == module(problem.logits, *problem.batch)
+    assert ["rnnt_loss_scheduled" in graph.code for graph in graphs] == [False, True]
+
+
+@pytest.mark.slow
+def test_compiled_transforms(device):
+    torch.compiler.reset()
+    problem = small(device)
+    gradients = torch.func.vmap(torch.func.grad(lambda logits: rnnt_loss(logits, *problem.batch, blank=0)))
+    logits = torch.stack([problem.logits, -problem.logits]).detach()
+    assert torch.equal(torch.compile(gradients, backend="aot_eager", fullgraph=True)(logits), gradients(logits))
 
 
 def test_a_workspace_that_a_hook_has_damaged_is_refused(device):

@@ -2,6 +2,7 @@
 
 mod array_calls;
 mod ctc;
+mod dlpack;
 mod dtypes;
 mod errors;
 mod faults;
@@ -32,7 +33,7 @@ mod _core {
         },
         pruned::simple_workspace_terms,
         rnnt::rnnt_bytes_per_node,
-        torch_calls::{Plan, check_inplace, forward, use_reference},
+        torch_calls::{Plan, check_inplace, check_storage, forward, use_reference},
         xla::xla_handler,
     };
 

@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use alignkit::{Backend, Device};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::errors::{guard, to_python};
 use crate::faults::warn_of_fault;
@@ -95,6 +95,7 @@ pub fn forward<'py>(
     validate: bool,
 ) -> PyResult<(Plan, Bound<'py, PyTuple>, Tensor<'py>, Bound<'py, PyTuple>)> {
     let (py, torch) = (scores.py(), Torch::get(scores.py())?);
+    check_constant(options)?;
     let Planned { plan, scores, _batch, views } = plan(name, scores, batch, options, with_gradient)?;
     let operation = &plan.operation;
     let device = operation.workspace_layout().device();
@@ -113,7 +114,30 @@ pub fn forward<'py>(
 /// Refuses a tensor that a gradient could not replace.
 #[pyfunction]
 pub fn check_inplace(logits: &Tensor) -> PyResult<()> {
-    Torch::get(logits.py())?.view_mut("with inplace=True, logits", logits).map(drop)
+    let (torch, mut logits) = (Torch::get(logits.py())?, logits.clone());
+    torch.readable("logits", &mut logits, false)?;
+    torch.view_mut("with inplace=True, logits", &logits).map(drop)
+}
+
+/// Refuses a tensor whose storage was freed or shrunk.
+#[pyfunction]
+pub fn check_storage(argument: &str, tensor: &Tensor) -> PyResult<()> {
+    Torch::get(tensor.py())?.check_storage(argument, tensor)
+}
+
+/// Refuses an option that requires a gradient, which reading it as a number would drop.
+fn check_constant(options: &Bound<PyTuple>) -> PyResult<()> {
+    for option in options.iter_borrowed() {
+        let is_builtin = option.is_none()
+            || option.is_exact_instance_of::<PyFloat>()
+            || option.is_instance_of::<PyInt>()
+            || option.is_instance_of::<PyString>()
+            || option.is_instance_of::<PyList>();
+        if !is_builtin && Torch::get(options.py())?.requires_grad(&option)? {
+            return Err(PyTypeError::new_err("an option requires a gradient, but options have no derivative"));
+        }
+    }
+    Ok(())
 }
 
 #[pymethods]

@@ -1,4 +1,4 @@
-//! PyTorch tensors, through their Python attributes: the module is tied to no PyTorch version.
+//! PyTorch tensors, through DLPack and their Python attributes: the module is tied to no PyTorch version.
 //!
 //! This is in Rust because host time is most of a small problem's time. The views are only used while the call
 //! that made them holds the tensors.
@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
+use crate::dlpack::Exchange;
 use crate::dtypes;
 use crate::errors::{Refusal, to_python};
 use crate::operation::{self, BATCH_NAMES};
@@ -23,7 +24,11 @@ const MAX_AXES: usize = 8;
 pub struct Torch {
     /// Each of [`dtypes::ALL`], and the keywords that ask for it.
     dtypes: Vec<(Py<PyAny>, Py<PyDict>)>,
+    /// `Tensor` and `Parameter`. A subclass may override what its attributes say.
+    plain_types: [Py<PyAny>; 2],
+    exchange: Option<Exchange>,
     empty_like: Py<PyAny>,
+    contiguous_format: Py<PyAny>,
     thread_count: Py<PyAny>,
     current_stream: Option<Py<PyAny>>,
 }
@@ -40,6 +45,30 @@ fn address(tensor: &Tensor) -> PyResult<*mut u8> {
     Ok(tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract::<usize>()? as *mut u8)
 }
 
+/// Refuses a tensor whose storage does not hold all of `layout`, and is false for a zero tensor. A storage can be
+/// resized under its tensors, as sharded training does to free parameters.
+fn is_stored(argument: &str, tensor: &Tensor, layout: &Layout, first: *mut u8) -> PyResult<bool> {
+    let (py, size) = (tensor.py(), layout.dtype().size());
+    if layout.shape().contains(&0) {
+        return Ok(true);
+    }
+    let offset: usize = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
+    let axes = layout.shape().iter().zip(layout.strides());
+    let last: usize = axes.map(|(length, stride)| (length - 1) * stride.unsigned_abs()).sum();
+    let needed = offset.saturating_add(last + 1).saturating_mul(size);
+    let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+    let held = match first.addr() == offset.wrapping_mul(size) {
+        true if tensor.call_method0("_is_zerotensor")?.is_truthy()? => return Ok(false),
+        true => 0,
+        false => storage.call_method0(intern!(py, "nbytes"))?.extract()?,
+    };
+    if needed > held {
+        let problem = format!("needs {needed} bytes of storage, but has {held}: its storage was freed or shrunk");
+        return Err(PyValueError::new_err(format!("{argument} {problem}")));
+    }
+    Ok(true)
+}
+
 impl Torch {
     pub fn get(py: Python<'_>) -> PyResult<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
@@ -50,9 +79,13 @@ impl Torch {
                 keywords.set_item(intern!(py, "dtype"), &dtype)?;
                 Ok((dtype.unbind(), keywords.unbind()))
             };
+            let tensor_type = torch.getattr("Tensor")?;
             Ok(Self {
                 dtypes: dtypes::ALL.into_iter().map(dtype).collect::<PyResult<_>>()?,
+                exchange: Exchange::of(&tensor_type),
+                plain_types: [tensor_type.unbind(), torch.getattr("nn")?.getattr("Parameter")?.unbind()],
                 empty_like: torch.getattr("empty_like")?.unbind(),
+                contiguous_format: torch.getattr("contiguous_format")?.unbind(),
                 thread_count: torch.getattr("get_num_threads")?.unbind(),
                 // The public `current_stream()` builds a Stream object, which takes as long as a kernel launch.
                 current_stream: torch.getattr("_C")?.getattr_opt("_cuda_getCurrentRawStream")?.map(Bound::unbind),
@@ -64,6 +97,10 @@ impl Torch {
         dtypes::ALL.into_iter().zip(&self.dtypes).find(|(_, (known, _))| dtype.is(known)).map(|(dtype, _)| dtype)
     }
 
+    pub fn requires_grad(&self, value: &Bound<PyAny>) -> PyResult<bool> {
+        Ok(value.is_instance(self.plain_types[0].bind(value.py()))? && value.getattr("requires_grad")?.is_truthy()?)
+    }
+
     pub fn thread_count(&self, py: Python<'_>) -> PyResult<usize> {
         self.thread_count.call0(py)?.extract(py)
     }
@@ -73,6 +110,18 @@ impl Torch {
         function.call1(py, (ordinal,))?.extract(py)
     }
 
+    /// The layout and the first element's address.
+    fn describe(&self, argument: &str, tensor: &Tensor) -> PyResult<(Layout, *mut u8)> {
+        let is_plain = self.plain_types.iter().any(|plain| plain.as_ptr() == tensor.get_type_ptr().cast());
+        let exchange = self.exchange.as_ref().filter(|_| is_plain);
+        // SAFETY: both plain types are instances of `Tensor`, whose table this is.
+        match exchange.and_then(|exchange| unsafe { exchange.describe(tensor) }) {
+            Some(description) => Ok(description),
+            None => Ok((self.layout(argument, tensor)?, address(tensor)?)),
+        }
+    }
+
+    /// The slower way, which any PyTorch has and which says what is wrong with a tensor.
     fn layout(&self, argument: &str, tensor: &Tensor) -> PyResult<Layout> {
         let py = tensor.py();
         let dtype = tensor.getattr(intern!(py, "dtype"))?;
@@ -94,31 +143,43 @@ impl Torch {
         Layout::strided(dtype, device, shape, strides).map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
-    pub fn view(&self, argument: &str, tensor: &Tensor) -> PyResult<View<'static>> {
-        let layout = self.layout(argument, tensor)?;
-        // SAFETY: this is the tensor's own description, and the caller holds the tensor.
-        unsafe { View::from_raw(address(tensor)?, layout) }
-            .map_err(|error| Refusal::of_argument(argument, error).into())
+    /// None for one of autograd's zero tensors, which have no memory.
+    fn view(&self, argument: &str, tensor: &Tensor) -> PyResult<Option<View<'static>>> {
+        let (layout, first) = self.describe(argument, tensor)?;
+        if !is_stored(argument, tensor, &layout, first)? {
+            return Ok(None);
+        }
+        // SAFETY: this is the tensor's own description, its storage holds all of that, and the caller holds the tensor.
+        let view = unsafe { View::from_raw(first, layout) };
+        view.map(Some).map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
     pub fn view_mut(&self, argument: &str, tensor: &Tensor) -> PyResult<ViewMut<'static>> {
-        let layout = self.layout(argument, tensor)?;
-        // SAFETY: as for `view`, and the tensor is this call's to write.
-        unsafe { ViewMut::from_raw(address(tensor)?, layout) }
-            .map_err(|error| Refusal::of_argument(argument, error).into())
+        let (layout, first) = self.describe(argument, tensor)?;
+        let first = if is_stored(argument, tensor, &layout, first)? { first } else { std::ptr::null_mut() };
+        // SAFETY: as for `view`, and the tensor is this call's to write. A null address is refused.
+        unsafe { ViewMut::from_raw(first, layout) }.map_err(|error| Refusal::of_argument(argument, error).into())
+    }
+
+    /// Refuses a tensor whose storage is too small for it, which PyTorch's own copies would read all the same.
+    pub fn check_storage(&self, argument: &str, tensor: &Tensor) -> PyResult<()> {
+        self.view(argument, tensor).map(drop)
     }
 
     /// Replaces `tensor` by a copy if the library cannot read it as it is.
     pub fn readable(&self, argument: &str, tensor: &mut Tensor, has_classes: bool) -> PyResult<View<'static>> {
-        if tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()? {
-            *tensor = tensor.call_method0("resolve_neg")?;
+        let py = tensor.py();
+        let is_dense = |view: &View| !has_classes || view.layout().has_contiguous_rows();
+        match self.view(argument, tensor)? {
+            Some(view) if is_dense(&view) && !tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? => Ok(view),
+            _ => {
+                // A clone also gives a zero tensor its memory, and applies a negative view's sign.
+                let keywords = PyDict::new(py);
+                keywords.set_item(intern!(py, "memory_format"), &self.contiguous_format)?;
+                *tensor = tensor.call_method(intern!(py, "clone"), (), Some(&keywords))?;
+                self.view(argument, tensor)?.ok_or_else(|| PyValueError::new_err(format!("{argument} has no memory")))
+            }
         }
-        let view = self.view(argument, tensor)?;
-        if !has_classes || view.layout().has_contiguous_rows() {
-            return Ok(view);
-        }
-        *tensor = tensor.call_method0("contiguous")?;
-        self.view(argument, tensor)
     }
 
     /// From the targets, the logit lengths and the target lengths. One on another GPU is replaced by a copy.
@@ -130,12 +191,12 @@ impl Torch {
     ) -> PyResult<Batch<'static>> {
         let view = |argument, tensor: &mut Option<Tensor<'py>>| {
             let Some(tensor) = tensor else { return Ok(None) };
-            let view = self.view(argument, tensor)?;
+            let view = self.readable(argument, tensor, false)?;
             if [device, Device::Cpu].contains(&view.layout().device()) {
                 return Ok(Some(view));
             }
             *tensor = tensor.call_method1("to", (scores.getattr("device")?,))?;
-            self.view(argument, tensor).map(Some)
+            self.readable(argument, tensor, false).map(Some)
         };
         let mut views = [None, None, None];
         for ((argument, tensor), place) in BATCH_NAMES.into_iter().zip(tensors).zip(&mut views) {
@@ -149,7 +210,11 @@ impl Torch {
         let py = beside.py();
         let (_, keywords) =
             &self.dtypes[dtypes::ALL.iter().position(|&dtype| dtype == layout.dtype()).unwrap_or_default()];
-        let shape = PyTuple::new(py, layout.shape())?;
+        // PyTorch parses a bare size faster than a tuple.
+        let shape = match layout.shape() {
+            [size] => size.into_pyobject(py)?.into_any(),
+            shape => PyTuple::new(py, shape)?.into_any(),
+        };
         let tensor = beside.call_method(intern!(py, "new_empty"), (shape,), Some(keywords.bind(py)))?;
         let view = allocated(&tensor, layout)?;
         Ok((tensor, view))
@@ -158,9 +223,9 @@ impl Torch {
     /// In the scores' own memory order where that keeps rows contiguous, so that autograd need not copy it.
     pub fn empty_gradient<'py>(&self, scores: &Tensor<'py>) -> PyResult<(Tensor<'py>, ViewMut<'static>)> {
         let gradient = self.empty_like.bind(scores.py()).call1((scores,))?;
-        let view = self.view_mut("the gradient", &gradient)?;
-        let layout = view.layout();
+        let (layout, _) = self.describe("the gradient", &gradient)?;
         if layout.has_contiguous_rows() {
+            let view = allocated(&gradient, &layout)?;
             return Ok((gradient, view));
         }
         drop(gradient);

@@ -2,46 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
-from torch.compiler import is_dynamo_compiling
+from torch._C._functorch import is_legacy_batchedtensor
 
 from alignkit import _core
-from alignkit.torch._eager import attach, refuse_second_derivative
+from alignkit.torch._eager import attach, attach_in_place, escapes_version_checks
+from alignkit.torch._overloads import Kernels, define, define_one, differentiate_by
+from alignkit.torch._schedules import FloatOptions
 from alignkit.torch._shapes import Inputs, Options, Shapes
-from alignkit.torch._tensors import BATCH_NAMES, Batch, Integers, as_integers, as_scores
+from alignkit.torch._tensors import BATCH_NAMES, PLAIN_TYPES, Batch, as_integers, as_scores, is_intercepted
 
 GRADIENT_OPTIONS = {"clamp": "float?", "fastemit_lambda": "float", "skip_below": "float"}
 LOSS_OPTIONS = {"reduction": "str", "zero_infinity": "bool", "skip_nan": "bool"}
-
-_LIBRARY = torch.library.Library("alignkit", "DEF")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_OPTIONS_THAT_WRITE = ("durations", "big_blanks", "am_only_scale")
-
-
-class _Overloads(NamedTuple):
-    """`uncaptured` keeps the compiler from putting a call in a CUDA graph, which would replay its host values."""
-
-    default: Any
-    uncaptured: Any
-
-    def call(self, scores: Tensor, *arguments: Any, waits: bool = False) -> Any:
-        uses_host = waits or any(isinstance(each, Tensor) and each.device.type == "cpu" for each in arguments)
-        return (self.uncaptured if scores.is_cuda and uses_host else self.default)(scores, *arguments)
-
-
-def _define(name: str, arguments: list[str], results: list[str], real: Any, fake: Any) -> _Overloads:
-    # A PyTorch without this tag never captures a graph that has tensors on the host.
-    unsafe = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
-    for overload, tags in [(name, ()), (f"{name}.uncaptured", unsafe)]:
-        _LIBRARY.define(f"{overload}({', '.join(arguments)}) -> ({', '.join(results)})", tags=tags)
-        _LIBRARY.impl(overload, real, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"alignkit::{overload}", fake, lib=_LIBRARY)
-    operator = getattr(torch.ops.alignkit, name)
-    return _Overloads(operator.default, operator.uncaptured)
 
 
 class Operator:
@@ -78,60 +53,80 @@ class Operator:
         shared += [f"{kind} {option}" for option, kind in option_types.items()]
         arguments = [*shared, "bool with_gradient", "bool validate"]
         results = ["Tensor[]"] if upstream_count is None else ["Tensor"] * (upstream_count + 1)
-        self.forward = _define(name, arguments, results, self._forward, self._fake_forward)
-        if upstream_count is not None:
-            arguments = [*shared, "Tensor workspace", "bool[] wanted"]
-            arguments += [f"Tensor upstream{i}" for i in range(upstream_count)]
-            self.backward = _define(f"{name}_backward", arguments, ["Tensor[]"], self._backward, self._fake_backward)
-            for forward, backward in zip(self.forward, self.backward, strict=True):
-                torch.library.register_autograd(forward, self._differentiate, setup_context=self._save, lib=_LIBRARY)
-                torch.library.register_autograd(backward, refuse_second_derivative, lib=_LIBRARY)
+        self.floats = FloatOptions(option_types)
+        values = [f"Tensor? {each}_value" for each in self.floats.names]
+        self.forward = define(name, arguments, values, Kernels(results, self._forward, self._fake_forward))
+        if upstream_count is None:
+            return
+        self.upstream_count, name = upstream_count, f"{name}_backward"
+        arguments = [*shared, "Tensor workspace", "bool[] wanted"]
+        arguments += [f"Tensor upstream{i}" for i in range(upstream_count)]
+        self.backward = define(name, arguments, values, Kernels(["Tensor[]"], self._backward, self._fake_backward))
+        # `is_grads_batched` loops over an operator by itself, but only over one that returns no list.
+        kernels = Kernels(["Tensor"] * len(self.score_names), self._looped_backward, None)
+        self.looped_backward = define_one(f"{name}_looped", arguments + values, kernels)
+        differentiate_by(self, self.forward)
+        differentiate_by(None, [*self.backward, self.looped_backward])
 
     def run(
         self,
         scores: tuple[Any, ...],
-        batch: tuple[Integers | None, ...],
+        batch: tuple[Any, ...],
         options: tuple[Any, ...],
         validate: bool,
         inplace: bool = False,
     ) -> Sequence[Tensor]:
         """Every line before the launch is time in which a GPU idles, so the usual case runs few of them."""
-        is_traced = (
-            is_dynamo_compiling()
-            or _len_torch_dispatch_stack()
-            or _are_functorch_transforms_active()
-            or _get_tracing_state()
-        )
-        with_gradient = False
+        is_traced, with_gradient = is_intercepted(), False
         for each in scores:
-            if type(each) not in _PLAIN_TYPES or each.layout is not torch.strided or each.is_nested or each.is_meta:
-                self._check_types(scores)
-                if each is None:
+            if type(each) not in PLAIN_TYPES or each.is_meta:
+                if each is None and self.optional_names:
                     continue
+                self._check_types(scores, ())
                 is_traced = True
             with_gradient = with_gradient or each.requires_grad
         with_gradient = with_gradient and self.is_differentiable and torch.is_grad_enabled()
         for value in batch:
             if value is not None and type(value) is not Tensor:
                 batch = tuple(as_integers(*pair) for pair in zip(BATCH_NAMES, batch, strict=True))
+                is_traced = is_traced or any(map(_is_wrapper, batch))
                 break
-
         if is_traced:
             # A traced graph may not overwrite its input in the backward pass, so `inplace` has no effect here.
-            scores = scores if with_gradient else tuple(None if each is None else each.detach() for each in scores)
-            results: Sequence[Tensor] = self.forward.call(
-                *scores, *batch, *options, with_gradient, validate, waits=validate
-            )
-            return results[:-1] if self.is_differentiable else results
-        if inplace:
-            _core.check_inplace(scores[0])
-        plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
-        return attach((plan, outputs, workspace, inplace), *scores) if with_gradient else outputs
+            return self._run_operator(scores, batch, options, with_gradient, validate)
+        try:
+            if inplace:
+                _core.check_inplace(scores[0])
+            plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
+        except Exception:
+            # The core cannot read a sparse or nested tensor, so the usual case need not look for one.
+            self._check_types(scores, batch)
+            raise
+        if not with_gradient:
+            return outputs
+        call = (plan, outputs, workspace, (self.gradients, batch, options))
+        if inplace and not escapes_version_checks(scores[0]):
+            return attach_in_place(call, *scores)[:-1]  # type: ignore[no-any-return]
+        return attach(call, *scores)  # type: ignore[no-any-return]
 
-    def _check_types(self, scores: tuple[Any, ...]) -> None:
+    def _run_operator(
+        self, scores: tuple[Any, ...], batch: Batch, options: tuple[Any, ...], with_gradient: bool, validate: bool
+    ) -> Sequence[Tensor]:
+        self._check_types(scores, batch)
+        if not self.is_differentiable:
+            scores = tuple(None if each is None else each.detach() for each in scores)
+        options, values = self.floats.split(options)
+        results: Sequence[Tensor] = self.forward.call(
+            (*scores, *batch, *options, with_gradient, validate), values, waits=validate
+        )
+        return results[:-1] if self.is_differentiable else results
+
+    def _check_types(self, scores: tuple[Any, ...], batch: Batch) -> None:
         for name, each in zip(self.score_names, scores, strict=True):
             if each is not None or name not in self.optional_names:
                 as_scores(name, each)
+        for name, each in zip(BATCH_NAMES, batch, strict=False):
+            as_integers(name, each)
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
         """The scores, the batch, the options and the rest."""
@@ -141,27 +136,38 @@ class Operator:
         return arguments[:batch], arguments[batch:options], arguments[options:rest], arguments[rest:]
 
     def _forward(self, *arguments: Any) -> Sequence[Tensor]:
-        scores, batch, options, rest = self._split(arguments)
-        _, outputs, workspace, _ = _core.forward(self.name, scores, batch, options, *rest)
+        scores, batch, options, (with_gradient, validate, *values) = self._split(arguments)
+        options = self.floats.merge(options, values)
+        _, outputs, workspace, _ = _core.forward(self.name, scores, batch, options, with_gradient, validate)
         return (*outputs, workspace) if self.is_differentiable else list(outputs)
 
     def _fake_forward(self, *arguments: Any) -> Sequence[Tensor]:
-        scores, batch, options, (with_gradient, _) = self._split(arguments)
+        scores, batch, options, (with_gradient, *_) = self._split(arguments)
         outputs, size = self.shapes(scores, batch, dict(zip(self.option_names, options, strict=True)), with_gradient)
         results = [scores[0].new_empty(shape, dtype=dtype) for dtype, shape in outputs]
         return (*results, scores[0].new_empty(size, dtype=torch.uint8)) if self.is_differentiable else results
 
-    def _backward(self, *arguments: Any) -> Any:
-        scores, batch, options, (workspace, wanted, *upstreams) = self._split(arguments)
-        plan = _core.Plan(self.name, scores, batch, options)
+    def _backward(self, *arguments: Any) -> list[Any]:
+        scores, batch, options, (workspace, wanted, *rest) = self._split(arguments)
+        upstreams, values = tuple(rest[: self.upstream_count]), rest[self.upstream_count :]
+        plan = _core.Plan(self.name, scores, batch, self.floats.merge(options, values))
         if (workspace.shape, workspace.device) != ((plan.workspace_bytes,), scores[0].device):
             raise ValueError(f"workspace is not that of a call of {self.name} with with_gradient=True")
-        # An operator may not write to its arguments, and with these options a GPU's backward pass does.
-        named = dict(zip(self.option_names, options, strict=True))
-        if workspace.is_cuda and any(named.get(option) for option in _OPTIONS_THAT_WRITE):
+        if workspace.storage_offset() or not workspace.is_contiguous():
+            # Under `vmap` it is a slice, which may not be aligned.
+            _core.check_storage("workspace", workspace)
             workspace = workspace.clone()
-        gradients = plan.backward((workspace.contiguous(), *scores), (False, *wanted), tuple(upstreams), False)
+        # The schema declares no write. A GPU does write to the workspace, but only to parts that each backward pass
+        # fills before it reads them, so no result depends on that.
+        gradients = plan.backward((workspace, *scores), (False, *wanted), upstreams, False)
         return list(compress(gradients[1:], wanted))
+
+    def _looped_backward(self, *arguments: Any) -> Any:
+        """A result for each of the scores, which is empty if it is not wanted."""
+        _, _, _, (workspace, wanted, *_) = self._split(arguments)
+        gradients = iter(self._backward(*arguments))
+        results = tuple(next(gradients) if is_wanted else workspace.new_empty(0) for is_wanted in wanted)
+        return results if len(results) > 1 else results[0]
 
     def _fake_backward(self, *arguments: Any) -> Any:
         def gradient(scores: Tensor) -> Tensor:
@@ -172,23 +178,53 @@ class Operator:
         scores, _, _, (_, wanted, *_) = self._split(arguments)
         return [gradient(each) for each in compress(scores, wanted)]
 
-    def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        scores, batch, ctx.options, _ = self._split(tuple(inputs))
-        ctx.save_for_backward(*scores, *batch, output[-1])
+    def prepare(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A transform can hide that the scores need a gradient, and a program may be exported without one."""
+        scores, batch, options, (_, *rest) = self._split(arguments)
+        return *scores, *batch, *options, True, *rest
+
+    def save(self, ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        scores, batch, ctx.options, (_, _, *values) = self._split(arguments)
+        ctx.save_for_backward(outputs[-1], *scores, *batch, *values)
         # Otherwise autograd would make a zero gradient for the workspace too.
         ctx.set_materialize_grads(False)
-        ctx.outputs = [(each.shape, each.dtype) for each in output[:-1]]
+        ctx.outputs = [(each.shape, each.dtype) for each in outputs[:-1]]
 
-    def _differentiate(self, ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        *tensors, workspace = ctx.saved_tensors
-        wanted = list(ctx.needs_input_grad[: len(self.score_names)])
-        upstreams = [
+    def differentiate(self, ctx: Any, wanted: tuple[bool, ...], upstreams: tuple[Any, ...]) -> list[Tensor | None]:
+        (workspace, *tensors), count = ctx.saved_tensors, len(self.score_names)
+        end = count + len(BATCH_NAMES)
+        scores, batch, values = tensors[:count], tensors[count:end], tensors[end:]
+        upstreams = tuple(
             workspace.new_zeros(shape, dtype=dtype) if each is None else each
-            for each, (shape, dtype) in zip(given[:-1], ctx.outputs, strict=True)
-        ]
-        gradients = iter(self.backward.call(*tensors, *ctx.options, workspace, wanted, *upstreams))
-        of_scores = [next(gradients) if is_wanted else None for is_wanted in wanted]
-        return *of_scores, *[None] * (len(BATCH_NAMES) + len(ctx.options) + 2)
+            for each, (shape, dtype) in zip(upstreams[:-1], ctx.outputs, strict=True)
+        )
+        return self.gradients(scores, batch, ctx.options, workspace, wanted[:count], upstreams, tuple(values))
+
+    def gradients(
+        self,
+        scores: Sequence[Tensor | None],
+        batch: Sequence[Tensor | None],
+        options: tuple[Any, ...],
+        workspace: Tensor,
+        wanted: Sequence[bool],
+        upstreams: tuple[Tensor, ...],
+        values: tuple[Tensor | None, ...] = (),
+    ) -> list[Tensor | None]:
+        """A gradient or None for each of the scores, through the backward operator."""
+        if not values:
+            options, values = self.floats.split(options)
+        arguments = (*scores, *batch, *options, workspace, list(wanted), *upstreams)
+        if any(map(is_legacy_batchedtensor, upstreams)):
+            results = self.looped_backward(*arguments, *values)
+            gradients = iter(compress(results if len(scores) > 1 else [results], wanted))
+        else:
+            gradients = iter(self.backward.call(arguments, values))
+        return [next(gradients) if is_wanted else None for is_wanted in wanted]
+
+
+def _is_wrapper(tensor: Tensor | None) -> bool:
+    """Whether only the dispatcher can reach a tensor's values, as with the result of a functional collective."""
+    return tensor is not None and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _has_contiguous_rows(tensor: Tensor) -> bool:

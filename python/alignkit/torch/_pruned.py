@@ -9,7 +9,7 @@ from alignkit._results import ArcPosteriors, Posteriors
 from alignkit.torch import _shapes
 from alignkit.torch._operator import LOSS_OPTIONS, Operator
 from alignkit.torch._rnnt import RNNT_OPTIONS
-from alignkit.torch._tensors import Integers, as_integers, as_scores, longest_concatenated
+from alignkit.torch._tensors import Integers, as_integers, as_scores, longest_concatenated, stored
 
 _ADDENDS = ("encoder_logits", "predictor_logits")
 _SIMPLE_OPTIONS = {
@@ -41,7 +41,7 @@ _LOSS = Operator("pruned_rnnt_loss", ("logits",), _LOSS_OPTIONS, 1, _shapes.prun
 
 def _beside(starts: Integers, scores: Tensor) -> Tensor | None:
     tensor = as_integers("starts", starts)
-    return None if tensor is None else tensor.to(scores.device)
+    return tensor if tensor is None or tensor.device == scores.device else stored("starts", tensor).to(scores.device)
 
 
 @overload
@@ -184,7 +184,7 @@ def prune(
             f"encoder has shape {list(encoder.shape)}, but must be [B, T, D] for starts of {list(frames.shape)}"
         )
     (states,) = _PRUNE.run((predictor, frames), (None, None, None), (band,), validate)
-    return encoder[:, :, None].expand(-1, -1, band, -1), states
+    return stored("encoder", encoder)[:, :, None].expand(-1, -1, band, -1), states
 
 
 def pruned_rnnt_loss(
