@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy
@@ -85,3 +86,24 @@ def trained_model():
     except OSError as error:
         pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded: {error}")
     return DEFAULT_MODEL
+
+
+@pytest.fixture
+def run(tiny_model, tmp_path, monkeypatch, capfd):
+    """Runs an aligner command in this process, in an empty folder. Returns its status, output and errors."""
+    from alignkit import __main__
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(
+            sys, "argv", ["alignkit", command, "--model", str(tiny_model), "--device", "cpu", *map(str, arguments)]
+        )
+        with pytest.raises(SystemExit) as stop:
+            __main__.main()
+        output, errors = capfd.readouterr()
+        code = stop.value.code
+        return (1, output, errors + code + "\n") if isinstance(code, str) else (code, output, errors)
+
+    return run

@@ -1,10 +1,15 @@
-"""Tiny untrained models, and emissions that a perfect one would give."""
+"""Tiny untrained models, emissions that a perfect one would give, and files to align."""
 
+import io
 import json
+import os
 import string
+from types import SimpleNamespace
 
+import av
 import numpy
 import pytest
+import soundfile
 import torch
 
 transformers = pytest.importorskip("transformers")
@@ -84,3 +89,43 @@ def speak(*parts):
         else:
             frames += ["<pad>"] * round(part / 0.02)
     return peaked(frames), spans
+
+
+def record(name, text, *parts):
+    """Writes emissions, a transcript, and audio whose samples tell their own time. Returns the spoken spans."""
+    emissions, spans = speak(*parts)
+    os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+    numpy.save(f"{name}.npy", emissions)
+    soundfile.write(f"{name}.wav", numpy.arange(len(emissions) * 160) / 8000 / 100, 8000)
+    with open(f"{name}.txt", "w", encoding="utf-8") as file:
+        file.write(text)
+    return spans
+
+
+def entries(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def corpus(names):
+    for name in names:
+        record(f"corpus/{name}", "hello there", "hello there", 0.5)
+
+
+def results(folder):
+    return sorted(
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*")
+        if path.is_file() and ".origins" not in path.parts
+    )
+
+
+def encoded(samples, rate, format, codec, *, new_rate=None, layout="mono", **options):
+    """A media file's bytes. With `pipe=True` the muxer cannot go back to complete its header."""
+    file = io.BytesIO()
+    target = SimpleNamespace(write=file.write) if options.pop("pipe", False) else file
+    with av.open(target, "w", format) as media:
+        stream = media.add_stream(codec, new_rate or rate, options, layout=layout)
+        frame = av.AudioFrame.from_ndarray(numpy.asarray(samples, "float32")[None], "flt", "mono")
+        frame.rate, frame.pts = rate, 0
+        media.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()

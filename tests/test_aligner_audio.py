@@ -1,14 +1,13 @@
-"""The aligner from audio: decoding, windows and batches on a tiny model, and real speech on the default one."""
+"""The aligner from audio: windows and batches on a tiny model, and real speech on the default one."""
 
 from statistics import fmean
 
 import numpy
 import pytest
 import soundfile
-import soxr
 import torch
 from alignkit.aligner import Aligner, _aligner, align
-from speech_support import speak, transformers
+from speech_support import encoded, speak, transformers
 from support import ROOT
 
 SPEECH = ROOT / "examples" / "speech"
@@ -50,6 +49,21 @@ def test_a_long_recording_is_aligned_on_the_gpu(tiny_model, monkeypatch):
     assert align(emissions, "we walk on & talk", model=tiny_model, device="cuda") == expected
 
 
+@pytest.mark.parametrize("error", [RuntimeError, ValueError, MemoryError])
+def test_a_gpu_that_the_kernels_cannot_use_leaves_the_path_to_the_cpu(tiny_model, monkeypatch, error):
+    aligner, emissions, tries = Aligner(tiny_model, device="cpu"), speak("we walk on")[0], []
+    expected = aligner.align(emissions, "we walk on")
+
+    def refuse(*arguments):
+        tries.append(arguments)
+        raise error("sm_70 is too old")
+
+    monkeypatch.setattr(_aligner, "_LARGE_LATTICE", 0)
+    monkeypatch.setattr(aligner._pipeline.model, "device", torch.device("cuda"))
+    monkeypatch.setattr(aligner._pipeline.model, "find_path_on_device", refuse)
+    assert aligner.align(emissions, "we walk on") == expected and len(tries) == 1
+
+
 @pytest.fixture(scope="module")
 def trained(trained_model):
     return Aligner(trained_model)
@@ -57,13 +71,18 @@ def trained(trained_model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("suffix", "rate", "channels"), [("wav", 8000, 1), ("flac", 96000, 6), ("mp3", 44100, 2), ("ogg", 22050, 2)]
+    ("format", "codec", "rate", "layout"),
+    [
+        ("wav", "pcm_s16le", 8000, "mono"),
+        ("flac", "flac", 96000, "5.1"),
+        ("mp3", "libmp3lame", 44100, "stereo"),
+        ("ogg", "libopus", 48000, "stereo"),
+        ("mp4", "aac", 22050, "stereo"),
+    ],
 )
-def test_formats_rates_and_channels(trained, tmp_path, suffix, rate, channels):
-    samples, own_rate = soundfile.read(SPEECH / "2.flac")
-    soundfile.write(
-        path := tmp_path / f"clip.{suffix}", soxr.resample(samples, own_rate, rate)[:, None].repeat(channels, 1), rate
-    )
+def test_formats_rates_and_channels(trained, tmp_path, format, codec, rate, layout):
+    path = tmp_path / f"clip.{format}"
+    path.write_bytes(encoded(*soundfile.read(SPEECH / "2.flac"), format, codec, new_rate=rate, layout=layout))
     found, expected = (trained.align(each, SPEECH / "2.txt") for each in (path, SPEECH / "2.flac"))
     assert found.duration == pytest.approx(expected.duration, abs=0.06)
     assert [each.start for each in found.words] == pytest.approx([each.start for each in expected.words], abs=0.07)

@@ -2,48 +2,16 @@
 
 import html
 import json
-import os
-import sys
 
 import numpy
 import pytest
 import soundfile
-from alignkit import __main__
-from speech_support import character_model, speak, transformers
+from alignkit.aligner import align, save
+from speech_support import character_model, entries, record, transformers
 from support import python
 
 TEXT = 'She said "a <b> --> c" & left.\n\nCafé [1] done'
 LINES = [each for each in TEXT.splitlines() if each]
-
-
-@pytest.fixture
-def run(tiny_model, tmp_path, monkeypatch, capfd):
-    """Runs a command in this process, in an empty folder. Returns its status, its output and its errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, *arguments):
-        capfd.readouterr()
-        monkeypatch.setattr(
-            sys, "argv", ["alignkit", command, "--model", str(tiny_model), "--device", "cpu", *map(str, arguments)]
-        )
-        with pytest.raises(SystemExit) as stop:
-            __main__.main()
-        output, errors = capfd.readouterr()
-        code = stop.value.code
-        return (1, output, errors + code + "\n") if isinstance(code, str) else (code, output, errors)
-
-    return run
-
-
-def record(name, text, *parts):
-    """Writes emissions, a transcript, and audio whose samples tell their own time. Returns the spoken spans."""
-    emissions, spans = speak(*parts)
-    os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
-    numpy.save(f"{name}.npy", emissions)
-    soundfile.write(f"{name}.wav", numpy.arange(len(emissions) * 160) / 8000 / 100, 8000)
-    with open(f"{name}.txt", "w", encoding="utf-8") as file:
-        file.write(text)
-    return spans
 
 
 @pytest.fixture
@@ -112,6 +80,45 @@ def test_transcripts_as_people_save_them(run, expected, tmp_path, encoding, line
     assert json.loads(run("align", "a b.npy", "other.txt")[1]) == expected
 
 
+@pytest.mark.parametrize("text", ["naïve", "the Brontë sisters", "20°C and ½ cup", "Hän söi jäätelöä", "end\x1a"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_short_western_text_is_not_taken_for_another_code_page(run, expected, tmp_path, text, encoding):
+    (tmp_path / "other.txt").write_bytes(text.encode(encoding))
+    assert json.loads(run("align", "a b.npy", "other.txt")[1])["lines"][0]["text"] == text.rstrip("\x1a")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"she said a b c\0 and left", "other.txt is not text"),
+        (b"she said a b c and left\n" * 9 + b"\0x", "line 10 has the control character U+0000"),
+        ("\u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440".encode("cp1251"), "it may be cp1251"),
+        ("Zażółć gęślą jaźń, powiedział".encode("cp1250"), "it may be cp1250"),
+    ],
+)
+def test_text_that_would_be_garbled_is_refused(run, expected, tmp_path, data, message):
+    (tmp_path / "other.txt").write_bytes(data)
+    status, output, errors = run("align", "a b.npy", "other.txt")
+    assert (status, output) == (1, "") and message in errors
+
+
+def test_an_unknown_extension_gets_a_warning(run, expected, tmp_path, tiny_model):
+    status, _, errors = run("align", "a b.npy", "a b.txt", "-o", "out.eaf")
+    assert status == 0 and "out.eaf is JSON; the formats are .json, .TextGrid, .ctm, .srt, .vtt" in errors
+    assert json.loads((tmp_path / "out.eaf").read_text()) == expected
+    assert run("align", "a b.npy", "a b.txt", "-o", "out.eaf", "--format", "json") == (0, "", "")
+    with pytest.warns(UserWarning, match=".eaf is not a known format"):
+        save(align("a b.npy", TEXT, model=tiny_model, device="cpu"), "out.eaf")
+
+
+def test_the_warning_suggests_the_true_blank(run, expected):
+    numpy.save("fairseq.npy", numpy.load("a b.npy")[:, [1, 0, *range(2, 32)]])
+    assert run("align", "fairseq.npy", "a b.txt")[2].endswith("give --blank '<s>'\n")
+    for blank in ("<s>", 1):
+        status, output, errors = run("align", "fairseq.npy", "a b.txt", "--blank", blank)
+        assert (status, json.loads(output), errors) == (0, expected, "")
+
+
 def test_a_plot_and_saved_emissions(run, expected, tmp_path):
     status, output, errors = run("align", "a b.wav", "a b.txt", "--plot", "p.png", "--save-emissions", "e.npy")
     assert status == 0 and errors.startswith("alignkit: warning: the transcript does not seem to match")
@@ -143,6 +150,8 @@ def test_a_plot_and_saved_emissions(run, expected, tmp_path):
         (["a.wav", "a.txt", "--plot", "none/p.png"], "there is no folder none"),
         (["a.wav", "a.txt", "--plot", "p.doc"], "its extension must be"),
         (["a.wav", "a.txt", "-o", "a.txt"], "it is also an input"),
+        (["a.wav", "a.txt", "--emissions", "a.npy", "-o", "a.npy"], "it is also an input"),
+        (["a.wav", "a.txt", "--blank", "<none>"], "blank is '<none>', but must be a token"),
         (["a.npy", "a.txt", "--clips", "clips"], "need audio"),
         (["a.wav", "a.txt", "--clips", "."], "manifest.jsonl was not written by alignkit"),
         (["a.wav", "a.txt", "--min-score", "2"], "not a score"),
@@ -165,10 +174,6 @@ def test_bad_input_gets_one_line_and_leaves_no_file(run, tmp_path, arguments, me
     status, output, errors = run("align", "-o", "out.json", *arguments)
     assert (bool(status), output, errors.count("\n")) == (True, "", 1)
     assert message in errors and sorted(tmp_path.rglob("*")) == before
-
-
-def entries(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def test_clips(run, tmp_path):
@@ -207,78 +212,8 @@ def test_clips(run, tmp_path):
     assert sorted(each["audio_filepath"] for each in clips) == sorted(map(str, (tmp_path / "clips").glob("*.wav")))
 
 
-def corpus(names):
-    for name in names:
-        record(f"corpus/{name}", "hello there", "hello there", 0.5)
-
-
-def results(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-
-
-def test_a_folder_with_bad_files_and_a_rerun(run, tmp_path):
-    corpus(["a", "b.1", "deep/a", "broken", "alone"])
-    (tmp_path / "corpus/broken.wav").write_text("not audio")
-    (tmp_path / "corpus/alone.txt").unlink()
-    status, _, errors = run("align-corpus", "corpus", "-o", "corpus/out")
-    assert status == 1 and "cannot decode corpus/broken.wav" in errors and "cannot read corpus/alone.txt" in errors
-    assert results(tmp_path / "corpus/out") == ["a.json", "b.1.json", "deep/a.json"]
-    corpus(["broken", "alone"])
-    (tmp_path / "corpus/out/a.json").write_text("kept")
-    status, _, errors = run("align-corpus", "corpus", "-o", "corpus/out")
-    assert status == 0 and "2 aligned, 3 already done, 0 failed" in errors
-    assert (tmp_path / "corpus/out/a.json").read_text() == "kept"
-    run("align-corpus", "corpus", "-o", "corpus/out", "--overwrite")
-    assert len(json.loads((tmp_path / "corpus/out/a.json").read_text())["words"]) == 2
-
-
-def test_a_manifest(run, tmp_path):
-    corpus(["x/a", "y/a"])
-    lines = [
-        {"audio_filepath": "x/a.wav", "text": "hello\u2028there"},
-        {"audio_filepath": str(tmp_path / "corpus/y/a.npy"), "text": "hello there"},
-        {"audio_filepath": "x/a.wav", "text": "again"},
-        {"audio_filepath": "x/a.wav", "text": "hi", "offset": 0.25, "duration": 0.5},
-        {"audio_filepath": "x/a.wav"},
-    ]
-    text = "\r\n".join([*(json.dumps(each, ensure_ascii=False) for each in lines), "", "{broken"])
-    (tmp_path / "corpus/list.jsonl").write_text(text, "utf-8-sig")
-    status, _, errors = run("align-corpus", "corpus/list.jsonl", "-o", "out")
-    assert (
-        status == 1
-        and 'line 5: it must be an object with the string "text"' in errors
-        and "line 7: it is not JSON" in errors
-    )
-    assert results(tmp_path / "out") == ["x/a-2.json", "x/a.json", "x/a_00000250.json", "y/a.json"]
-    assert json.loads((tmp_path / "out/x/a_00000250.json").read_text())["duration"] == 0.5
-
-
-@pytest.mark.parametrize("names", [("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")])
-def test_each_rank_takes_its_share(run, tmp_path, monkeypatch, names):
-    corpus("abcde")
-    monkeypatch.setenv(names[1], "2")
-    for rank, done in [("1", "bd"), ("0", "abcde")]:
-        monkeypatch.setenv(names[0], rank)
-        assert run("align-corpus", "corpus", "-o", "out", "--format", "ctm", "--clips", "clips")[0] == 0
-        assert results(tmp_path / "out") == [f"{name}.ctm" for name in done]
-        listed = entries(tmp_path / "clips/manifest.jsonl") + entries(tmp_path / "clips/rejected.jsonl")
-        assert {each["source"][-5] for each in listed} == set(done)
-
-
-@pytest.mark.slow
-def test_under_torchrun_a_bad_file_stops_no_other_rank(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    corpus("ab")
-    (tmp_path / "corpus/a.wav").write_text("not audio")
-    record("corpus/b", "hello " * 900, 600.0)
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "-m"]
-    arguments = ["align-corpus", tmp_path / "corpus", "-o", tmp_path / "out", "--model", tiny_model, "--device", "cpu"]
-    assert python(*launcher, "alignkit", *arguments, check=False).returncode == 1
-    assert results(tmp_path / "out") == ["b.json"]
-
-
 @pytest.mark.slow
 def test_a_missing_package_says_what_to_install():
-    program = "import sys; sys.modules['soundfile'] = None; from alignkit.__main__ import main; main()"
+    program = "import sys; sys.modules['av'] = None; from alignkit.__main__ import main; main()"
     errors = python("-c", program, "align", "a.wav", "a.txt", check=False).stderr
-    assert errors == 'alignkit: error: the package soundfile is missing: run `pip install "alignkit[align]"`\n'
+    assert errors == 'alignkit: error: the package av is missing: run `pip install "alignkit[align]"`\n'

@@ -1,11 +1,13 @@
 """Transcripts against the emissions of a perfect model."""
 
+import json
+import shutil
 import unicodedata
 from itertools import pairwise
 
 import numpy
 import pytest
-from alignkit.aligner import Aligner, AlignError, MismatchWarning, _repair
+from alignkit.aligner import Aligner, AlignError, MismatchWarning, _repair, _spoken
 from speech_support import PIECES, peaked, piece_model, speak
 
 STORY = ["the first line of the story is here", "then a second one follows it", "and the last comes at the end"]
@@ -66,6 +68,47 @@ def test_numbers_in_another_language(tiny_model):
     words = aligned(Aligner(tiny_model, device="cpu", language="de"), emissions, "im Jahr 12").words
     assert_at(words, spans)
     assert words[2].score == 1
+
+
+@pytest.mark.filterwarnings("ignore::alignkit.aligner.MismatchWarning")
+@pytest.mark.parametrize(
+    ("language", "number"), [("vi", "1990"), ("ja", "0000"), ("am", "1234567"), ("es", "999999999999999th")]
+)
+def test_numbers_that_a_language_cannot_say(tiny_model, language, number):
+    emissions, spans = speak("in", "some number", "it")
+    assert_at(aligned(Aligner(tiny_model, device="cpu", language=language), emissions, f"in {number} it").words, spans)
+
+
+def test_a_configured_blank_comes_before_the_padding(tiny_model, tmp_path):
+    config = shutil.copytree(tiny_model, tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"blank_token_id": 0, "pad_token_id": 1}))
+    emissions, spans = speak(0.3, "all", "is", 0.5, "well")
+    result = aligned(Aligner(config.parent, device="cpu"), emissions, "all is well")
+    assert_at(result.words, spans)
+    assert result.score == 1
+
+
+@pytest.fixture
+def spelled(monkeypatch):
+    """The numbers that have been spelled out."""
+    numbers, spell = set(), _spoken.num2words
+    monkeypatch.setattr(_spoken, "num2words", lambda number, **options: numbers.add(number) or spell(number, **options))
+    return numbers
+
+
+def test_text_that_cannot_fit_is_refused_before_it_is_all_spelled(aligner, spelled):
+    with pytest.raises(AlignError, match="too long for the audio: its 100000 words"):
+        aligner.align(speak(2.0)[0], " ".join(map(str, range(100_000))))
+    assert max(spelled) == 100
+
+
+def test_long_words(aligner, spelled):
+    emissions, spans = speak("we", "a a", "many numbers", "go")
+    text = f"we a{'-' * 20_000}a {'-'.join(map(str, range(5000)))} go"
+    assert_at(aligned(aligner, emissions, text).words, spans)
+    assert not spelled
+    with pytest.raises(AlignError, match=r"a word of 30,001 characters.*the limit is 30,000"):
+        aligner.align(emissions, "a" + "\u0301\u0323" * 15_000)
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])

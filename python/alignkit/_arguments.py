@@ -50,6 +50,7 @@ def _add_shared(command: argparse.ArgumentParser, default_format: str | None) ->
     )
     add("--device", default="auto", metavar="{auto,cpu,cuda}", help="cuda:N also names a GPU (default: auto)")
     add("--language", default="en", metavar="CODE", help="that in which numbers are spelled out (default: en)")
+    add("--blank", metavar="TOKEN", help="the model's blank, by its text or number (default: as it is configured)")
     add = command.add_argument_group("cutting a training set").add_argument
     add("--clips", type=Path, metavar="DIR", help="write clips, manifest.jsonl and rejected.jsonl there")
     add("--split", choices=["sentence", "line"], default="sentence", help="what a clip holds (default: sentence)")
@@ -69,7 +70,7 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
 
     align = command("align", "find a time for every word of a recording")
-    align.add_argument("audio", type=Path, metavar="AUDIO", help="WAV, FLAC, MP3 or OGG; or emissions in a .npy file")
+    align.add_argument("audio", type=Path, metavar="AUDIO", help="any audio or video file; or emissions in a .npy file")
     align.add_argument("transcript", type=Path, metavar="TRANSCRIPT", help="a text file")
     align.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     _add_shared(align, None)
@@ -88,7 +89,7 @@ def parser() -> argparse.ArgumentParser:
     corpus.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FOLDER", help="gets a file for each recording"
     )
-    corpus.add_argument("--overwrite", action="store_true", help="also align those that already have a file")
+    corpus.add_argument("--overwrite", action="store_true", help="also align those whose results are up to date")
     _add_shared(corpus, "json")
 
     command("info", "show what alignkit finds on this machine, and what is missing")

@@ -1,8 +1,10 @@
 """From a recording and its transcript to the times of the words."""
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -16,11 +18,12 @@ from alignkit._align_options import DEFAULT_MODEL
 from alignkit.aligner import _placing, _timing
 from alignkit.aligner._audio import AudioFile, Samples, is_emissions, load_emissions, mono, resampled
 from alignkit.aligner._errors import AlignError, MismatchWarning
-from alignkit.aligner._files import read_text
 from alignkit.aligner._result import AlignedText
 from alignkit.aligner._scores import Placement, Scores
 from alignkit.aligner._spoken import check_language
+from alignkit.aligner._text import read_text
 from alignkit.aligner._transcript import Transcript
+from alignkit.aligner._vocabulary import Reading
 
 if TYPE_CHECKING:
     from alignkit.aligner._model import AcousticModel
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _MISMATCH_BELOW = 0.4
+# The least share of the frames that a blank takes, even in fast speech.
+_BLANK_SHARE = 0.25
 # Frames times labels from which a GPU is worth the copy, and the first compilation.
 _LARGE_LATTICE = 10**9
 
@@ -39,26 +44,19 @@ def as_transcript(transcript: PathLike) -> Transcript:
     return Transcript.parse(read_text(Path(transcript)), f"the transcript {os.fspath(transcript)}")
 
 
-def mismatch(result: AlignedText) -> str | None:
-    if result.score >= _MISMATCH_BELOW:
-        return None
-    return (
-        f"the transcript does not seem to match the audio: its score is {result.score:.2f}, so the times are unreliable"
-    )
-
-
 class Pipeline:
     """The steps behind `Aligner` and the commands. The model is loaded when first needed, after the cheaper checks."""
 
-    def __init__(self, model: PathLike, device: str, language: str, progress: bool) -> None:
+    def __init__(self, model: PathLike, device: str, language: str, blank: str | int | None, progress: bool) -> None:
         check_language(language)
-        self._name, self._device, self._language, self._progress = os.fspath(model), device, language, progress
+        self._name, self._device, self.language, self._progress = os.fspath(model), device, language, progress
+        self._blank = blank
 
     @cached_property
     def model(self) -> "AcousticModel":
         from alignkit.aligner._model import AcousticModel  # PyTorch and transformers take seconds to import.
 
-        return AcousticModel(self._name, self._device)
+        return AcousticModel(self._name, self._device, self._blank)
 
     def listen(self, blocks: Iterator[Samples], rate: float, seconds: float) -> tuple[NDArray[Any], float]:
         """The log-probabilities, and the true length, which `seconds` estimates."""
@@ -74,7 +72,13 @@ class Pipeline:
         with tqdm(
             total=seconds + 1, bar_format=bar_format, leave=False, disable=None if self._progress else True
         ) as bar:
-            parts = list(model.log_probs(model.windows(resampled(counted(), rate, model.rate)), bar.update))
+
+            def advance(heard: float) -> None:
+                # The bar cannot be drawn past its total, and a header may understate that.
+                bar.total = max(seconds, count / rate) + 1
+                bar.update(heard)
+
+            parts = list(model.log_probs(model.windows(resampled(counted(), rate, model.rate)), advance))
         return numpy.concatenate(parts), count / rate
 
     def listen_to_clips(self, clips: Sequence[tuple[Samples, int]]) -> list[NDArray[Any]]:
@@ -83,7 +87,7 @@ class Pipeline:
         windows = [
             (index, each)
             for index, (samples, rate) in enumerate(clips)
-            for each in model.windows(resampled(iter([samples]), rate, model.rate))
+            for each in model.windows(resampled([samples], rate, model.rate))
         ]
         order = sorted(range(len(windows)), key=lambda index: len(windows[index][1].samples))
         parts = dict(zip(order, model.log_probs((windows[index][1] for index in order), lambda _: None), strict=True))
@@ -108,29 +112,60 @@ class Pipeline:
             raise AlignError(f"{name} holds probabilities, but emissions are their logarithms")
         return scores - top - numpy.log(totals).astype(scores.dtype), len(scores) * self.model.frame_seconds
 
+    def _readings(self, transcript: Transcript, frames: int) -> dict[str, list[Reading]] | None:
+        """Of each distinct word. None as soon as their tokens outnumber the frames, which bounds the work."""
+        known, tokens = dict[str, list[Reading]](), 0
+        for word in transcript.words:
+            if word not in known:
+                known[word] = self.model.vocabulary.readings(word, self.language)
+            tokens += max(len(known[word][0].classes), 1) if known[word] else 0
+            if tokens > frames:
+                return None
+        return known
+
+    def _find_path(self, table: NDArray[Any], labels: list[int]) -> tuple[list[int], list[int]]:
+        if self.model.device.type == "cuda" and len(labels) * len(table) >= _LARGE_LATTICE:
+            # PyTorch also runs on GPUs that our kernels do not: AMD's, older ones, or any without NVRTC.
+            with suppress(RuntimeError, ValueError, MemoryError):
+                return self.model.find_path_on_device(table, labels)
+        return _placing.on_cpu(table, labels)
+
     def place(self, log_probs: NDArray[Any], seconds: float, transcript: Transcript) -> AlignedText:
         model = self.model
         if not numpy.isfinite(log_probs.max(1)).all():
             raise AlignError(f"the model {self._name} gave NaN for this audio")
-        known = {word: model.vocabulary.readings(word, self._language) for word in set(transcript.words)}
+        too_long = AlignError(
+            f"the transcript is too long for the audio: its {len(transcript.words)} words, with the gaps between them, "
+            f"do not fit the {len(log_probs)} frames of {seconds:.2f} s"
+        )
+        if (known := self._readings(transcript, len(log_probs))) is None:
+            raise too_long
         readings = [known[word] for word in transcript.words]
         spoken = [each for each in readings if each]
         if not spoken:
             raise AlignError("the transcript has no words, only punctuation")
         classes = (index for own in known.values() for reading in own for index in reading.classes)
         scores = Scores(log_probs, model.frame_seconds, model.vocabulary, classes)
-        tokens = sum(max(len(each[0].classes), 1) for each in spoken)
-        is_large = model.device.type == "cuda" and tokens * len(scores.table) >= _LARGE_LATTICE
-        find_path = model.find_path_on_device if is_large else _placing.on_cpu
-        placed = _placing.place(scores, spoken, find_path) if tokens <= len(log_probs) else None
-        if placed is None:
-            raise AlignError(
-                f"the transcript is too long for the audio: its {len(spoken)} words have {tokens} tokens, which with "
-                f"the gaps between them do not fit the {len(log_probs)} frames of {seconds:.2f} s"
-            )
+        if (placed := _placing.place(scores, spoken, self._find_path)) is None:
+            raise too_long
         in_order = iter(placed)
         placements = [next(in_order) if each else Placement() for each in readings]
         return _timing.timed(transcript, readings, placements, scores, model.vocabulary, seconds)
+
+    def mismatch(self, result: AlignedText, log_probs: NDArray[Any]) -> str | None:
+        """A warning, if the score is low. A CTC model emits its blank far more often than any other class."""
+        if result.score >= _MISMATCH_BELOW:
+            return None
+        message = (
+            f"the transcript does not seem to match the audio: its score is {result.score:.2f}, so the times are "
+            "unreliable"
+        )
+        vocabulary, counts = self.model.vocabulary, numpy.bincount(log_probs.argmax(1))
+        commonest = int(counts.argmax())
+        if commonest in (vocabulary.blank, vocabulary.delimiter) or counts[commonest] < _BLANK_SHARE * len(log_probs):
+            return message
+        token = vocabulary.names.get(commonest, str(commonest))
+        return f"{message}; the model mostly emits {token}, so if that is its blank, give --blank {shlex.quote(token)}"
 
 
 class Aligner:
@@ -140,20 +175,27 @@ class Aligner:
         model: The name or folder of a Hugging Face CTC model.
         device: "auto", "cpu", "cuda" or "cuda:N".
         language: That in which numbers are spelled out, such as "en" or "de".
+        blank: The blank's text or number, for a model whose configuration names the wrong one.
         progress: Shows a bar on standard error, if that is a terminal.
     """
 
     def __init__(
-        self, model: PathLike = DEFAULT_MODEL, *, device: str = "auto", language: str = "en", progress: bool = False
+        self,
+        model: PathLike = DEFAULT_MODEL,
+        *,
+        device: str = "auto",
+        language: str = "en",
+        blank: str | int | None = None,
+        progress: bool = False,
     ) -> None:
-        self._pipeline = Pipeline(model, device, language, progress)
+        self._pipeline = Pipeline(model, device, language, blank, progress)
 
     def _listen(self, audio: PathLike | NDArray[Any], sample_rate: float | None) -> tuple[NDArray[Any], float]:
         if isinstance(audio, str | os.PathLike):
             if is_emissions(path := Path(audio)):
                 return self._pipeline.checked(load_emissions(path), path)
             file = AudioFile.open(path)
-            return self._pipeline.listen(file.blocks(), file.rate, file.seconds)
+            return self._pipeline.listen(file.blocks(), file.rate, file.estimate)
         array = numpy.asarray(audio)
         if sample_rate is None and array.ndim > 1:
             return self._pipeline.checked(array, "audio, which has no sample_rate,")
@@ -182,8 +224,9 @@ class Aligner:
             transcript: The text as a string, or a `Path` to read it from.
         """
         parsed = as_transcript(transcript)
-        result = self._pipeline.place(*self._listen(audio, sample_rate), parsed)
-        if message := mismatch(result):
+        log_probs, seconds = self._listen(audio, sample_rate)
+        result = self._pipeline.place(log_probs, seconds, parsed)
+        if message := self._pipeline.mismatch(result, log_probs):
             warnings.warn(message, MismatchWarning, stacklevel=2)
         return result
 
@@ -195,9 +238,10 @@ def align(
     model: PathLike = DEFAULT_MODEL,
     device: str = "auto",
     language: str = "en",
+    blank: str | int | None = None,
     sample_rate: float | None = None,
     progress: bool = False,
 ) -> AlignedText:
     """`Aligner.align`, with a model that is loaded for this call."""
-    aligner = Aligner(model, device=device, language=language, progress=progress)
+    aligner = Aligner(model, device=device, language=language, blank=blank, progress=progress)
     return aligner.align(audio, transcript, sample_rate=sample_rate)

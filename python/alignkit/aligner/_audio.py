@@ -1,23 +1,36 @@
-"""Audio as a stream of mono samples, and emissions that stand in for it."""
+"""Audio as a stream of mono samples, decoded and resampled by FFmpeg; and emissions that stand in for it."""
 
-import os
-from collections.abc import Iterator
+import io
+import itertools
+import math
+import wave
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
+from statistics import median_low
 from typing import Any, TypeAlias
 
+import av
 import numpy
-import soundfile
-import soxr
+from av.container import InputContainer
 from numpy.typing import NDArray
 
 from alignkit.aligner._errors import AlignError, first_line
+from alignkit.aligner._files import check_regular
 
 Samples: TypeAlias = NDArray[numpy.float32]
 
-AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff"})
 _BLOCK_SAMPLES = 1 << 16
+# A damaged header with a tiny rate would turn a small file into days of audio.
+_LEAST_RATE = 1000
+# These are joined or cut at any byte, so a packet that is not audio, such as a second file's tag, is no damage.
+_STREAM_FORMATS = ("mp3", "aac", "ogg", "mpegts")
+# In seconds: what a lossy decoder gets to settle in after a seek, and the most that timestamps may be off.
+_PREROLL, _LARGEST_JUMP = 1.0, 0.03
+_VOTING_FRAMES = 31
 
 
 def is_emissions(path: Path) -> bool:
@@ -32,15 +45,6 @@ def load_emissions(path: Path) -> NDArray[Any]:
     return numpy.asarray(array)
 
 
-def resampled(blocks: Iterator[Samples], rate: float, new_rate: int) -> Iterator[Samples]:
-    if rate == new_rate:
-        yield from blocks
-        return
-    stream = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
-    yield from map(stream.resample_chunk, blocks)
-    yield stream.resample_chunk(numpy.zeros(0, numpy.float32), last=True)
-
-
 def mono(channels: NDArray[Any], name: object) -> Samples:
     """From `[samples, channels]`."""
     samples: Samples = channels.mean(1, dtype=numpy.float32)
@@ -49,44 +53,154 @@ def mono(channels: NDArray[Any], name: object) -> Samples:
     return samples
 
 
+def joined(blocks: Iterable[Samples]) -> Samples:
+    return numpy.concatenate([numpy.zeros(0, numpy.float32), *blocks])
+
+
+def as_wav(samples: Samples, rate: int) -> bytes:
+    with wave.open(encoded := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, rate, len(samples), "NONE", ""))
+        file.writeframes((samples * 32768).round().clip(-32768, 32767).astype(numpy.int16).tobytes())
+    return encoded.getvalue()
+
+
+def _converted(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[NDArray[Any]]:
+    """Floats `[samples, channels]` at `rate`. The frames' own format may change, as it does in joined files."""
+    for _, run in itertools.groupby(frames, lambda each: (each.format.name, each.layout.name, each.rate)):
+        resampler = av.AudioResampler("flt", rate=rate, frame_size=_BLOCK_SAMPLES)
+        for frame in itertools.chain(run, [None]):
+            yield from (each.to_ndarray().reshape(each.samples, -1) for each in resampler.resample(frame))
+
+
+def resampled(blocks: Iterable[Samples], rate: float, new_rate: int) -> Iterator[Samples]:
+    if rate == new_rate:
+        yield from blocks
+        return
+    # FFmpeg's rates are whole numbers, and only their ratio matters.
+    scale = Fraction(float(rate)).limit_denominator(1000).denominator
+
+    def frames() -> Iterator[av.AudioFrame]:
+        for block in blocks:
+            for first in range(0, len(block), _BLOCK_SAMPLES):
+                frame = av.AudioFrame.from_ndarray(block[None, first : first + _BLOCK_SAMPLES], "flt", "mono")
+                frame.rate = round(float(rate) * scale)
+                yield frame
+
+    yield from (each[:, 0] for each in _converted(frames(), new_rate * scale))
+
+
 @contextmanager
-def _decoding(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[tuple[InputContainer, av.AudioStream]]:
+    check_regular(path)
+    if not path.stat().st_size:
+        raise AlignError(f"{path} is empty")
     try:
-        # Opened here, so that the system says why if it cannot be.
-        with open(path, "rb") as file, soundfile.SoundFile(os.dup(file.fileno())) as sound:
-            yield sound
+        # FFmpeg gets an open file and no protocol, so neither a name nor a playlist can lead it anywhere else.
+        with (
+            open(path, "rb") as file,
+            av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace") as media,
+        ):
+            if not media.streams.audio:
+                raise AlignError(f"cannot decode {path}: it has no audio track")
+            yield media, media.streams.audio[0]
+    except av.FFmpegError as error:
+        raise AlignError(f"cannot decode {path}: {error.strerror}") from None
     except OSError as error:
         raise AlignError(f"cannot read {path}: {first_line(error)}") from None
-    except soundfile.SoundFileError as error:
-        cause = str(getattr(error, "error_string", error)).rstrip(".")
-        raise AlignError(f"cannot decode {path} as WAV, FLAC, MP3 or OGG audio: {cause}") from None
+
+
+def _frames(media: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    for packet in media.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if media.format.name not in _STREAM_FORMATS:
+                raise
+
+
+@lru_cache(maxsize=1 << 16)
+def _has_steady_timestamps(path: Path, modified: int) -> bool:
+    """Only then does a seek find the right place: those of joined files start again. `modified` keys the cache."""
+    with _opened(path) as (media, stream):
+        if stream.codec_context.name.startswith("pcm_"):
+            return True
+        end, most, is_mp3 = None, _LARGEST_JUMP / (stream.time_base or 1), media.format.name == "mp3"
+        for packet in filter(lambda each: each.size, media.demux(stream)):
+            # A tag between joined MP3 files has no sync byte. It takes time, but gives no samples.
+            if packet.pts is None or (is_mp3 and bytes(packet)[0] != 0xFF):
+                return False
+            if end is not None and abs(packet.pts - end) > most:
+                return False
+            end = packet.pts + (packet.duration or 0)
+    return True
+
+
+def _seek(media: InputContainer, stream: av.AudioStream, seconds: float) -> tuple[float, Iterator[av.AudioFrame]]:
+    """Frames from about that time on, and when they begin: never, if the seek fails."""
+    try:
+        origin = next(_frames(media, stream)).time or 0
+        media.seek(int((origin + seconds) / (stream.time_base or 1)), stream=stream)
+        first = list(itertools.islice(frames := _frames(media, stream), _VOTING_FRAMES))
+    except av.FFmpegError:
+        return math.inf, iter([])
+    # Some of Vorbis's timestamps are a few milliseconds off, so several frames are asked.
+    elapsed = itertools.accumulate((each.samples / each.rate for each in first), initial=0.0)
+    starts = [each.time - before - origin for each, before in zip(first, elapsed, strict=False) if each.time]
+    return median_low(starts or [math.inf]), itertools.chain(first, frames)
 
 
 @dataclass(frozen=True)
 class AudioFile:
-    """A file, or `seconds` of it from `offset` on. That length is the header's, and so may be a little off."""
+    """A file, or `seconds` of it from `offset` on.
+
+    Attributes:
+        estimate: The length according to the header, which may be wrong, or 0 if it has none.
+    """
 
     path: Path
     rate: int
-    seconds: float
-    offset: float | None = None
+    estimate: float
+    offset: float = 0.0
+    seconds: float | None = None
 
     @staticmethod
-    def open(path: Path, offset: float | None = None, seconds: float | None = None) -> "AudioFile":
-        with _decoding(path) as sound:
-            rate, rest = sound.samplerate, sound.frames / sound.samplerate - (offset or 0)
-        if rest <= 0:
-            raise AlignError(f"{path} has no audio" + (f" after {offset} s" if offset else ""))
-        return AudioFile(path, rate, min(rest, seconds or rest), offset)
+    def open(path: Path, offset: float = 0.0, seconds: float | None = None) -> "AudioFile":
+        with _opened(path) as (media, stream):
+            first, stated = next(_frames(media, stream), None), (media.duration or 0) / av.time_base
+        if first is None:
+            raise AlignError(f"{path} has no audio")
+        if first.rate < _LEAST_RATE:
+            raise AlignError(f"{path} has {first.rate} samples a second, but must have at least {_LEAST_RATE}")
+        return AudioFile(path, first.rate, min(max(stated - offset, 0), seconds or math.inf), offset, seconds)
+
+    def _placed_blocks(self, may_seek: bool) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each block with its first sample's position in the file, from somewhere before the offset on."""
+        with _opened(self.path) as (media, stream):
+            start, frames = _seek(media, stream, self.offset - _PREROLL) if may_seek else (0, _frames(media, stream))
+            if start > self.offset:
+                yield from self._placed_blocks(False)
+                return
+            position = round(start * self.rate)
+            for block in _converted(frames, self.rate):
+                yield position, block
+                position += len(block)
 
     def blocks(self) -> Iterator[Samples]:
-        left = numpy.inf if self.offset is None else round(self.seconds * self.rate)
-        with _decoding(self.path) as sound:
-            if self.offset:
-                sound.seek(round(self.offset * self.rate))
-            while len(block := sound.read(int(min(_BLOCK_SAMPLES, left)), "float32", always_2d=True)):
-                left -= len(block)
-                yield mono(block, self.path)
+        first, is_empty = round(self.offset * self.rate), True
+        count = round(self.seconds * self.rate) if self.seconds else 1 << 62
+        may_seek = self.offset > _PREROLL and _has_steady_timestamps(self.path, self.path.stat().st_mtime_ns)
+        for position, block in self._placed_blocks(may_seek):
+            if len(wanted := block[max(first - position, 0) : max(first + count - position, 0)]):
+                is_empty = False
+                yield mono(wanted, self.path)
+            if position + len(block) >= first + count:
+                break
+        if is_empty:
+            raise AlignError(f"{self.path} has no audio" + (f" after {self.offset} s" if self.offset else ""))
+
+    def measure(self) -> float:
+        """The true length, which takes decoding."""
+        return sum(map(len, self.blocks())) / self.rate
 
     def cut(self, times: list[tuple[float, float]]) -> Iterator[Samples]:
         """Stretches in order, in one pass, since not every format can seek to a sample."""

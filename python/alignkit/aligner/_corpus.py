@@ -1,113 +1,116 @@
-"""A corpus's recordings: from a folder, or from a JSON Lines manifest."""
+"""A corpus's recordings, from a folder or a manifest, and the names of their results."""
 
-import json
-import math
 import os
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from alignkit.aligner._audio import AUDIO_SUFFIXES
+from alignkit._align_options import SUFFIXES
+from alignkit.aligner._entry import Entry, offset_suffix
 from alignkit.aligner._errors import AlignError
-from alignkit.aligner._files import read_text
+from alignkit.aligner._manifest import read_manifest
+
+# Such a file is always a recording, and fails if it has no transcript.
+_USUAL_AUDIO = frozenset({".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff"})
+# Such a file is one if it has a transcript that none of the above takes, as audio taken from a video would.
+_OTHER_MEDIA = re.compile(
+    r"\.(3g[p2a]|aac|e?ac3|aifc|amr|ape|asf|au|avi|awb|bwf|caf|dts|flv|gsm|m2ts|m4[abrv]|mk[av]|mov|mp[24acg]|mpeg|mpga"
+    r"|mts|mxf|nist|ogv|ra|rf64|rm|shn|snd|sph|spx|ts|tta|voc|w64|wave|web[am]|wm[av]|wv)"
+)
+_CLIP = re.compile(r".*_\d{8,}-\d{8,}\.wav")
+_WRITTEN_SUFFIXES = frozenset({*SUFFIXES.values(), ".jsonl", ".partial"})
 
 
-@dataclass(frozen=True)
-class Entry:
-    """`name` is that of its results, with folders and without an extension. One with a `fault` cannot be aligned."""
+@dataclass
+class Corpus:
+    """`passed_over` has each file or folder that is not part of any entry, and why."""
 
-    label: str
-    audio: Path = Path()
-    transcript: str | Path = ""
-    offset: float | None = None
-    seconds: float | None = None
-    name: str = ""
-    fault: str | None = None
+    entries: list[Entry] = field(default_factory=list)
+    passed_over: list[tuple[Path, str]] = field(default_factory=list)
 
 
-def _from_folder(folder: Path, outputs: list[Path]) -> list[Entry]:
-    entries, skipped = [], {os.path.realpath(each) for each in outputs}
-    for place, folders, files in os.walk(
-        folder, followlinks=True, onerror=lambda error: entries.append(Entry(error.filename, fault=error.strerror))
-    ):
-        # That also keeps a link from leading round in a circle.
-        skipped.add(os.path.realpath(place))
-        folders[:] = sorted(
-            each for each in folders if each[0] != "." and os.path.realpath(Path(place, each)) not in skipped
-        )
-        paths = sorted(Path(place, each) for each in files if each[0] != ".")
-        texts = {unicodedata.normalize("NFC", each.stem): each for each in paths if each.suffix.lower() == ".txt"}
-        for audio in (each for each in paths if each.suffix.lower() in AUDIO_SUFFIXES):
-            text = texts.get(unicodedata.normalize("NFC", audio.stem), audio.with_suffix(".txt"))
-            entries.append(Entry(str(audio), audio, text))
-    if not entries:
-        raise AlignError(f"{folder} has no audio files")
-    return entries
+def _stem(path: Path) -> str:
+    return unicodedata.normalize("NFC", path.stem)
 
 
-def _seconds(fields: dict[str, Any], key: str) -> float | None:
-    value = fields.get(key)
-    if value is not None and (type(value) not in (int, float) or not 0 <= value < math.inf):
-        raise ValueError(f'"{key}" is {json.dumps(value)}, but must be a number of seconds')
-    return value
+def _add_files(corpus: Corpus, paths: list[Path], is_output: bool) -> None:
+    """Of one folder. If results go there too, they are neither recordings nor worth a mention."""
+    visible = [each for each in paths if each.name[0] != "."]
+    texts = {_stem(each): each for each in visible if each.suffix.lower() == ".txt"}
+    if is_output:
+        paths = [
+            each
+            for each in paths
+            if each.suffix not in _WRITTEN_SUFFIXES and (_stem(each) in texts or not _CLIP.fullmatch(each.name))
+        ]
+    usual = {_stem(each) for each in visible if each.suffix.lower() in _USUAL_AUDIO}
+    reasons, used = {}, set()
+    for path in paths:
+        suffix, text = path.suffix.lower(), texts.get(_stem(path))
+        if path.name[0] == ".":
+            reasons[path] = "it is hidden"
+        elif suffix in _USUAL_AUDIO or (_OTHER_MEDIA.fullmatch(suffix) and text and _stem(path) not in usual):
+            corpus.entries.append(Entry(str(path), path, text or path.with_suffix(".txt")))
+            used.add(text)
+        elif _OTHER_MEDIA.fullmatch(suffix):
+            reasons[path] = "its transcript goes with another file" if text else "it has no transcript"
+        else:
+            reasons[path] = "it has no audio" if suffix == ".txt" else "its extension is not one of audio or video"
+    corpus.passed_over += [(path, reason) for path, reason in reasons.items() if path not in used]
 
 
-def _from_line(manifest: Path, number: int, line: str) -> Entry:
-    place = f"{manifest}, line {number}"
-    try:
-        fields = json.loads(line)
-        for key in ("audio_filepath", "text"):
-            if not (isinstance(fields, dict) and isinstance(fields.get(key), str)):
-                raise ValueError(f'it must be an object with the string "{key}"')
-        if not Path(fields["audio_filepath"]).name or "\0" in fields["audio_filepath"]:
-            raise ValueError('"audio_filepath" names no file')
-        offset = _seconds(fields, "offset")
-        seconds = None if offset is None else _seconds(fields, "duration")
-    except json.JSONDecodeError as error:
-        return Entry(place, fault=f"it is not JSON: {error.msg}, at column {error.colno}")
-    except ValueError as error:
-        return Entry(place, fault=str(error))
-    given = Path(os.path.expanduser(fields["audio_filepath"]))
-    audio = given if os.path.exists(given) and not os.path.exists(manifest.parent / given) else manifest.parent / given
-    return Entry(f"{place} ({given})", audio, fields["text"], offset, seconds)
+def _from_folder(folder: Path, outputs: list[Path]) -> Corpus:
+    corpus, written, searched = Corpus(), {os.path.realpath(each) for each in outputs}, set()
+
+    def to_search(place: str, names: list[str]) -> Iterator[str]:
+        for name in sorted(names):
+            path = Path(place, name)
+            if (real := os.path.realpath(path)) in written:
+                if any(path.rglob("*.txt")):
+                    corpus.passed_over.append((path, "it is an output folder"))
+            elif real in searched:
+                corpus.passed_over.append((path, "it leads to a folder that was already searched"))
+            elif name[0] != ".":
+                yield name
+            elif name not in (".origins", ".recordings"):
+                corpus.passed_over.append((path, "it is hidden"))
+
+    def report(error: OSError) -> None:
+        corpus.entries.append(Entry(error.filename, fault=error.strerror))
+
+    for place, folders, files in os.walk(folder, followlinks=True, onerror=report):
+        searched.add(os.path.realpath(place))
+        folders[:] = to_search(place, folders)
+        _add_files(corpus, sorted(Path(place, each) for each in files), os.path.realpath(folder) in written)
+    if not corpus.entries:
+        example = "; {} was passed over, as {}".format(*corpus.passed_over[0]) if corpus.passed_over else ""
+        raise AlignError(f"{folder} has no audio files{example}")
+    return corpus
 
 
-def _from_manifest(manifest: Path) -> list[Entry]:
-    # Other line separators may stand inside a JSON string.
-    lines = enumerate(re.split(r"\r\n?|\n", read_text(manifest)), 1)
-    entries = [_from_line(manifest, number, line) for number, line in lines if line.strip()]
-    if all(each.fault for each in entries):
-        cause = f"{entries[0].label}: {entries[0].fault}" if entries else f"{manifest} is empty"
-        raise AlignError(f"the corpus is neither a folder nor a JSON Lines manifest: {cause}")
-    return entries
-
-
-def _named(entries: list[Entry], root: Path | None) -> list[Entry]:
+def _named(entries: list[Entry], root: Path | None) -> Iterator[Entry]:
     """By the audio's path below `root`, or below the folder that has all that exists."""
     paths = [Path(os.path.abspath(each.audio)) for each in entries]
     folders = [path.parent for path in paths if os.path.isfile(path)]
     root = Path(os.path.abspath(root or os.path.commonpath(folders or [Path.cwd()])))
-    stems = []
+    seen, occurrences = Counter[str](), Counter[tuple[str, float]]()
     for entry, path in zip(entries, paths, strict=True):
         below = path.relative_to(root) if path.parent.is_relative_to(root) else Path(path.name)
-        stems.append((below.parent / below.stem).as_posix() + (f"_{1000 * entry.offset:08.0f}" if entry.offset else ""))
-    # Some file systems ignore case.
-    named, seen = [], Counter[str]()
-    for entry, stem in zip(entries, stems, strict=True):
-        name = stem
+        name = stem = (below.parent / below.stem).as_posix() + offset_suffix(entry.offset)
+        # Some file systems ignore case.
         while seen[name.casefold()]:
             seen[stem.casefold()] += 1
             name = f"{stem}-{seen[stem.casefold()]}"
         seen[name.casefold()] += 1
-        named.append(replace(entry, name=name))
-    return named
+        occurrences[source := (os.path.realpath(path), entry.offset)] += 1
+        yield replace(entry, name=name, occurrence=occurrences[source])
 
 
-def find_entries(corpus: Path, outputs: list[Path]) -> list[Entry]:
+def find_corpus(path: Path, outputs: list[Path]) -> Corpus:
     """In an order that every rank finds alike. The folders `outputs` are not searched."""
-    if os.path.isdir(corpus):
-        return _named(_from_folder(corpus, outputs), corpus)
-    return _named(_from_manifest(corpus), None)
+    is_folder = os.path.isdir(path)
+    corpus = _from_folder(path, outputs) if is_folder else Corpus(read_manifest(path))
+    return replace(corpus, entries=list(_named(corpus.entries, path if is_folder else None)))

@@ -1,125 +1,151 @@
 """`alignkit align-corpus`."""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from alignkit._align_options import SUFFIXES
 from alignkit.aligner._align_command import clip_folder
-from alignkit.aligner._aligner import Pipeline, as_transcript, mismatch
-from alignkit.aligner._audio import AudioFile, Samples, is_emissions, load_emissions
-from alignkit.aligner._corpus import Entry, find_entries
+from alignkit.aligner._aligner import Pipeline, as_transcript
+from alignkit.aligner._audio import Samples, is_emissions, joined
+from alignkit.aligner._corpus import find_corpus
+from alignkit.aligner._entry import Entry
 from alignkit.aligner._errors import AlignError, first_line
-from alignkit.aligner._files import make_folder, write_whole
-from alignkit.aligner._formats import dumps
+from alignkit.aligner._files import Inputs, check_regular, make_folder
+from alignkit.aligner._ledger import Slot
 from alignkit.aligner._ranks import Rank
-from alignkit.aligner._transcript import Transcript
+from alignkit.aligner._result_folder import ResultFolder
+from alignkit.aligner._work import Work
 
 # Clips up to this long are decoded whole, and wait until there is enough to sort into batches.
 _LONGEST_CLIP_SECONDS, _WAITING_SECONDS = 60.0, 600.0
 
 
+class _Task(NamedTuple):
+    """A slot is None if there is nothing to write there."""
+
+    work: Work
+    result_slot: Slot | None
+    clip_slot: Slot | None
+
+
 class _Clip(NamedTuple):
-    entry: Entry
-    transcript: Transcript
-    audio: AudioFile
+    task: _Task
     samples: Samples
+    rate: int
+
+
+def _say(kind: str, subject: object, message: str) -> None:
+    # A manifest can spell characters that no encoding has.
+    line = f"alignkit: {kind}: {subject}: {message}".encode(errors="backslashreplace").decode()
+    tqdm.write(line, file=sys.stderr)
+
+
+def _files_of(entry: Entry) -> list[Path]:
+    return [each for each in (entry.audio, entry.transcript) if isinstance(each, Path)]
 
 
 class _Job:
-    def __init__(self, settings: Namespace, rank: Rank) -> None:
-        self.settings, self.clips = settings, clip_folder(settings)
-        self.pipeline = Pipeline(settings.model, rank.device(settings.device), settings.language, progress=True)
+    def __init__(self, settings: Namespace, pipeline: Pipeline, inputs: Inputs) -> None:
+        self.pipeline, self.overwrite, self.clips = pipeline, settings.overwrite, clip_folder(settings, inputs)
+        self.results = ResultFolder(settings.output, settings.format, settings.level, inputs, settings.overwrite)
         self.waiting: list[_Clip] = []
-        self.aligned = self.failed = 0
-
-    def output_of(self, entry: Entry) -> Path:
-        return Path(self.settings.output, entry.name + SUFFIXES[self.settings.format])
-
-    def is_finished(self, entry: Entry) -> bool:
-        return (
-            not entry.fault and os.path.isfile(self.output_of(entry)) and (not self.clips or self.clips.has(entry.name))
-        )
+        self.aligned = self.done = self.failed = 0
 
     @contextmanager
-    def reporting(self, entry: Entry) -> Iterator[None]:
-        """One entry's failure, even for lack of memory, does not stop the rest."""
+    def reporting(self, label: object) -> Iterator[None]:
+        """One entry's failure, whichever library raises it, does not stop the rest."""
         try:
             yield
-        except (AlignError, OSError, MemoryError, RuntimeError) as error:
+        except Exception as error:
             self.failed += 1
-            tqdm.write(f"alignkit: error: {entry.label}: {first_line(error)}", file=sys.stderr)
+            is_explained = isinstance(error, AlignError | OSError | MemoryError | RuntimeError)
+            _say("error", label, ("" if is_explained else f"{type(error).__name__}: ") + first_line(error))
 
-    def finish(
-        self, entry: Entry, transcript: Transcript, audio: AudioFile | None, heard: tuple[NDArray[Any], float]
-    ) -> None:
-        result, output = self.pipeline.place(*heard, transcript), self.output_of(entry)
-        if message := mismatch(result):
-            tqdm.write(f"alignkit: warning: {entry.label}: {message}", file=sys.stderr)
-        if self.clips and audio:
-            self.clips.add(entry.name, audio, result)
-        make_folder(output.parent)
-        write_whole(output, dumps(result, self.settings.format, level=self.settings.level, name=entry.name))
+    def plan(self, entry: Entry) -> _Task:
+        if entry.fault:
+            raise AlignError(entry.fault)
+        if self.clips and is_emissions(entry.audio):
+            raise AlignError("--clips needs audio, not emissions")
+        for path in _files_of(entry):
+            check_regular(path)
+        work = Work.of(entry, as_transcript(entry.transcript), self.pipeline)
+        slots = self.results.find(work), self.clips.find(work) if self.clips else None
+        return _Task(work, *(each if each and (self.overwrite or not each.is_done) else None for each in slots))
+
+    def finish(self, task: _Task, log_probs: NDArray[Any], seconds: float) -> None:
+        work, entry = task.work, task.work.entry
+        result = self.pipeline.place(log_probs, seconds, work.transcript)
+        if message := self.pipeline.mismatch(result, log_probs):
+            _say("warning", entry.label, message)
+        if self.clips and task.clip_slot:
+            self.clips.add(task.clip_slot, work, result)
+        if task.result_slot and (name := self.results.add(task.result_slot, work, result)) != entry.name:
+            _say("note", entry.label, f"its result is {self.results.path(name)}, not {self.results.path(entry.name)}")
         self.aligned += 1
 
+    def start(self, task: _Task) -> None:
+        if is_emissions(task.work.entry.audio):
+            return self.finish(task, *task.work.saved_emissions())
+        audio, held, count = task.work.open(), [], 0
+        # Only decoding tells the length for certain.
+        for block in (blocks := audio.blocks()):
+            held.append(block)
+            if (count := count + len(block)) > _LONGEST_CLIP_SECONDS * audio.rate:
+                return self.finish(task, *self.pipeline.listen(chain(held, blocks), audio.rate, audio.estimate))
+        self.waiting.append(_Clip(task, joined(held), audio.rate))
+
     def take(self, entry: Entry) -> None:
-        with self.reporting(entry):
-            if entry.fault:
-                raise AlignError(entry.fault)
-            transcript = as_transcript(entry.transcript)
-            if is_emissions(entry.audio):
-                if self.clips:
-                    raise AlignError("--clips needs audio, not emissions")
-                return self.finish(
-                    entry, transcript, None, self.pipeline.checked(load_emissions(entry.audio), entry.audio)
-                )
-            audio = AudioFile.open(entry.audio, entry.offset, entry.seconds)
-            if audio.seconds > _LONGEST_CLIP_SECONDS:
-                return self.finish(
-                    entry, transcript, audio, self.pipeline.listen(audio.blocks(), audio.rate, audio.seconds)
-                )
-            self.waiting.append(
-                _Clip(entry, transcript, audio, numpy.concatenate([numpy.zeros(0, numpy.float32), *audio.blocks()]))
-            )
-        if sum(each.audio.seconds for each in self.waiting) >= _WAITING_SECONDS:
+        with self.reporting(entry.label):
+            task = self.plan(entry)
+            if task.result_slot or task.clip_slot:
+                self.start(task)
+            else:
+                self.done += 1
+        if sum(len(each.samples) / each.rate for each in self.waiting) >= _WAITING_SECONDS:
             self.flush()
 
     def flush(self) -> None:
         clips, self.waiting = self.waiting, []
-        inputs = [(each.samples, each.audio.rate) for each in clips]
+        inputs = [(each.samples, each.rate) for each in clips]
         try:
             together = self.pipeline.listen_to_clips(inputs) if clips else []
-        except (MemoryError, RuntimeError):
+        except Exception:
             together = []  # One by one, each then succeeds or is reported.
-        for index, (entry, transcript, audio, samples) in enumerate(clips):
-            with self.reporting(entry):
+        for index, (task, samples, rate) in enumerate(clips):
+            with self.reporting(task.work.entry.label):
                 log_probs = together[index] if together else self.pipeline.listen_to_clips([inputs[index]])[0]
-                self.finish(entry, transcript, audio, (log_probs, len(samples) / audio.rate))
+                self.finish(task, log_probs, len(samples) / rate)
 
 
 def run(settings: Namespace) -> int:
-    rank = Rank.of_this_process()
-    job, outputs = _Job(settings, rank), [each for each in (settings.output, settings.clips) if each]
-    # Shared out before the finished ones are dropped, since ranks look at different moments.
-    own = find_entries(settings.corpus, outputs)[rank.index :: rank.count]
-    remaining = [each for each in own if settings.overwrite or not job.is_finished(each)]
-    if remaining:
-        job.pipeline.model  # noqa: B018 - a model that cannot be loaded is one error, and not one for each entry.
+    rank, outputs = Rank.of_this_process(), [each for each in (settings.output, settings.clips) if each]
+    pipeline = Pipeline(settings.model, rank.device(settings.device), settings.language, settings.blank, progress=True)
+    corpus = find_corpus(settings.corpus, outputs)
+    job = _Job(settings, pipeline, Inputs(chain([settings.corpus], *map(_files_of, corpus.entries))))
+    pipeline.model  # noqa: B018 - a model that cannot be loaded is one error, and not one for each entry.
     for folder in outputs:
         make_folder(folder)
-    for entry in tqdm(remaining, unit="file", leave=False, disable=None if rank.local == 0 else True):
+    passed_over = corpus.passed_over if rank.index == 0 else []
+    for path, reason in passed_over:
+        _say("passed over", path, reason)
+    # Finished entries are shared out too, since ranks look at different moments.
+    own = corpus.entries[rank.index :: rank.count]
+    for entry in tqdm(own, unit="file", leave=False, disable=None if rank.local == 0 else True):
         job.take(entry)
     job.flush()
-    summary = f"{job.aligned} aligned, {len(own) - len(remaining)} already done, {job.failed} failed"
-    summary += f"; {job.clips.write_lists()}" if job.clips else ""
+    lists = ""
+    if job.clips:
+        with job.reporting(job.clips.folder):
+            lists = f"; {job.clips.write_lists()}"
+    summary = f"{job.aligned} aligned, {job.done} already done, {job.failed} failed"
+    summary += (f", {len(passed_over)} passed over" if passed_over else "") + lists
     print(f"rank {rank.index} of {rank.count}: {summary}" if rank.count > 1 else summary, file=sys.stderr)
     rank.wait_for_the_others()
     return 1 if job.failed else 0

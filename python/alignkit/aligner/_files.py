@@ -1,57 +1,53 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Writing files whole or not at all, and never over an input."""
 
-import codecs
 import os
+import stat
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from alignkit.aligner._errors import AlignError, first_line
 
-_MARKED_ENCODINGS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
-# Those that no text file holds.
-_CONTROL_CHARACTERS = frozenset(map(chr, [*range(9), *range(14, 26)]))
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """What all names of one regular file share."""
+    if not os.path.isfile(path):
+        return None
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
-def _encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKED_ENCODINGS:
-        if data.startswith(mark):
-            return [encoding]
-    if b"\0" in data:
-        # Spaces, line ends and Latin letters have a high byte of zero.
-        return ["utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le"]
-    return ["utf-8", "cp1252"]
+class Inputs:
+    """The files that a command reads, by whatever name or link they are reached."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._identities = set(map(_identity, set(paths))) - {None}
+
+    def __contains__(self, path: Path) -> bool:
+        return _identity(path) in self._identities
+
+    def refuse(self, path: Path) -> None:
+        if path in self:
+            raise AlignError(f"cannot write {path}: it is also an input")
 
 
-def read_text(path: Path) -> str:
+def check_regular(path: Path) -> None:
+    """Reading a pipe or a device may never end."""
     try:
-        data = path.read_bytes()
+        mode = path.stat().st_mode
     except OSError as error:
         raise AlignError(f"cannot read {path}: {first_line(error)}") from None
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if _CONTROL_CHARACTERS.isdisjoint(text):
-            # Joined files have byte order marks inside, and DOS ended files with Ctrl-Z.
-            return text.replace("\ufeff", "").rstrip("\x1a")
-    raise AlignError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+    if not stat.S_ISREG(mode):
+        raise AlignError(f"cannot read {path}: it is not a regular file")
 
 
-def check_writable(path: Path, inputs: list[Path]) -> None:
+def check_writable(path: Path, inputs: Inputs) -> None:
     """Finds before the work what would stop `write_whole` after it."""
     if os.path.isdir(path):
         raise AlignError(f"cannot write {path}: it is a folder")
     if not os.path.isdir(path.parent):
         raise AlignError(f"cannot write {path}: there is no folder {path.parent}")
-    if os.path.isfile(path) and any(os.path.exists(each) and path.samefile(each) for each in inputs):
-        raise AlignError(f"cannot write {path}: it is also an input")
+    inputs.refuse(path)
     if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
         raise AlignError(f"cannot write {path}: permission denied")
 

@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -92,6 +93,13 @@ def format_of(path: Path | None) -> str:
     return next((name for name, suffix in SUFFIXES.items() if path and path.suffix.lower() == suffix.lower()), "json")
 
 
+def unknown_extension(path: Path | None) -> str | None:
+    """A warning, if `format_of` would choose JSON for a file whose name promises something else."""
+    if path is None or path.suffix.lower() in ("", SUFFIXES[format_of(path)].lower()):
+        return None
+    return f"{path.suffix} is not a known format, so {path} is JSON; the formats are {', '.join(SUFFIXES.values())}"
+
+
 def dumps(result: AlignedText, format: str = "json", *, level: str | None = None, name: str = "audio") -> str:
     """`result` as the text of a file.
 
@@ -121,6 +129,11 @@ def dumps(result: AlignedText, format: str = "json", *, level: str | None = None
 def save(
     result: AlignedText, path: str | os.PathLike[str], format: str | None = None, *, level: str | None = None
 ) -> None:
-    """Writes `dumps` as a UTF-8 file, whole or not at all. The format follows the extension, or else is JSON."""
+    """Writes `dumps` as a UTF-8 file, whole or not at all. The format follows the extension, or else is JSON.
+
+    An unknown extension gets a warning.
+    """
     file = Path(path)
+    if not format and (message := unknown_extension(file)):
+        warnings.warn(message, stacklevel=2)
     write_whole(file, dumps(result, format or format_of(file), level=level, name=file.stem))

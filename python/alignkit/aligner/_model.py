@@ -1,10 +1,12 @@
 """A Hugging Face CTC model, run over overlapping windows."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy
@@ -62,8 +64,8 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _load(name: str) -> tuple[Any, Any, Any]:
-    """The network, its feature extractor and its tokenizer."""
+def _load(name: str) -> tuple[Any, Any, Any, set[str]]:
+    """The network, its feature extractor, its tokenizer, and the weights that the checkpoint lacks."""
     library: Any = transformers
     if not os.path.isdir(name) and (os.path.isabs(name) or name.startswith(".") or os.path.exists(name)):
         raise AlignError(f"cannot load the model {name}: there is no such folder")
@@ -74,11 +76,28 @@ def _load(name: str) -> tuple[Any, Any, Any]:
         network, report = library.AutoModelForCTC.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
         if any("head" in key for key in report["missing_keys"]):
             raise AlignError(f"{name} is not a CTC model: it has no trained output layer")
-        return network, library.AutoFeatureExtractor.from_pretrained(name), library.AutoTokenizer.from_pretrained(name)
+        extractor = library.AutoFeatureExtractor.from_pretrained(name)
+        return network, extractor, library.AutoTokenizer.from_pretrained(name), set(report["missing_keys"])
     except AlignError:
         raise
     except Exception as error:  # The hub, the file formats and each model's class raise their own kinds.
         raise AlignError(f"cannot load the model {name}: {first_line(error)}") from error
+
+
+def _blank(name: str, chosen: str | int | None, config: Any, tokenizer: Any, classes: int) -> int:
+    """A token's text is preferred to its number. Most configurations have no blank, and use the padding for it."""
+    if chosen is not None:
+        index: int = tokenizer.get_vocab().get(chosen, int(chosen) if str(chosen).isdecimal() else -1)
+        if not 0 <= index < classes:
+            raise AlignError(f"blank is {chosen!r}, but must be a token of {name}, or a number below {classes}")
+        return index
+    stated = (getattr(config, "blank_token_id", None), config.pad_token_id, tokenizer.pad_token_id)
+    blank: int | None = next((each for each in stated if each is not None), None)
+    if blank is None or not 0 <= blank < classes:
+        raise AlignError(
+            f"{name} has no blank: it states {blank}, which is not one of its {classes} classes; name one with --blank"
+        )
+    return blank
 
 
 def _vocabulary(tokenizer: Any, blank: int, classes: int) -> Vocabulary:
@@ -99,24 +118,31 @@ def _vocabulary(tokenizer: Any, blank: int, classes: int) -> Vocabulary:
 
 
 class AcousticModel:
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: str, blank: str | int | None) -> None:
         self.device = _device(device)
         with _quietly():
-            network, self._extractor, tokenizer = _load(name)
+            network, self._extractor, tokenizer, self._untrained = _load(name)
         self._network, self.rate = network.eval().to(self.device), int(self._extractor.sampling_rate)
         # Configurations state the frame rate in many ways, or not at all, so it is measured.
         lengths = [round(seconds * self.rate) for seconds in _PROBE_SECONDS]
         short, long = (self._logits([numpy.sin(numpy.arange(each, dtype=numpy.float32))])[0] for each in lengths)
         self.frame_samples, self.classes = round((lengths[1] - lengths[0]) / (len(long) - len(short))), long.shape[1]
         self.frame_seconds = self.frame_samples / self.rate
-        blank = next((each for each in (network.config.pad_token_id, tokenizer.pad_token_id) if each is not None), None)
-        if blank is None or not 0 <= blank < self.classes:
-            raise AlignError(
-                f"{name} has no blank: its pad_token_id is {blank}, but must be one of its {self.classes} classes"
-            )
+        blank = _blank(name, blank, network.config, tokenizer, self.classes)
         self.vocabulary = _vocabulary(tokenizer, blank, self.classes)
         # Without a mask, padding changes the results a little, and only a GPU gains by a batch.
         self._may_pad = self.device.type == "cuda" or getattr(self._extractor, "return_attention_mask", False)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same weights, classes and blank, whatever the model's name, folder or device."""
+        settings = (self.rate, self.frame_samples, getattr(self._extractor, "do_normalize", None))
+        digest = hashlib.sha256(repr((settings, sorted(self.vocabulary.names.items()), self.vocabulary.blank)).encode())
+        for name, weights in self._network.named_parameters():
+            # What the checkpoint lacks is drawn at random on each load.
+            if name not in self._untrained:
+                digest.update(weights.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
     @torch.inference_mode()
     def _logits(self, clips: Sequence[Samples]) -> torch.Tensor:

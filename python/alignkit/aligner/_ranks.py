@@ -7,11 +7,9 @@ from datetime import timedelta
 from alignkit.aligner._errors import AlignError
 
 # The variables of the rank, the number of ranks, and the rank on this machine.
-_LAUNCHERS = [
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
-    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
-]
+_TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+# Only `srun` sets the step's count. SLURM_NTASKS is also set in a batch script, which is one process.
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,8 @@ class Rank:
 
     @staticmethod
     def of_this_process() -> "Rank":
-        for names in _LAUNCHERS:
+        # A command typed into the shell of `srun --pty` runs once, however many tasks that step has.
+        for names in [_TORCHRUN] if "SLURM_PTY_PORT" in os.environ else [_TORCHRUN, _SRUN]:
             if all(os.environ.get(each) for each in names[:2]):
                 values = [os.environ.get(each) or "0" for each in names]
                 if not all(map(str.isdecimal, values)) or int(values[0]) >= int(values[1]):

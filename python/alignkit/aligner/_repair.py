@@ -51,6 +51,11 @@ class _Graph:
             [0, *(max(len(each[0].classes), 1) for each in words)], dtype=numpy.float32
         )
 
+    @staticmethod
+    def state_count(words: Sequence[Sequence[Reading]]) -> int:
+        in_readings = (2 * len(each.classes) - 1 if each.classes else 2 for readings in words for each in readings)
+        return 2 * (len(words) + 1) + sum(in_readings)
+
     def _add(
         self,
         column: int,
@@ -110,9 +115,9 @@ class _Graph:
 
 def search(scores: Scores, words: Sequence[Sequence[Reading]], frames: range) -> list[Placement] | None:
     """None if the stretch is too large."""
-    graph = _Graph(scores, words)
-    if len(frames) * len(graph.states) > _MOST_CELLS:
+    if len(frames) * _Graph.state_count(words) > _MOST_CELLS:
         return None
+    graph = _Graph(scores, words)
     placements, first = [Placement() for _ in words], frames.start
     for state, run in groupby(graph.trace(graph.sweep(scores.table[frames.start : frames.stop]))):
         end = first + len(list(run))

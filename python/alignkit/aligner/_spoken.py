@@ -1,5 +1,6 @@
 """The ways in which numbers, symbols and abbreviations may be read out. The audio chooses among them."""
 
+import math
 import re
 from collections.abc import Iterable
 from itertools import islice, pairwise, product
@@ -10,10 +11,16 @@ from alignkit.aligner._errors import AlignError
 
 _MOST_FORMS = 16
 _MOST_DIGITS = 15
+# A word with more numbers than this is matched by a wildcard.
+_MOST_NUMBERS = 64
+# num2words never returns from some numbers of this size or more, which are therefore read digit by digit.
+_ENDLESS_FROM = {"am": 10**6}
 _NUMBER = re.compile(
     r"([$£€]?)(\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.(\d+))?((?:st|nd|rd|th|'?s)(?![^\W\d_]))?|([&%+=@°#])", re.IGNORECASE
 )
 _ROMAN = re.compile(r"(?=[IVXLC]{2})C{0,3}(XC|XL|L?X{0,3})(IX|IV|V?I{0,3})")
+# From the first letter or digit to the last.
+_INNER = re.compile(r"\w(.*\w)?")
 _NUMERALS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
 _CURRENCIES = {"$": ("dollar", "cents"), "£": ("pound", "pence"), "€": ("euro", "cents")}
 _SYMBOLS = {"&": "and", "%": "percent", "+": "plus", "=": "equals", "@": "at", "°": "degrees", "#": "number"}
@@ -38,9 +45,11 @@ def _unique(forms: Iterable[str]) -> list[str]:
 
 
 def _in_words(number: int, language: str, kind: str = "cardinal") -> list[str]:
+    if number >= _ENDLESS_FROM.get(language, math.inf):
+        return []
     try:
         words: str = num2words(number, lang=language, to=kind)
-    except (NotImplementedError, OverflowError, LookupError, TypeError):
+    except Exception:  # Each language fails in its own way on what it cannot say.
         return []
     return _unique([words.replace(" and ", " "), words])
 
@@ -82,14 +91,16 @@ def _number(match: re.Match[str], language: str) -> list[str]:
 
 def spoken_forms(word: str, language: str) -> list[str]:
     """`word` with its numbers and symbols in words, or what it may stand for. Empty for an ordinary word."""
-    bare = re.sub(r"^\W+|\W+$", "", word)
+    bare = inner[0] if (inner := _INNER.search(word)) else ""
     if _ROMAN.fullmatch(bare):
         values = [*(_NUMERALS[each] for each in bare), 0]
         number = sum(-value if value < following else value for value, following in pairwise(values))
         ordinals = _in_words(number, language, "ordinal")
         return _in_words(number, language) + ordinals + [f"the {each}" for each in ordinals]
-    choices, end = [], 0
-    for match in _NUMBER.finditer(word):
+    choices, end, matches = [], 0, list(_NUMBER.finditer(word))
+    if len(matches) > _MOST_NUMBERS:
+        return []
+    for match in matches:
         choices += [[word[end : match.start()]], _number(match, language)]
         end = match.end()
     if not choices:

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 from alignkit.aligner._errors import AlignError
 
+# Unicode normalisation is quadratic in a run of accents. Scripts without spaces make a whole paragraph one word.
+_LONGEST_WORD = 30_000
 _CLOSERS = "\"')]}_*\u2019\u201d\u00bb\u300d\u300f"
 _STOPS = tuple(".!?\u2026\u3002\uff01\uff1f\u061f\u0964")
 _ABBREVIATION = re.compile(
@@ -48,5 +50,10 @@ class Transcript:
                 breaks.add(len(words))
         if not words:
             raise AlignError(f"{name} is empty")
+        if len(longest := max(words, key=len)) > _LONGEST_WORD:
+            raise AlignError(
+                f"{name} has a word of {len(longest):,} characters, {longest[:20]!r}..., but the limit is "
+                f"{_LONGEST_WORD:,}"
+            )
         breaks |= {index for index, pair in enumerate(pairwise(words), 1) if _ends_sentence(*pair)}
         return Transcript(words, lines, line_texts, [range(*pair) for pair in pairwise(sorted({*breaks, len(words)}))])

@@ -1,0 +1,29 @@
+"""One item of a corpus."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A recording and its text. One with a `fault` cannot be aligned.
+
+    Attributes:
+        label: How messages refer to it.
+        name: What its results are called unless another recording has that name: with folders, without an extension.
+        occurrence: Counts the entries with the same audio and offset, from 1.
+    """
+
+    label: str
+    audio: Path = Path()
+    transcript: str | Path = ""
+    offset: float = 0.0
+    seconds: float | None = None
+    name: str = ""
+    occurrence: int = 1
+    fault: str | None = None
+
+
+def offset_suffix(offset: float) -> str:
+    """What tells the names of one file's stretches apart."""
+    return f"_{1000 * offset:08.0f}" if offset else ""
