@@ -6,6 +6,7 @@ use crate::cpu::{Cpu, Interrupt};
 use crate::cuda::Cuda;
 use crate::host::FaultSink;
 use crate::ops::Stages;
+use crate::ops::joint::ScratchSizes;
 use crate::reference::Reference;
 use crate::{Device, Error, Fault, Result};
 
@@ -114,6 +115,14 @@ impl Backend {
         };
         let result = work(&backend);
         backend.synchronize().and(result)
+    }
+
+    /// The reference uses no scratch, and so takes the CPU's.
+    pub(crate) fn scratch_sizes(device: Device) -> ScratchSizes {
+        match device {
+            Device::Cpu => crate::cpu::joint::SCRATCH_SIZES,
+            Device::Cuda(_) => crate::cuda::joint::SCRATCH_SIZES,
+        }
     }
 
     pub(crate) fn stages(&self, expected: Device) -> Result<&dyn Stages> {

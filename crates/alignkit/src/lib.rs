@@ -50,6 +50,8 @@ mod error;
 mod host;
 mod ops;
 mod reference;
+#[doc(hidden)]
+pub mod schema;
 mod tensor;
 
 pub use backend::Backend;
@@ -77,6 +79,16 @@ pub use ops::rnnt::{
     tdt_loss,
 };
 pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
+
+/// What a binding needs beside the [`schema`] to run any operation by name. Not part of the stable interface.
+#[doc(hidden)]
+pub mod binding {
+    pub use crate::ops::joint::SEED_STEP;
+    pub use crate::ops::operation::{Backward, Forward, Inputs, Operation, Planner};
+    pub use crate::ops::registry::OPERATIONS;
+    pub use crate::ops::spec::{BATCH, REDUCTION, VALIDATE};
+    pub use crate::ops::workspace::workspace_bytes;
+}
 
 /// The terms of a workspace's size, and whatever else the Python package's compilers must know. Not part of the
 /// stable interface.

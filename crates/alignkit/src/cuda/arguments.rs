@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::View;
 use crate::ops::workspace::Workspace;
+use crate::schema::Region;
 
 /// `Strided` in `item.cuh`. The default is an absent tensor.
 #[derive(Clone, Copy, Default)]
@@ -37,9 +38,9 @@ impl Divisor {
 }
 
 impl Workspace<'_> {
-    /// The addresses of the first regions.
-    pub(super) fn regions<const COUNT: usize>(&self) -> [u64; COUNT] {
-        std::array::from_fn(|region| self.address(&self.plan.regions[region]))
+    /// The address of each of `regions`, or null for one that is empty or that this call lacks.
+    pub(super) fn regions<const COUNT: usize>(&self, regions: [&Region; COUNT]) -> [u64; COUNT] {
+        regions.map(|region| self.address(&self.plan.region(region)))
     }
 
     /// The device address of a part, or null if it is empty.

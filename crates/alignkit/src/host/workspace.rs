@@ -2,14 +2,30 @@ use bytemuck::Pod;
 
 use crate::ops::batch::{BatchPlan, Packing};
 use crate::ops::item::Item;
-use crate::ops::workspace::{REGIONS, Workspace};
+use crate::ops::workspace::{MAX_REGIONS, Workspace, WorkspacePlan};
+use crate::schema::Region;
 use crate::{Error, Result};
 
 /// A host workspace, divided.
 pub(crate) struct Parts<'a> {
     pub items: &'a mut [Item],
-    pub regions: [&'a mut [u8]; REGIONS],
+    pub regions: Regions<'a>,
     pub labels: &'a mut [i32],
+}
+
+/// An operation's own regions.
+pub(crate) struct Regions<'a> {
+    plan: &'a WorkspacePlan,
+    bytes: [&'a mut [u8]; MAX_REGIONS],
+}
+
+impl<'a> Regions<'a> {
+    /// The bytes of each of `regions`: none for one that this call lacks, or that has been taken before.
+    pub fn take<const COUNT: usize>(&mut self, regions: [&Region; COUNT]) -> [&'a mut [u8]; COUNT] {
+        regions.map(|region| {
+            self.plan.index(region).map(|index| std::mem::take(&mut self.bytes[index])).unwrap_or_default()
+        })
+    }
 }
 
 /// A region as its elements. An empty one need not be aligned.
@@ -23,7 +39,7 @@ impl<'a> Parts<'a> {
         let mut rest = workspace.memory.as_mut_slice::<u8>();
         let mut take = |length: usize| rest.split_off_mut(..length).expect("the parts add up to the workspace");
         let items = typed(take(plan.items.len()));
-        let regions = plan.regions.each_ref().map(|region| take(region.len()));
+        let regions = Regions { plan, bytes: plan.region_bytes.map(|bytes| take(bytes.unwrap_or(0))) };
         take(plan.staged_lengths.len());
         Self { items, regions, labels: typed(take(plan.labels.len())) }
     }

@@ -1,6 +1,7 @@
 use super::check;
 use super::rnnt::Columns;
-use crate::{Device, Error, Layout, Result, View};
+use crate::schema::{Axis, Facts};
+use crate::{DType, Device, Error, Layout, Result, View};
 
 /// The labels and lengths of a batch: int32 or int64, on the host or on the scores' device.
 #[derive(Clone, Debug, Default)]
@@ -69,6 +70,11 @@ impl TargetShape {
     pub(crate) fn longest(self) -> usize {
         let (Self::Padded { labels: longest, .. } | Self::Concatenated { total: longest, .. }) = self;
         longest
+    }
+
+    pub(crate) fn added_to(self, facts: Facts) -> Facts {
+        let axis = if matches!(self, Self::Padded { .. }) { Axis::Labels } else { Axis::AllLabels };
+        facts.with_axis(axis, Some(self.longest()))
     }
 
     /// The number of elements.
@@ -143,6 +149,19 @@ pub(crate) struct BatchPlan {
 }
 
 impl BatchPlan {
+    /// The axes of this batch, for scores of `dtype`.
+    pub fn facts(&self, dtype: DType) -> Facts {
+        let facts = Facts::new(dtype, self.device != Device::Cpu).with_axis(Axis::Items, Some(self.items));
+        let facts = match self.packing {
+            Packing::Padded { width } => {
+                facts.with_axis(Axis::Frames, Some(self.max_frames)).with_axis(Axis::Columns, Some(width))
+            }
+            Packing::Packed { rows } => facts.with_axis(Axis::Rows, Some(rows)),
+        };
+        let Some(Vocabulary { targets, classes, .. }) = self.vocabulary else { return facts };
+        targets.added_to(facts).with_axis(Axis::Classes, Some(classes))
+    }
+
     /// The nodes of the whole batch, padding included.
     pub fn nodes(&self) -> usize {
         match self.packing {

@@ -6,9 +6,12 @@ pub(crate) mod check;
 pub(crate) mod ctc;
 pub(crate) mod item;
 pub(crate) mod joint;
+pub(crate) mod operation;
 pub(crate) mod options;
 pub(crate) mod pruned;
+pub(crate) mod registry;
 pub(crate) mod rnnt;
+pub(crate) mod spec;
 pub(crate) mod workspace;
 
 use crate::{Batch, LossOptions, Result, ViewMut};

@@ -1,9 +1,11 @@
 use std::str::FromStr;
 
+use super::spec::{CLAMP, FASTEMIT_LAMBDA, LOSS, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY};
+use crate::schema::{Axis, Facts, Given};
 use crate::{DType, Device, Error, Layout, Result};
 
 /// How the items' losses become the result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reduction {
     /// One loss per item.
@@ -11,12 +13,17 @@ pub enum Reduction {
     /// Their sum.
     Sum,
     /// Their sum over the number of items, at least 1.
-    #[default]
     MeanBatch,
     /// Their sum over the sum of the target lengths, at least 1.
     MeanVolume,
     /// Each over its target length, at least 1, and then the mean.
     MeanPerLabel,
+}
+
+impl Default for Reduction {
+    fn default() -> Self {
+        LossOptions::default().reduction
+    }
 }
 
 impl FromStr for Reduction {
@@ -58,14 +65,24 @@ pub struct LossOptions {
 
 impl Default for LossOptions {
     fn default() -> Self {
-        Self { reduction: Reduction::default(), zero_infinity: false, skip_nan: false, with_gradient: true }
+        Given::defaults(Self::read)
     }
 }
 
 impl LossOptions {
+    pub(crate) fn read(given: &Given) -> Result<Self> {
+        Ok(Self {
+            reduction: given.choice(&REDUCTION)?,
+            zero_infinity: given.get(&ZERO_INFINITY)?,
+            skip_nan: given.get(&SKIP_NAN)?,
+            with_gradient: given.with_gradient,
+        })
+    }
+
     pub(crate) fn layout(&self, scores: DType, device: Device, items: usize) -> Result<Layout> {
-        let shape: &[usize] = if self.reduction == Reduction::None { &[items] } else { &[] };
-        Layout::contiguous(scores.accumulator(), device, shape)
+        let mut facts = Facts::new(scores, device != Device::Cpu).with_axis(Axis::Items, Some(items));
+        facts.is_per_item = self.reduction == Reduction::None;
+        LOSS.layout(&facts, device)
     }
 }
 
@@ -83,11 +100,19 @@ pub struct GradientOptions {
 
 impl Default for GradientOptions {
     fn default() -> Self {
-        Self { clamp: None, fastemit_lambda: 0.0, skip_below: 1e-8 }
+        Given::defaults(Self::read)
     }
 }
 
 impl GradientOptions {
+    pub(crate) fn read(given: &Given) -> Result<Self> {
+        Ok(Self {
+            clamp: given.get(&CLAMP)?,
+            fastemit_lambda: given.get(&FASTEMIT_LAMBDA)?,
+            skip_below: given.get(&SKIP_BELOW)?,
+        })
+    }
+
     /// The options in effect for logits of `dtype`.
     pub(crate) fn resolve(mut self, dtype: DType) -> Result<Self> {
         if let Some(clamp) = self.clamp.filter(|clamp| clamp.is_nan() || *clamp <= 0.0) {

@@ -4,48 +4,75 @@ use std::ops::Range;
 
 use super::batch::BatchPlan;
 use super::item::Item;
+use super::spec::{INDEX, ITEMS, LABEL_COUNT};
+use crate::schema::{Facts, Number, Region, Size, Spec};
 use crate::{DType, Error, Layout, Result, ViewMut};
 
 const ALIGNMENT: usize = 16;
-/// Room for an item's two lengths, where they come from the host and a GPU needs them.
-const STAGED_LENGTH_BYTES: usize = 2 * size_of::<i32>();
 
 /// A workspace's bytes for each item, whatever the operation.
-pub const BYTES_PER_ITEM: usize = size_of::<Item>() + STAGED_LENGTH_BYTES;
+pub const BYTES_PER_ITEM: usize = size_of::<Item>() + 2 * size_of::<i32>();
 /// A workspace's bytes for each element of the targets, whatever the operation.
 pub const BYTES_PER_LABEL: usize = size_of::<i32>();
 
 /// The most regions that an operation has.
-pub(crate) const REGIONS: usize = 6;
+pub(crate) const MAX_REGIONS: usize = 12;
 
-/// The parts of a workspace, as byte ranges. They follow each other with no gaps, so that the size is linear in
-/// the problem's sizes and a tracing compiler can state it symbolically.
+const ITEM_RECORDS: Region = Region::new("items", &[ITEMS, Size::Constant(size_of::<Item>())]);
+/// Room for each item's two lengths, where they come from the host and a GPU needs them.
+const STAGED_LENGTHS: Region = Region::new("staged_lengths", &[ITEMS, Size::Constant(2), INDEX]);
+const LABELS: Region = Region::new("labels", &[LABEL_COUNT, INDEX]);
+
+/// The size that the plan of such a call will report.
+pub fn workspace_bytes<N: Number>(spec: &Spec, facts: &Facts<N>) -> N {
+    let common: &[Region] = if spec.batch.is_empty() { &[] } else { &[ITEM_RECORDS, STAGED_LENGTHS, LABELS] };
+    common.iter().chain(spec.regions).filter_map(|region| region.bytes(facts)).fold(N::constant(0), N::plus)
+}
+
+/// The parts of a workspace, as byte ranges. They follow each other with no gaps, so that the size is a polynomial
+/// of the problem's sizes and a tracing compiler can state it symbolically.
 #[derive(Clone, Debug)]
 pub(crate) struct WorkspacePlan {
     pub batch: BatchPlan,
     pub layout: Layout,
     pub items: Range<usize>,
-    pub regions: [Range<usize>; REGIONS],
+    /// The operation's own regions, and the bytes of each that this call has.
+    declared: &'static [Region],
+    pub region_bytes: [Option<usize>; MAX_REGIONS],
     pub staged_lengths: Range<usize>,
     pub labels: Range<usize>,
 }
 
 impl WorkspacePlan {
-    /// Each region is a count and the bytes of one element, in order of falling alignment.
-    pub fn new(batch: BatchPlan, regions: &[(usize, usize)]) -> Result<Self> {
-        let mut end = 0u128;
-        let mut next = |(count, bytes): (usize, usize)| {
-            let start = end;
-            end += count as u128 * bytes as u128;
-            start as usize..end as usize
-        };
-        let items = next((batch.items, size_of::<Item>()));
-        let regions = std::array::from_fn(|index| next(regions.get(index).copied().unwrap_or_default()));
-        let staged_lengths = next((batch.items, STAGED_LENGTH_BYTES));
-        let labels = next((batch.label_count(), BYTES_PER_LABEL));
-        let bytes = usize::try_from(end).map_err(|_| Error::OutOfMemory { bytes: end, device: batch.device })?;
-        let layout = Layout::contiguous(DType::U8, batch.device, &[bytes])?;
-        Ok(Self { batch, layout, items, regions, staged_lengths, labels })
+    /// `facts` begin as [`BatchPlan::facts`].
+    pub fn new(batch: BatchPlan, regions: &'static [Region], facts: &Facts) -> Result<Self> {
+        let mut region_bytes = [None; MAX_REGIONS];
+        for (index, region) in regions.iter().enumerate() {
+            region_bytes[index] = region.bytes(facts);
+        }
+        let after = |start: usize, region: &Region| start..start.plus(region.bytes(facts).unwrap_or(0));
+        let items = after(0, &ITEM_RECORDS);
+        let staged_lengths = after(region_bytes.into_iter().flatten().fold(items.end, usize::plus), &STAGED_LENGTHS);
+        let labels = after(staged_lengths.end, &LABELS);
+        let layout = Layout::contiguous(DType::U8, batch.device, &[labels.end])?;
+        Ok(Self { batch, layout, items, declared: regions, region_bytes, staged_lengths, labels })
+    }
+
+    /// The place of `region` among the operation's own, if this call has it.
+    pub fn index(&self, region: &Region) -> Option<usize> {
+        let index = self.declared.iter().position(|declared| declared.name == region.name);
+        index.filter(|&index| self.region_bytes[index].is_some())
+    }
+
+    /// Whether this call has `region`, even if that is empty for lack of items.
+    pub fn has(&self, region: &Region) -> bool {
+        self.index(region).is_some()
+    }
+
+    /// The bytes of `region`: none if this call lacks it.
+    pub fn region(&self, region: &Region) -> Range<usize> {
+        let end = |count: usize| self.items.end + self.region_bytes[..count].iter().flatten().sum::<usize>();
+        self.index(region).map_or(0..0, |index| end(index)..end(index + 1))
     }
 
     /// Checks the caller's memory against this plan.

@@ -13,6 +13,7 @@ use crate::cpu::rows::row_sum;
 use crate::cpu::shared::Shared;
 use crate::host::alignment::{class_of, clear_trellis, conclude, write_path};
 use crate::host::{Parts, typed};
+use crate::ops::ctc::spec::{CURSORS, KEPT_ROWS, PATH, ROW_SUMS};
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS, Column, Level, Step};
 use crate::ops::item::Item;
 use crate::{AlignmentViews, CtcAlignPlan, Result, Trellis, View, ViewMut};
@@ -188,7 +189,8 @@ pub(super) fn align<T: Storage>(
     outputs: &mut AlignmentViews,
     parts: Parts,
 ) -> Result<()> {
-    let Parts { items, regions: [columns, frames, cursors, path, ..], labels } = parts;
+    let Parts { items, mut regions, labels } = parts;
+    let [columns, frames, cursors, path] = regions.take([&KEPT_ROWS, &ROW_SUMS, &CURSORS, &PATH]);
     let frames = typed(frames);
     read_frames::<T>(cpu, plan, scores, items, frames);
     outputs.trellis.iter_mut().for_each(clear_trellis);

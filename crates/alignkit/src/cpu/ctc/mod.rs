@@ -13,6 +13,7 @@ use super::{Cpu, with_storage};
 use crate::host::{Parts, typed};
 use crate::ops::BatchStages;
 use crate::ops::ctc::CtcStages;
+use crate::ops::ctc::spec::{ROW_SUMS, TABLE};
 use crate::ops::item::Item;
 use crate::ops::workspace::Workspace;
 use crate::{AlignmentViews, CtcAlignPlan, CtcLossPlan, Result, View, ViewMut};
@@ -30,7 +31,8 @@ struct Frames<'a, R> {
 
 impl<'a, R: Real> Frames<'a, R> {
     fn of(plan: &'a CtcLossPlan, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [_, _, table, row_sums, ..], labels } = Parts::of(workspace)?;
+        let Parts { items, mut regions, labels } = Parts::of(workspace)?;
+        let [table, row_sums] = regions.take([&TABLE, &ROW_SUMS]);
         Ok(Self { plan, items, labels, table: RunMut::over(table), row_sums: typed(row_sums) })
     }
 }

@@ -7,7 +7,7 @@ mod parts;
 mod results;
 mod score;
 
-pub(crate) use parts::{Parts, chunk_tiles};
+pub(crate) use parts::SCRATCH_SIZES;
 
 use super::Cpu;
 use super::pages::prefer_huge_pages;

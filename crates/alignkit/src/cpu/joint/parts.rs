@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::cpu::pages::prefer_huge_pages;
 use crate::cpu::real::Real;
 use crate::host::typed;
-use crate::ops::joint::{Carver, Joint, Pass, Scratch};
+use crate::ops::joint::{Carver, Joint, Pass, Scratch, ScratchSizes};
 
 /// Enough to share the cost of reading the weight, and few enough to stay in a core's cache.
 pub(super) const TILE_ROWS: usize = 192;
@@ -17,10 +17,12 @@ const MAX_SPLITS: usize = 8;
 /// The most lanes that a vector has.
 const MAX_LANES: usize = 16;
 
-/// The tiles in a chunk.
-pub(crate) fn chunk_tiles(joint: &Joint, affordable: usize) -> usize {
-    joint.lattice.batch().nodes().div_ceil(TILE_ROWS).clamp(1, affordable.min(MAX_TILES))
-}
+pub(crate) const SCRATCH_SIZES: ScratchSizes = ScratchSizes {
+    bytes: |joint, pass, tiles| Parts::new(joint, pass, tiles).bytes,
+    chunk_tiles: |joint, affordable| {
+        Ok(joint.lattice.batch().nodes().div_ceil(TILE_ROWS).clamp(1, affordable.min(MAX_TILES)))
+    },
+};
 
 /// The step from one row of activations to the next: whole vectors.
 #[inline(always)]
@@ -40,7 +42,7 @@ pub(super) fn splits(joint: &Joint) -> usize {
 }
 
 /// The byte ranges of [`Buffers`], in its order.
-pub(crate) struct Parts {
+struct Parts {
     ranges: [Range<usize>; 12],
     pub bytes: usize,
 }

@@ -6,6 +6,7 @@ use crate::cpu::scaled::{RunMut, Scaled};
 use crate::host::{Parts, typed};
 use crate::ops::item::Item;
 use crate::ops::rnnt::Lattice;
+use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, ROW_SUMS};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, Topology};
 
@@ -53,8 +54,9 @@ impl<'a, R: Real> Nodes<'a, R> {
     }
 
     pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Self {
-        let Parts { items, regions: [arcs, alpha, beta, row_sums, own, _], labels } = parts;
-        let (extras, starts) = own.split_at_mut(if lattice.band.is_some() { 0 } else { own.len() });
+        let Parts { items, mut regions, labels } = parts;
+        let [arcs, alpha, beta, row_sums, extras, starts] =
+            regions.take([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &BAND_STARTS]);
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
         let (alpha, beta) = (RunMut::over(alpha), RunMut::over(beta));

@@ -11,6 +11,7 @@ use super::pages::prefer_huge_pages;
 use super::real::Storage;
 use super::{Cpu, with_storage};
 use crate::host::{Parts, typed};
+use crate::ops::rnnt::spec::ALPHA;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, DType, Result, RnntAlignment, View, ViewMut};
@@ -58,7 +59,7 @@ impl RnntStages for Cpu {
         workspace: &mut Workspace,
     ) -> Result<()> {
         let mut parts = Parts::of(workspace)?;
-        let room = typed(std::mem::take(&mut parts.regions[1]));
+        let [room] = parts.regions.take([&ALPHA]).map(typed);
         if lattice.dtype == DType::F64 {
             jumps::best_path(self, &Nodes::<f64>::from_parts(lattice, parts), room, outputs);
         } else {

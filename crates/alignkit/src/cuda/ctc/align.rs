@@ -4,6 +4,7 @@ use crate::cuda::arguments::Strided;
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
+use crate::ops::ctc::spec::{CURSORS, KEPT_ROWS, PATH, ROW_SUMS};
 use crate::ops::ctc::{BLOCK_FRAMES, Level, Step};
 use crate::ops::workspace::Workspace;
 use crate::{AlignmentViews, CtcAlignPlan, DType, Result, View};
@@ -171,7 +172,7 @@ pub(super) fn align(
     let aligner = Aligner {
         items: workspace.address(&plan.workspace.items),
         labels: workspace.address(&plan.workspace.labels),
-        regions: workspace.regions(),
+        regions: workspace.regions([&KEPT_ROWS, &ROW_SUMS, &CURSORS, &PATH]),
         scores: scores.into(),
         item_columns: plan.schedule.columns() as i64,
         item_count: items as i32,

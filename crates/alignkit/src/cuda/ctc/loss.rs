@@ -7,7 +7,8 @@ use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
 use crate::ops::BatchStages;
-use crate::ops::workspace::{REGIONS, Workspace};
+use crate::ops::ctc::spec::{CARRY, LATTICE, LINKS, MIDDLE, ROW_SUMS, TABLE};
+use crate::ops::workspace::Workspace;
 use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 
 /// The widest strips of the sweep's two forms. The narrow one has more registers for each thread, and is faster.
@@ -19,7 +20,7 @@ const STRIP_THREADS: [u32; 2] = [256, 512];
 struct Frames {
     items: u64,
     labels: u64,
-    regions: [u64; REGIONS],
+    regions: [u64; 6],
     rows: i64,
     columns: i64,
     item_count: i32,
@@ -37,7 +38,7 @@ impl Frames {
         Self {
             items: workspace.address(&plan.workspace.items),
             labels: workspace.address(&plan.workspace.labels),
-            regions: workspace.regions(),
+            regions: workspace.regions([&MIDDLE, &LATTICE, &TABLE, &ROW_SUMS, &CARRY, &LINKS]),
             rows: batch.nodes() as i64,
             columns: (batch.label_count() + batch.items) as i64,
             item_count: batch.items as i32,

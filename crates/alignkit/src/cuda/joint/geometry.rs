@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::super::WARP;
-use crate::ops::joint::{Carver, Joint, Pass};
+use crate::ops::joint::{Carver, Joint, Pass, ScratchSizes};
 use crate::{DType, Error, Result};
 
 pub(crate) const TILE_ROWS: usize = 128;
@@ -75,8 +75,11 @@ impl Geometry {
     }
 }
 
+pub(crate) const SCRATCH_SIZES: ScratchSizes =
+    ScratchSizes { bytes: |joint, pass, tiles| Parts::new(joint, pass, tiles).bytes, chunk_tiles };
+
 /// The tiles in a chunk: at most `affordable`, and whole waves of the product that has the fewest tasks.
-pub(crate) fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
+fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
     let batch = joint.lattice.batch();
     let nodes = batch.nodes().max(batch.items * joint.width);
     if nodes > MAX_NODES {
@@ -89,7 +92,7 @@ pub(crate) fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
 }
 
 /// The parts of a scratch. `joiner.cuh` and `backward.cuh` describe them; a pass's unused ones are empty.
-pub(crate) struct Parts {
+pub(super) struct Parts {
     /// The encoder, the predictor, the weight and the bias.
     pub(super) copies: [Range<usize>; 4],
     pub(super) first_nodes: Range<usize>,

@@ -5,7 +5,7 @@ mod kernels;
 
 use std::ops::Range;
 
-pub(crate) use geometry::{Parts, TILE_ROWS, chunk_tiles};
+pub(crate) use geometry::{SCRATCH_SIZES, TILE_ROWS};
 pub(super) use kernels::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_THREADS, variants};
 
 use super::arguments::Strided;
@@ -13,9 +13,10 @@ use super::rnnt::{DeviceLattice, score_extras, share_out};
 use super::runtime::kernel::Kernel;
 use super::{Cuda, WARP};
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
-use crate::ops::workspace::{REGIONS, Workspace};
+use crate::ops::rnnt::spec::RECORDS;
+use crate::ops::workspace::Workspace;
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
-use geometry::Geometry;
+use geometry::{Geometry, Parts};
 use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS};
 
 /// One pass on one GPU.
@@ -96,7 +97,7 @@ impl JointStages for Cuda {
 
         // The durations' logits are in the records' room, as the ends of rows whose tokens would come before them.
         let (lattice, real) = (&joint.lattice, joint.lattice.dtype.accumulator());
-        let ([.., records], row) = (workspace.regions::<REGIONS>(), lattice.extras() as i64);
+        let ([records], row) = (workspace.regions([&RECORDS]), lattice.extras() as i64);
         let line = joint.width as i64 * row;
         let data = records.wrapping_sub((lattice.vocabulary().classes * real.size()) as u64);
         let logits = Strided { data, strides: [line.saturating_mul(lattice.batch().max_frames as i64), line, row] };

@@ -4,8 +4,9 @@ use crate::cuda::arguments::Strided;
 use crate::cuda::rnnt::DeviceLattice;
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::{Cuda, WARP};
+use crate::ops::pruned::spec::{OWN_SUMS, PRIOR};
 use crate::ops::pruned::{Additive, AdditiveStages};
-use crate::ops::workspace::{REGIONS, Workspace};
+use crate::ops::workspace::Workspace;
 use crate::{Addends, DType, Result, View, ViewMut};
 
 pub(crate) const ADDITIVE_THREADS: usize = 128;
@@ -51,7 +52,7 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 
 impl AdditiveArguments {
     fn new(additive: &Additive, addends: &Addends<View>, workspace: &Workspace) -> Self {
-        let ([.., own_sums, prior], vocabulary) = (workspace.regions::<REGIONS>(), additive.lattice.vocabulary());
+        let ([own_sums, prior], vocabulary) = (workspace.regions([&OWN_SUMS, &PRIOR]), additive.lattice.vocabulary());
         Self {
             lattice: DeviceLattice::new(&additive.lattice, workspace),
             addends: [&addends.encoder, &addends.predictor].map(Strided::from),

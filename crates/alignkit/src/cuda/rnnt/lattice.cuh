@@ -36,8 +36,8 @@ struct Lattice {
     // Short rows leave the room for their sums unwritten.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
     // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
-    // With a band, the first holds its starts.
     void *extras_data, *records_data;
+    int* band_starts;
     i64 rows;                         // Of the source.
     Divisor row_frames, row_columns;  // The source's second and third axes, unless it is packed.
     int item_count, max_frames;
@@ -75,7 +75,7 @@ struct Lattice {
         return {b, t, u, t < items[b].frames && u <= items[b].labels};
     }
 
-    DEVICE int* starts(int b) const { return static_cast<int*>(extras_data) + i64(b) * max_frames; }
+    DEVICE int* starts(int b) const { return band_starts + i64(b) * max_frames; }
 
     // Row `row` of the source.
     DEVICE Place locate(i64 row) const {

@@ -3,7 +3,8 @@ use crate::cuda::arguments::Divisor;
 use crate::cuda::short_rows::{ShortRows, ShortShape};
 use crate::ops::batch::Packing;
 use crate::ops::rnnt::Lattice;
-use crate::ops::workspace::{REGIONS, Workspace};
+use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, RECORDS, ROW_SUMS};
+use crate::ops::workspace::Workspace;
 
 /// `Lattice` in `lattice.cuh`.
 #[derive(Clone, Copy)]
@@ -11,7 +12,7 @@ use crate::ops::workspace::{REGIONS, Workspace};
 pub(in crate::cuda) struct DeviceLattice {
     items: u64,
     labels: u64,
-    regions: [u64; REGIONS],
+    regions: [u64; 7],
     rows: i64,
     row_axes: [Divisor; 2],
     item_count: i32,
@@ -44,7 +45,7 @@ impl DeviceLattice {
         Self {
             items: workspace.address(&plan.items),
             labels: workspace.address(&plan.labels),
-            regions: workspace.regions(),
+            regions: workspace.regions([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &RECORDS, &BAND_STARTS]),
             rows: lattice.rows() as i64,
             row_axes: [batch.max_frames, lattice.band.map_or(padded_width, |band| band.columns)].map(Divisor::of),
             item_count: batch.items as i32,

@@ -1,12 +1,13 @@
+use super::spec::{CTC_ALIGN, KEPT_COLUMNS, MAX_WORKSPACE_BYTES, RETURN_TRELLIS, TAKES_LOGITS};
 use super::{Column, Schedule};
 use crate::ops::batch::BatchPlan;
 use crate::ops::check;
+use crate::ops::spec::{GIVEN_LABELS, MAX_TARGET_LENGTH};
 use crate::ops::workspace::WorkspacePlan;
+use crate::schema::{Facts, Given};
 use crate::{Backend, Batch, DType, Error, Layout, Plan, Result, TargetShape, View, ViewMut};
 
 const DEFAULT_BUDGET: usize = 256 << 20;
-/// An item's state on the path, and the origin of each level's window. No schedule has more levels.
-pub(crate) const CURSOR_SLOTS: usize = 32;
 
 /// The options of a CTC forced alignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +29,17 @@ pub struct AlignOptions {
 impl AlignOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self {
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
             blank,
-            fused_log_softmax: false,
-            max_workspace_bytes: None,
-            max_target_length: None,
-            return_trellis: false,
-        }
+            fused_log_softmax: given.get(&TAKES_LOGITS)?,
+            max_workspace_bytes: given.get(&MAX_WORKSPACE_BYTES)?,
+            max_target_length: given.get(&MAX_TARGET_LENGTH)?,
+            return_trellis: given.get(&RETURN_TRELLIS)?,
+        })
     }
 }
 
@@ -73,33 +78,28 @@ impl<'a> AlignmentViews<'a> {
 /// before, then the skip, and ends on the last label rather than the last blank. Every back end gives the same path.
 #[derive(Clone, Debug)]
 pub struct CtcAlignPlan {
-    /// Its regions are the rows, each frame's row sum, the cursors, and each frame's state on the path.
     pub(crate) workspace: WorkspacePlan,
     pub(crate) schedule: Schedule,
     pub(crate) fused_log_softmax: bool,
     pub(crate) scores: Layout,
+    facts: Facts,
     outputs: [Layout; 5],
+    pub(super) requested_trellis: Option<[Layout; 2]>,
 }
 
 impl CtcAlignPlan {
     /// Validates the problem, and fits it to the budget.
     pub fn new(log_probs: &Layout, targets: TargetShape, options: &AlignOptions) -> Result<Self> {
         let mut batch = super::plan_batch("log_probs", log_probs, targets, options.blank)?;
-        let labels = match (options.max_target_length, targets) {
-            (Some(labels), _) | (None, TargetShape::Padded { labels, .. }) => check::axis("max_target_length", labels)?,
-            _ => return Err(Error::option("max_target_length", "is required with concatenated targets")),
+        let facts = batch.facts(log_probs.dtype()).with_size(MAX_TARGET_LENGTH.name, options.max_target_length);
+        let Some(labels) = facts.known(&GIVEN_LABELS) else {
+            return Err(Error::option("max_target_length", "is required with concatenated targets"));
         };
-        batch.max_labels = batch.max_labels.min(labels);
-        let (BatchPlan { items, max_frames: frames, device, .. }, real) = (batch, log_probs.dtype().accumulator());
+        batch.max_labels = batch.max_labels.min(check::axis("max_target_length", labels)?);
+        let BatchPlan { items, max_frames: frames, device, .. } = batch;
 
-        let with_columns = |columns: usize| {
-            let regions = [
-                (items.saturating_mul(columns), size_of::<Column>()),
-                (batch.nodes(), 2 * real.size()),
-                (items, size_of::<[i32; CURSOR_SLOTS]>()),
-                (batch.nodes(), size_of::<i32>()),
-            ];
-            WorkspacePlan::new(batch, &regions)
+        let with_columns = |columns| {
+            WorkspacePlan::new(batch, CTC_ALIGN.regions, &facts.clone().with_size(KEPT_COLUMNS, Some(columns)))
         };
         let for_rows =
             options.max_workspace_bytes.unwrap_or(DEFAULT_BUDGET).saturating_sub(with_columns(0)?.layout.count());
@@ -110,20 +110,15 @@ impl CtcAlignPlan {
             return Err(Error::option("max_workspace_bytes", problem));
         }
 
-        let spans = Layout::contiguous(DType::I64, device, &[items, labels])?;
-        let outputs = [
-            Layout::contiguous(DType::I64, device, &[items, frames])?,
-            Layout::contiguous(real, device, &[items, frames])?,
-            Layout::contiguous(real, device, &[items])?,
-            spans.clone(),
-            spans,
-        ];
+        let output = |index: usize| CTC_ALIGN.outputs[index].layout(&facts, device);
         Ok(Self {
             workspace,
             schedule,
             fused_log_softmax: options.fused_log_softmax,
             scores: log_probs.clone(),
-            outputs,
+            outputs: [output(0)?, output(1)?, output(2)?, output(3)?, output(4)?],
+            requested_trellis: if options.return_trellis { Some([output(5)?, output(6)?]) } else { None },
+            facts,
         })
     }
 
@@ -134,9 +129,8 @@ impl CtcAlignPlan {
 
     /// The two tensors of the trellis.
     pub fn trellis_layouts(&self) -> Result<Trellis<Layout>> {
-        let shape = [self.batch().items, self.batch().max_frames, 2 * self.outputs[3].shape()[1] + 1];
-        let layout = |dtype| Layout::contiguous(dtype, self.scores.device(), &shape);
-        Ok(Trellis { scores: layout(self.outputs[2].dtype())?, backpointers: layout(DType::I8)? })
+        let output = |index: usize| CTC_ALIGN.outputs[index].layout(&self.facts, self.scores.device());
+        Ok(Trellis { scores: output(5)?, backpointers: output(6)? })
     }
 
     /// Writes every element of `outputs`.

@@ -1,8 +1,11 @@
+use super::spec::{CLASS_SLOTS, COLUMNS, CTC_LOSS, HAS_PYTORCH_GRADIENT, IGNORE_INDEX};
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
+use crate::ops::spec::FUSED_LOG_SOFTMAX;
 use crate::ops::workspace::WorkspacePlan;
-use crate::{Backend, Batch, DType, Device, Error, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
+use crate::schema::Given;
+use crate::{Backend, Batch, DType, Error, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of the CTC loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,13 +29,17 @@ pub struct CtcOptions {
 impl CtcOptions {
     /// The defaults. There is none for `blank`, because libraries disagree on it.
     pub fn new(blank: i64) -> Self {
-        Self {
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
             blank,
-            fused_log_softmax: true,
-            loss: LossOptions::default(),
-            has_pytorch_gradient: false,
-            ignore_index: None,
-        }
+            fused_log_softmax: given.get(&FUSED_LOG_SOFTMAX)?,
+            loss: LossOptions::read(given)?,
+            has_pytorch_gradient: given.get(&HAS_PYTORCH_GRADIENT)?,
+            ignore_index: given.get(&IGNORE_INDEX)?,
+        })
     }
 
     /// Whether each class's gradient includes its probability.
@@ -97,21 +104,11 @@ impl CtcLossPlan {
             return Err(Error::shape("targets", "is concatenated, but must be [B, U] with ignore_index"));
         }
         batch.vocabulary = Some(Vocabulary { dropped, ..*batch.vocabulary() });
-        let columns = targets.count() + batch.items;
-        let class_slots = batch.items * logits.shape()[2];
-        let terms = CtcTerms::new(logits.dtype(), batch.device != Device::Cpu, options.loss.with_gradient);
-        let regions = [
-            (columns, terms.middle),
-            (columns.saturating_mul(batch.max_frames), terms.lattice),
-            (columns.min(class_slots) * batch.max_frames, terms.table),
-            (batch.nodes(), terms.row_sums),
-            (batch.nodes(), terms.carry),
-            (columns, terms.links),
-        ];
+        let facts = batch.facts(logits.dtype()).with_gradient(options.loss.with_gradient);
         Ok(Self {
-            workspace: WorkspacePlan::new(batch, &regions)?,
+            workspace: WorkspacePlan::new(batch, CTC_LOSS.regions, &facts)?,
             options: *options,
-            has_class_slots: class_slots <= columns,
+            has_class_slots: facts.size(&CLASS_SLOTS) <= facts.size(&COLUMNS),
             logits: logits.clone(),
             loss: options.loss.layout(logits.dtype(), batch.device, batch.items)?,
         })

@@ -5,14 +5,16 @@
 
 mod align;
 mod allocating;
+pub(super) mod calls;
 mod loss;
 mod schedule;
+pub(crate) mod spec;
 
-pub(crate) use align::CURSOR_SLOTS;
 pub use align::{AlignOptions, AlignmentViews, CtcAlignPlan, Trellis};
 pub use allocating::{Alignment, ctc_align, ctc_loss};
 pub use loss::{CtcLossPlan, CtcOptions, CtcTerms};
 pub(crate) use schedule::{BLOCK_FRAMES, Column, Level, Schedule, Step};
+pub(crate) use spec::CURSOR_SLOTS;
 
 use super::batch::{BatchPlan, Packing, Vocabulary};
 use super::check;

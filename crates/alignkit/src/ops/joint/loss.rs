@@ -1,7 +1,8 @@
 use super::scratch::ScratchPlan;
+use super::spec::JOINT_RNNT_LOSS;
 use super::{Dropout, Joiner, JoinerGradients, Joint, JointOptions, Pass, Upstream};
 use crate::ops::check;
-use crate::ops::rnnt::{Durations, Jumps, Kept, Lattice};
+use crate::ops::rnnt::{Durations, Jumps, Lattice};
 use crate::{Backend, Batch, DType, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The RNN-T loss of a [`Joiner`]'s logits, which are never held, in memory that the caller owns.
@@ -44,9 +45,8 @@ impl JointRnntLossPlan {
     ) -> Result<Self> {
         let batch = joiner.plan_batch(Jumps::trailing(jumps.as_ref()), targets, options.blank)?;
         let dtype = joiner.compute_dtype(options.compute_dtype)?;
-        let row_sums = options.loss.with_gradient || jumps.is_some();
-        let kept = Kept { lattice: true, beta: options.loss.with_gradient, row_sums };
-        let lattice = Lattice::with_jumps(batch, dtype, options.topology, kept, jumps)?
+        let facts = batch.facts(dtype).with_gradient(options.loss.with_gradient);
+        let lattice = Lattice::new(batch, JOINT_RNNT_LOSS.regions, facts, options.topology, jumps)?
             .with_delay_penalty(options.delay_penalty)?;
         let joint = Joint {
             lattice: Lattice { fused_log_softmax: true, ..lattice },

@@ -1,17 +1,19 @@
 //! The fused joiner: a source that computes each node's logits when they are needed, and never holds them all.
 
 mod allocating;
+pub(super) mod calls;
 mod inputs;
 mod loss;
 mod options;
 mod scratch;
+pub(crate) mod spec;
 
 pub use allocating::{joint_rnnt_loss, joint_tdt_loss};
 pub use inputs::{Joiner, JoinerGradients};
 pub use loss::JointRnntLossPlan;
 pub(crate) use options::Dropout;
 pub use options::{Activation, JointOptions, SEED_STEP};
-pub(crate) use scratch::{Carver, Pass, Scratch};
+pub(crate) use scratch::{Carver, Pass, Scratch, ScratchSizes};
 
 use super::rnnt::Lattice;
 use super::workspace::Workspace;

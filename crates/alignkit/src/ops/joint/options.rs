@@ -1,5 +1,8 @@
 use std::str::FromStr;
 
+use super::spec::{ALLOW_TF32, COMPUTE_DTYPE, DROPOUT, MAX_WORKSPACE_BYTES};
+use crate::ops::rnnt::spec::{DELAY_PENALTY, TOPOLOGY};
+use crate::schema::Given;
 use crate::{DType, Error, GradientOptions, LossOptions, Result, Topology};
 
 /// What a joiner applies to the sum of an encoder frame and a predictor state.
@@ -63,18 +66,22 @@ pub struct JointOptions {
 impl JointOptions {
     /// The defaults.
     pub fn new(blank: i64, activation: Activation) -> Self {
-        Self {
+        Given::defaults(|given| Self::read(blank, activation, given))
+    }
+
+    pub(super) fn read(blank: i64, activation: Activation, given: &Given) -> Result<Self> {
+        Ok(Self {
             blank,
             activation,
-            dropout: 0.0,
-            compute_dtype: None,
-            allow_tf32: false,
-            max_workspace_bytes: None,
-            topology: Topology::default(),
-            delay_penalty: 0.0,
-            gradient: GradientOptions::default(),
-            loss: LossOptions::default(),
-        }
+            dropout: given.get(&DROPOUT)?,
+            compute_dtype: given.get(&COMPUTE_DTYPE)?,
+            allow_tf32: given.get(&ALLOW_TF32)?,
+            max_workspace_bytes: given.get(&MAX_WORKSPACE_BYTES)?,
+            topology: given.choice(&TOPOLOGY)?,
+            delay_penalty: given.get(&DELAY_PENALTY)?,
+            gradient: GradientOptions::read(given)?,
+            loss: LossOptions::read(given)?,
+        })
     }
 }
 

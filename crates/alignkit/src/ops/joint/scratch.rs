@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Joint;
 use crate::ops::workspace::bind_bytes;
-use crate::{DType, Device, Error, Layout, Result, ViewMut};
+use crate::{Backend, DType, Error, Layout, Result, ViewMut};
 
 /// A little under 256 MiB, which leaves room for the loss and an allocator's rounding.
 const DEFAULT_BUDGET: usize = 255 << 20;
@@ -33,6 +33,14 @@ impl Carver {
     }
 }
 
+/// What a back end needs for the joiner. A plan asks before there is a back end, so this depends on the device alone.
+pub(crate) struct ScratchSizes {
+    /// The bytes of a pass whose chunks have this many tiles.
+    pub bytes: fn(&Joint, Pass, usize) -> usize,
+    /// The tiles in a chunk, given the most that the budget allows.
+    pub chunk_tiles: fn(&Joint, usize) -> Result<usize>,
+}
+
 /// The scratch of both passes.
 #[derive(Clone, Debug)]
 pub(super) struct ScratchPlan {
@@ -52,10 +60,10 @@ impl ScratchPlan {
     /// With chunks as large as the budget allows and the back end can use.
     pub fn new(joint: &Joint, budget: Option<usize>) -> Result<Self> {
         let device = joint.lattice.batch().device;
-        let bytes = |pass, tiles| match device {
-            _ if pass == Pass::Backward && !joint.lattice.kept.beta => 0,
-            Device::Cpu => crate::cpu::joint::Parts::new(joint, pass, tiles).bytes,
-            Device::Cuda(_) => crate::cuda::joint::Parts::new(joint, pass, tiles).bytes,
+        let sizes = Backend::scratch_sizes(device);
+        let bytes = |pass, tiles| match pass {
+            Pass::Backward if !joint.lattice.kept.beta => 0,
+            _ => (sizes.bytes)(joint, pass, tiles),
         };
         let total = |tiles| {
             let scratch = bytes(Pass::Forward, tiles).max(bytes(Pass::Backward, tiles));
@@ -68,10 +76,7 @@ impl ScratchPlan {
             return Err(Error::option("max_workspace_bytes", problem));
         }
         let affordable = (budget - least).checked_div(total(2) - least).map_or(usize::MAX, |more| more + 1);
-        let mut tiles = match device {
-            Device::Cpu => crate::cpu::joint::chunk_tiles(joint, affordable),
-            Device::Cuda(_) => crate::cuda::joint::chunk_tiles(joint, affordable)?,
-        };
+        let mut tiles = (sizes.chunk_tiles)(joint, affordable)?;
         // Parts are rounded up, so the size is only nearly linear.
         while total(tiles) > budget {
             tiles -= 1;

@@ -1,5 +1,7 @@
+use super::spec::{BAND, STATES};
 use crate::ops::check;
-use crate::{Backend, DType, Layout, Plan, Result, View, ViewMut};
+use crate::schema::{Axis, Facts};
+use crate::{Backend, DType, Device, Layout, Plan, Result, View, ViewMut};
 
 /// The predictor's states in each frame's band: `[B, T, band, D]` from `[B, U + 1, D]`. It needs no workspace.
 ///
@@ -20,10 +22,14 @@ impl PrunePlan {
             return Err(check::wrong_shape("predictor", predictor, "[B, U + 1, D]"));
         };
         check::axis("predictor", items.max(width).max(depth))?;
-        let shape = [items, check::axis("starts", frames)?, super::check_band(band)?, depth];
+        let facts = Facts::new(predictor.dtype(), predictor.device() != Device::Cpu)
+            .with_axis(Axis::Items, Some(items))
+            .with_axis(Axis::Frames, Some(check::axis("starts", frames)?))
+            .with_axis(Axis::Depth, Some(depth))
+            .with_size(BAND.name, Some(super::check_band(band)?));
         Ok(Self {
             predictor: predictor.clone(),
-            bands: Layout::contiguous(predictor.dtype(), predictor.device(), &shape)?,
+            bands: STATES.layout(&facts, predictor.device())?,
             workspace: Layout::contiguous(DType::U8, predictor.device(), &[0])?,
         })
     }

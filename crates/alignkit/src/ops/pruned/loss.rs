@@ -1,8 +1,12 @@
+use super::spec::HAT;
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::rnnt::Band;
+use crate::ops::rnnt::spec::BANDED_LABELS;
+use crate::ops::spec::MAX_TARGET_LENGTH;
+use crate::schema::{Facts, Given};
 use crate::{
-    Backend, Batch, DType, Error, Layout, Plan, Result, RnntLossPlan, RnntOptions, TargetShape, View, ViewMut,
+    Backend, Batch, DType, Device, Error, Layout, Plan, Result, RnntLossPlan, RnntOptions, TargetShape, View, ViewMut,
 };
 
 /// The options of [`PrunedRnntLossPlan`].
@@ -21,7 +25,15 @@ pub struct PrunedOptions {
 impl PrunedOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self { rnnt: RnntOptions::new(blank), hat: false, max_target_length: None }
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
+            rnnt: RnntOptions::read(blank, given)?,
+            hat: given.get(&HAT)?,
+            max_target_length: given.get(&MAX_TARGET_LENGTH)?,
+        })
     }
 }
 
@@ -44,14 +56,13 @@ impl PrunedRnntLossPlan {
             return Err(Error::option("hat", "is true, but needs fused_log_softmax"));
         }
         let vocabulary = Some(Vocabulary::new("logits", [items, classes], targets, options.rnnt.blank)?);
-        let max_labels = targets.longest().min(options.max_target_length.unwrap_or(usize::MAX));
+        let facts = targets.added_to(Facts::new(logits.dtype(), logits.device() != Device::Cpu));
+        let max_labels = facts.with_size(MAX_TARGET_LENGTH.name, options.max_target_length).size(&BANDED_LABELS);
         let (device, packing) = (logits.device(), Packing::Padded { width: max_labels + 1 });
         let source_labels = Some(max_labels);
         let batch = BatchPlan { device, items, max_frames, max_labels, packing, vocabulary, source_labels };
-        Ok(Self(
-            RnntLossPlan::of_batch(logits, batch, &options.rnnt, None)?
-                .banded(Band { columns, is_hat: options.hat })?,
-        ))
+        let band = Band { columns, is_hat: options.hat };
+        Ok(Self(RnntLossPlan::of_batch(logits, batch, &options.rnnt, None, Some(band))?))
     }
 
     /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.

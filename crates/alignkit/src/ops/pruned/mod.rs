@@ -2,10 +2,12 @@
 //! predictor's states in those bands, and the loss on the full joiner's logits there.
 
 mod allocating;
+pub(super) mod calls;
 mod gather;
 mod loss;
 mod ranges;
 mod simple;
+pub(crate) mod spec;
 
 pub use allocating::{SimpleLossOutput, prune, prune_ranges, pruned_rnnt_loss, simple_rnnt_loss};
 pub use gather::PrunePlan;

@@ -1,3 +1,4 @@
+use super::spec::{CHOSEN_STARTS, POSTERIORS, PRUNE_RANGES};
 use crate::ops::check;
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::WorkspacePlan;
@@ -22,10 +23,11 @@ impl PruneRangesPlan {
     /// Validates the problem. `posteriors` describes each of the two tensors.
     pub fn new(posteriors: &Layout, band: usize, topology: Topology) -> Result<Self> {
         let (batch, band) = (Lattice::plan_batch(NAMES[0], posteriors)?, super::check_band(band)?);
+        let facts = batch.facts(posteriors.dtype());
         Ok(Self {
-            workspace: WorkspacePlan::new(batch, &[])?,
+            workspace: WorkspacePlan::new(batch, PRUNE_RANGES.regions, &facts)?,
             posteriors: posteriors.clone(),
-            starts: Layout::contiguous(DType::I64, batch.device, &[batch.items, batch.max_frames])?,
+            starts: CHOSEN_STARTS.layout(&facts, batch.device)?,
             band,
             rise: if topology == Topology::Regular { band - 1 } else { 1 },
         })
@@ -56,7 +58,7 @@ impl PruneRangesPlan {
     }
 }
 
-const NAMES: [&str; 2] = ["posteriors.label", "posteriors.blank"];
+const NAMES: [&str; 2] = [POSTERIORS[0].name, POSTERIORS[1].name];
 
 impl Plan for PruneRangesPlan {
     fn workspace_layout(&self) -> &Layout {

@@ -1,12 +1,16 @@
+use super::spec::{ADDENDS, AM_ONLY_SCALE, LM_ONLY_SCALE, PRIOR_COUNTS_PADDING, RETURN_POSTERIORS, SIMPLE_RNNT_LOSS};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
-use crate::ops::rnnt::{Kept, Lattice, NodeValues};
+use crate::ops::rnnt::spec::{DELAY_PENALTY, LABEL_POSTERIORS, TOPOLOGY};
+use crate::ops::rnnt::{Lattice, NodeValues};
+use crate::ops::spec::SKIP_BELOW;
+use crate::schema::Given;
 use crate::{
-    Arcs, Backend, Batch, DType, Device, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape,
-    Topology, View, ViewMut,
+    Arcs, Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, Topology,
+    View, ViewMut,
 };
 
-const NAMES: [&str; 2] = ["encoder_logits", "predictor_logits"];
+const NAMES: [&str; 2] = [ADDENDS[0].name, ADDENDS[1].name];
 
 /// One thing for each side of an additive joiner, whose logits at node (t, u) are `encoder[t] + predictor[u]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,17 +50,21 @@ pub struct SimpleOptions {
 impl SimpleOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self {
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
             blank,
-            lm_only_scale: 0.0,
-            am_only_scale: 0.0,
-            with_posteriors: false,
-            topology: Topology::default(),
-            delay_penalty: 0.0,
-            skip_below: GradientOptions::default().skip_below,
-            loss: LossOptions::default(),
-            prior_counts_padding: false,
-        }
+            lm_only_scale: given.get(&LM_ONLY_SCALE)?,
+            am_only_scale: given.get(&AM_ONLY_SCALE)?,
+            with_posteriors: given.get(&RETURN_POSTERIORS)?,
+            topology: given.choice(&TOPOLOGY)?,
+            delay_penalty: given.get(&DELAY_PENALTY)?,
+            skip_below: given.get(&SKIP_BELOW)?,
+            loss: LossOptions::read(given)?,
+            prior_counts_padding: given.get(&PRIOR_COUNTS_PADDING)?,
+        })
     }
 }
 
@@ -75,7 +83,7 @@ impl SimpleTerms {
     /// `has_prior` is whether `am_only_scale` is above 0.
     pub fn new(dtype: DType, is_gpu: bool, has_prior: bool) -> Self {
         let real = usize::from(is_gpu) * dtype.accumulator().size();
-        Self { row: 2 * real, class: 3 * real, element: usize::from(has_prior) * real }
+        Self { row: 2 * real, class: usize::from(has_prior) * 3 * real, element: usize::from(has_prior) * real }
     }
 }
 
@@ -98,7 +106,7 @@ pub(crate) struct Additive {
 pub struct SimpleRnntLossPlan {
     additive: Additive,
     addends: Addends<Layout>,
-    options: SimpleOptions,
+    pub(super) options: SimpleOptions,
     loss: Layout,
     posteriors: Layout,
 }
@@ -115,18 +123,16 @@ impl SimpleRnntLossPlan {
             return Err(Error::option("lm_only_scale", problem));
         }
         let SimpleOptions { loss, skip_below, .. } = *options;
-        let kept =
-            Kept { lattice: true, beta: loss.with_gradient || options.with_posteriors, row_sums: loss.with_gradient };
-        let (width, terms) =
-            (addends.predictor.shape()[1], SimpleTerms::new(dtype, batch.device != Device::Cpu, encoder > 0.0));
-        let of_elements = addends.encoder.count().saturating_mul(terms.element);
-        let of_prior = of_elements.saturating_add(batch.vocabulary().classes * terms.class);
-        let regions = [(batch.items * (batch.max_frames + width), terms.row), (of_prior, 1)];
+        let facts = batch
+            .facts(dtype)
+            .with_gradient(loss.with_gradient)
+            .with_flag(RETURN_POSTERIORS.name, options.with_posteriors)
+            .with_flag(AM_ONLY_SCALE.name, encoder > 0.0);
+        let posteriors = LABEL_POSTERIORS.layout(&facts, batch.device);
         let additive = Additive {
-            lattice: Lattice::new(batch, dtype, options.topology, kept)?
-                .with_delay_penalty(options.delay_penalty)?
-                .with_regions(regions)?,
-            width,
+            lattice: Lattice::new(batch, SIMPLE_RNNT_LOSS.regions, facts, options.topology, None)?
+                .with_delay_penalty(options.delay_penalty)?,
+            width: addends.predictor.shape()[1],
             joint_scale: (1.0 - (encoder + predictor)).max(0.0),
             own_scales: Addends { encoder, predictor },
             skip_below: GradientOptions { skip_below, ..GradientOptions::default() }.resolve(dtype)?.skip_below,
@@ -138,7 +144,7 @@ impl SimpleRnntLossPlan {
             addends: addends.clone(),
             options: *options,
             loss: loss.layout(dtype, batch.device, batch.items)?,
-            posteriors: Layout::contiguous(dtype.accumulator(), batch.device, &[batch.items, batch.max_frames, width])?,
+            posteriors: posteriors?,
         })
     }
 

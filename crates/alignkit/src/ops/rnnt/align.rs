@@ -1,6 +1,9 @@
 use super::jumps::durations_of;
-use super::{Durations, Jumps, Kept, Lattice, ScoreSink, Topology, logits};
+use super::spec::{LABEL_FRAMES, PATH_SCORE, RNNT_ALIGN, TOPOLOGY};
+use super::{Durations, Jumps, Lattice, ScoreSink, Topology, logits};
 use crate::ops::check;
+use crate::ops::spec::MAX_TARGET_LENGTH;
+use crate::schema::Given;
 use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of [`RnntAlignPlan`].
@@ -18,7 +21,11 @@ pub struct RnntAlignOptions {
 impl RnntAlignOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self { blank, topology: Topology::default(), max_target_length: None }
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self { blank, topology: given.choice(&TOPOLOGY)?, max_target_length: given.get(&MAX_TARGET_LENGTH)? })
     }
 }
 
@@ -74,15 +81,14 @@ impl RnntAlignPlan {
         jumps: Option<Jumps>,
     ) -> Result<Self> {
         let mut batch = logits::plan_batch(logits, Jumps::trailing(jumps.as_ref()), targets, options.blank)?;
-        let labels = logits::result_labels(logits, targets, options.max_target_length)?;
-        batch.max_labels = batch.max_labels.min(labels);
-        let kept = Kept { lattice: true, beta: false, row_sums: false };
-        let lattice = Lattice::with_jumps(batch, logits.dtype(), options.topology, kept, jumps)?;
+        let facts = batch.facts(logits.dtype()).with_size(MAX_TARGET_LENGTH.name, options.max_target_length);
+        batch.max_labels = batch.max_labels.min(logits::result_labels(&facts)?);
+        let lattice = Lattice::new(batch, RNNT_ALIGN.regions, facts.clone(), options.topology, jumps)?;
         Ok(Self {
             lattice: Lattice { fused_log_softmax: true, ..lattice },
             logits: logits.clone(),
-            frames: Layout::contiguous(DType::I64, batch.device, &[batch.items, labels])?,
-            score: Layout::contiguous(logits.dtype().accumulator(), batch.device, &[batch.items])?,
+            frames: LABEL_FRAMES.layout(&facts, batch.device)?,
+            score: PATH_SCORE.layout(&facts, batch.device)?,
         })
     }
 

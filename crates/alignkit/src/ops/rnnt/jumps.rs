@@ -1,7 +1,9 @@
 //! Topologies whose arcs can cover several frames: token-and-duration transducers (TDT), and big blanks.
 
+use super::spec::{BIG_BLANK_FRAMES, BIG_BLANKS, DURATIONS, SIGMA};
 use crate::ops::ABSENT_BELOW;
 use crate::ops::check::MAX_AXIS;
+use crate::schema::{Facts, Given};
 use crate::{Error, Layout, Result};
 
 /// The most durations or big blanks. They travel in a kernel's arguments.
@@ -23,7 +25,11 @@ pub struct Durations {
 impl Durations {
     /// With no `sigma`.
     pub fn new(frames: impl Into<Vec<i64>>) -> Self {
-        Self { frames: frames.into(), sigma: 0.0 }
+        Self { frames: frames.into(), sigma: Given::defaults(|given| given.get(&SIGMA)) }
+    }
+
+    pub(crate) fn read(given: &Given) -> Result<Self> {
+        Ok(Self { frames: given.get(&DURATIONS)?, sigma: given.get(&SIGMA)? })
     }
 }
 
@@ -40,7 +46,16 @@ pub struct BigBlanks {
 impl BigBlanks {
     /// With no `sigma`.
     pub fn new(blanks: impl Into<Vec<(i64, i64)>>) -> Self {
-        Self { blanks: blanks.into(), sigma: 0.0 }
+        Self { blanks: blanks.into(), sigma: Given::defaults(|given| given.get(&SIGMA)) }
+    }
+
+    pub(super) fn read(given: &Given) -> Result<Self> {
+        let (classes, frames): (Vec<_>, Vec<_>) = (given.get(&BIG_BLANKS)?, given.get(&BIG_BLANK_FRAMES)?);
+        if classes.len() != frames.len() {
+            let problem = format!("has {} entries, but big_blanks has {}", frames.len(), classes.len());
+            return Err(Error::option(BIG_BLANK_FRAMES.name, problem));
+        }
+        Ok(Self { blanks: classes.into_iter().zip(frames).collect(), sigma: given.get(&SIGMA)? })
     }
 }
 
@@ -130,6 +145,10 @@ impl Jumps {
             return Err(Error::option("big_blanks", problem));
         }
         Ok(jumps)
+    }
+
+    pub fn added_to(&self, facts: Facts) -> Facts {
+        facts.with_size(if self.are_durations { DURATIONS.name } else { BIG_BLANKS.name }, Some(self.frames.len()))
     }
 
     /// The columns of a row that follow the tokens.

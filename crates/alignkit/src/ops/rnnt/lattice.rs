@@ -1,23 +1,30 @@
 use std::str::FromStr;
 
 use super::Jumps;
+use super::spec::{ARC_SCORES, ARCS, BETA, FLOW_FIELDS, ROW_SUMS, TOPOLOGY};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
 use crate::ops::workspace::WorkspacePlan;
+use crate::schema::{Facts, Given, Region};
 use crate::{DType, Error, Layout, Result, View, ViewMut};
 
 /// Which arcs leave node (t, u). The blank arc always leads to (t + 1, u), and paths run from (0, 0) to (T, U).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Topology {
     /// A label leads to (t, u + 1), so a path ends in a blank.
-    #[default]
     Regular,
     /// A label leads to (t + 1, u + 1).
     Modified,
     /// As `Modified`, and the label also pays the blank score of (t, u + 1).
     Constrained,
+}
+
+impl Default for Topology {
+    fn default() -> Self {
+        Given::defaults(|given| given.choice(&TOPOLOGY))
+    }
 }
 
 impl FromStr for Topology {
@@ -88,10 +95,7 @@ impl Kept {
     }
 }
 
-/// The values that begin a node's record.
-pub(crate) const FLOW_FIELDS: usize = 3;
-
-/// Logits for a few columns of each frame, from a start that the workspace's fifth region keeps.
+/// Logits for a few columns of each frame, from a start that the workspace keeps.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Band {
     pub columns: usize,
@@ -114,17 +118,14 @@ pub(crate) struct Lattice {
 }
 
 impl Lattice {
-    pub const SCORES: [&str; 2] = ["label_scores", "blank_scores"];
+    pub const SCORES: [&str; 2] = [ARC_SCORES[0].name, ARC_SCORES[1].name];
 
-    pub fn new(batch: BatchPlan, dtype: DType, topology: Topology, kept: Kept) -> Result<Self> {
-        Self::with_jumps(batch, dtype, topology, kept, None)
-    }
-
-    pub fn with_jumps(
+    /// `facts` begin as [`BatchPlan::facts`], and settle whatever else `regions` depend on, but for the jumps.
+    pub fn new(
         batch: BatchPlan,
-        dtype: DType,
+        regions: &'static [Region],
+        facts: Facts,
         topology: Topology,
-        kept: Kept,
         jumps: Option<Jumps>,
     ) -> Result<Self> {
         if jumps.is_some() && topology != Topology::Regular {
@@ -133,21 +134,11 @@ impl Lattice {
                 format!("is {topology:?}, but must be Regular with durations or big blanks"),
             ));
         }
-        let regions = kept.region_bytes(dtype, jumps.as_ref().map(|jumps| jumps.frames.len()));
-        let workspace = WorkspacePlan::new(batch, &regions.map(|bytes| (batch.nodes(), bytes)))?;
+        let (dtype, facts) = (facts.dtype, jumps.iter().fold(facts, |facts, jumps| jumps.added_to(facts)));
+        let workspace = WorkspacePlan::new(batch, regions, &facts)?;
+        let kept =
+            Kept { lattice: workspace.has(&ARCS), beta: workspace.has(&BETA), row_sums: workspace.has(&ROW_SUMS) };
         Ok(Self { workspace, dtype, topology, jumps, band: None, delay_penalty: 0.0, fused_log_softmax: false, kept })
-    }
-
-    /// With a source's own two regions, each a count and the bytes of one element, in place of those of jumps.
-    pub fn with_regions(self, own: [(usize, usize); 2]) -> Result<Self> {
-        let mut regions = self.kept.region_bytes(self.dtype, None).map(|bytes| (self.batch().nodes(), bytes));
-        regions[4..].copy_from_slice(&own);
-        Ok(Self { workspace: WorkspacePlan::new(*self.batch(), &regions)?, ..self })
-    }
-
-    pub fn with_band(self, band: Band) -> Result<Self> {
-        let starts = (self.batch().items * self.batch().max_frames, size_of::<i32>());
-        Self { band: Some(band), ..self }.with_regions([starts, (0, 0)])
     }
 
     /// The rows of the source, with their padding.
@@ -165,12 +156,6 @@ impl Lattice {
             return Err(Error::option("delay_penalty", format!("is {delay_penalty}, but must be finite")));
         }
         Ok(Self { delay_penalty, ..self })
-    }
-
-    /// The lattice of arc scores that are given directly.
-    pub fn of_scores(scores: &Layout, topology: Topology, with_beta: bool) -> Result<Self> {
-        let kept = Kept { lattice: true, beta: with_beta, row_sums: false };
-        Self::new(Self::plan_batch(Self::SCORES[0], scores)?, scores.dtype(), topology, kept)
     }
 
     /// Validates a tensor that has a value for each node.

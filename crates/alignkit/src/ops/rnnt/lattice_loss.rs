@@ -1,5 +1,7 @@
+use super::spec::{RNNT_LATTICE_LOSS, TOPOLOGY};
 use super::{Arcs, Lattice, NodeValues, Topology};
 use crate::ops::check;
+use crate::schema::{Given, Spec};
 use crate::{Backend, Batch, DType, Layout, LossOptions, Plan, Result, View, ViewMut};
 
 /// The options of [`RnntLatticeLossPlan`].
@@ -10,6 +12,12 @@ pub struct LatticeLossOptions {
     pub topology: Topology,
     /// The reduction, and what impossible and diverged items give.
     pub loss: LossOptions,
+}
+
+impl LatticeLossOptions {
+    pub(super) fn read(given: &Given) -> Result<Self> {
+        Ok(Self { topology: given.choice(&TOPOLOGY)?, loss: LossOptions::read(given)? })
+    }
 }
 
 /// The RNN-T loss of arc scores that are given directly, each `[B, T, U + 1]` with any strides.
@@ -24,7 +32,13 @@ pub struct RnntLatticeLossPlan {
 impl RnntLatticeLossPlan {
     /// Validates the problem. `scores` describes each of the two tensors.
     pub fn new(scores: &Layout, options: &LatticeLossOptions) -> Result<Self> {
-        let lattice = Lattice::of_scores(scores, options.topology, options.loss.with_gradient)?;
+        Self::of_spec(&RNNT_LATTICE_LOSS, scores, options)
+    }
+
+    pub(super) fn of_spec(spec: &Spec, scores: &Layout, options: &LatticeLossOptions) -> Result<Self> {
+        let batch = Lattice::plan_batch(Lattice::SCORES[0], scores)?;
+        let facts = batch.facts(scores.dtype()).with_gradient(options.loss.with_gradient);
+        let lattice = Lattice::new(batch, spec.regions, facts, options.topology, None)?;
         let loss = options.loss.layout(scores.dtype(), scores.device(), lattice.batch().items)?;
         Ok(Self { lattice, options: options.loss, scores: scores.clone(), loss })
     }

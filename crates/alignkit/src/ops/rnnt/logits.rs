@@ -1,5 +1,8 @@
+use super::spec::{MAX_LOGIT_LENGTH, RESULT_FRAMES, RESULT_LABELS};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check::{self, MAX_AXIS};
+use crate::ops::spec::MAX_TARGET_LENGTH;
+use crate::schema::{Facts, Size};
 use crate::{Error, Layout, Result, TargetShape};
 
 /// Validates padded or packed logits against their targets. `trailing` columns follow the tokens.
@@ -19,29 +22,21 @@ pub(super) fn plan_batch(logits: &Layout, trailing: usize, targets: TargetShape,
     Ok(BatchPlan { device: logits.device(), items, max_frames, max_labels, packing, vocabulary, source_labels })
 }
 
-/// An axis of a padded result: that of padded logits, or else the one that is given, or else a default.
-pub(super) fn result_axis(
-    argument: &'static str,
-    given: Option<usize>,
-    own: Option<usize>,
-    default: Option<usize>,
-) -> Result<usize> {
-    if let Some((given, own)) = given.zip(own).filter(|(given, own)| given != own) {
-        return Err(Error::option(argument, format!("is {given}, but must be {own} for these padded logits")));
+/// An axis of a padded result. The option `argument` gives it for packed logits, and must agree with padded ones.
+fn result_axis(argument: &'static str, axis: &Size, facts: &Facts) -> Result<usize> {
+    let length = facts.known(axis).ok_or_else(|| Error::option(argument, "is required with packed logits"))?;
+    if let Some(given) = facts.known(&Size::Named(argument)).filter(|&given| given != length) {
+        return Err(Error::option(argument, format!("is {given}, but must be {length} for these padded logits")));
     }
-    check::axis(
-        argument,
-        own.or(given).or(default).ok_or_else(|| Error::option(argument, "is required with packed logits"))?,
-    )
+    check::axis(argument, length)
+}
+
+/// T of a padded result.
+pub(super) fn result_frames(facts: &Facts) -> Result<usize> {
+    result_axis(MAX_LOGIT_LENGTH.name, &RESULT_FRAMES, facts)
 }
 
 /// U of a padded result.
-pub(super) fn result_labels(logits: &Layout, targets: TargetShape, given: Option<usize>) -> Result<usize> {
-    let own = if let [_, _, width, _] = *logits.shape() { Some(width - 1) } else { None };
-    result_axis(
-        "max_target_length",
-        given,
-        own,
-        matches!(targets, TargetShape::Padded { .. }).then(|| targets.longest()),
-    )
+pub(super) fn result_labels(facts: &Facts) -> Result<usize> {
+    result_axis(MAX_TARGET_LENGTH.name, &RESULT_LABELS, facts)
 }

@@ -1,6 +1,9 @@
-use super::{Arcs, Kept, Lattice, NodeValues, RowWeights, ScoreSink, Topology, logits};
+use super::spec::{LABEL_SCORES, MAX_LOGIT_LENGTH, RNNT_LOGPROBS};
+use super::{Arcs, Lattice, NodeValues, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::batch::Packing;
 use crate::ops::check;
+use crate::ops::spec::MAX_TARGET_LENGTH;
+use crate::schema::Given;
 use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of [`RnntLogprobsPlan`].
@@ -20,14 +23,16 @@ pub struct LogprobsOptions {
 impl LogprobsOptions {
     /// The defaults.
     pub fn new(blank: i64) -> Self {
-        Self { blank, max_logit_length: None, max_target_length: None, with_gradient: true }
+        Given::defaults(|given| Self::read(blank, given))
     }
 
-    /// T and U of the result.
-    fn extent(&self, logits: &Layout, targets: TargetShape) -> Result<[usize; 2]> {
-        let frames = if let [_, frames, _, _] = *logits.shape() { Some(frames) } else { None };
-        let frames = logits::result_axis("max_logit_length", self.max_logit_length, frames, None)?;
-        Ok([frames, logits::result_labels(logits, targets, self.max_target_length)?])
+    pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
+            blank,
+            max_logit_length: given.get(&MAX_LOGIT_LENGTH)?,
+            max_target_length: given.get(&MAX_TARGET_LENGTH)?,
+            with_gradient: given.with_gradient,
+        })
     }
 }
 
@@ -43,18 +48,19 @@ impl RnntLogprobsPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &LogprobsOptions) -> Result<Self> {
         let mut batch = logits::plan_batch(logits, 0, targets, options.blank)?;
-        let [frames, labels] = options.extent(logits, targets)?;
+        let facts = batch
+            .facts(logits.dtype())
+            .with_gradient(options.with_gradient)
+            .with_size(MAX_LOGIT_LENGTH.name, options.max_logit_length)
+            .with_size(MAX_TARGET_LENGTH.name, options.max_target_length);
+        let (frames, labels) = (logits::result_frames(&facts)?, logits::result_labels(&facts)?);
         if matches!(batch.packing, Packing::Packed { .. }) {
             batch.max_frames = frames;
             batch.max_labels = batch.max_labels.min(labels);
         }
-        let kept = Kept { lattice: false, beta: false, row_sums: options.with_gradient };
-        let lattice = Lattice::new(batch, logits.dtype(), Topology::default(), kept)?;
-        Ok(Self {
-            lattice: Lattice { fused_log_softmax: true, ..lattice },
-            logits: logits.clone(),
-            scores: Layout::contiguous(logits.dtype().accumulator(), batch.device, &[batch.items, frames, labels + 1])?,
-        })
+        let scores = LABEL_SCORES.layout(&facts, batch.device)?;
+        let lattice = Lattice::new(batch, RNNT_LOGPROBS.regions, facts, Topology::default(), None)?;
+        Ok(Self { lattice: Lattice { fused_log_softmax: true, ..lattice }, logits: logits.clone(), scores })
     }
 
     /// Each of the two results, and their upstream gradients: `[B, T, U + 1]`.

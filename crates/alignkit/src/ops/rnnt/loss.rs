@@ -1,7 +1,10 @@
 use super::jumps::durations_of;
-use super::{Band, BigBlanks, Durations, Jumps, Kept, Lattice, RowWeights, ScoreSink, Topology, logits};
+use super::spec::{DELAY_PENALTY, LOSS_REGIONS, TOPOLOGY};
+use super::{Band, BigBlanks, Durations, Jumps, Lattice, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
+use crate::ops::spec::FUSED_LOG_SOFTMAX;
+use crate::schema::{Axis, Given};
 use crate::{
     Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut,
 };
@@ -27,14 +30,18 @@ pub struct RnntOptions {
 impl RnntOptions {
     /// The defaults. There is none for `blank`, because libraries disagree on it.
     pub fn new(blank: i64) -> Self {
-        Self {
+        Given::defaults(|given| Self::read(blank, given))
+    }
+
+    pub(crate) fn read(blank: i64, given: &Given) -> Result<Self> {
+        Ok(Self {
             blank,
-            fused_log_softmax: true,
-            topology: Topology::default(),
-            delay_penalty: 0.0,
-            gradient: GradientOptions::default(),
-            loss: LossOptions::default(),
-        }
+            fused_log_softmax: given.get(&FUSED_LOG_SOFTMAX)?,
+            topology: given.choice(&TOPOLOGY)?,
+            delay_penalty: given.get(&DELAY_PENALTY)?,
+            gradient: GradientOptions::read(given)?,
+            loss: LossOptions::read(given)?,
+        })
     }
 }
 
@@ -53,7 +60,7 @@ pub struct RnntLossPlan {
 impl RnntLossPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &RnntOptions) -> Result<Self> {
-        Self::of_batch(logits, logits::plan_batch(logits, 0, targets, options.blank)?, options, None)
+        Self::of_batch(logits, logits::plan_batch(logits, 0, targets, options.blank)?, options, None, None)
     }
 
     /// Likewise for a token-and-duration transducer, whose rows have V + `durations.frames.len()` logits. A negative
@@ -65,6 +72,7 @@ impl RnntLossPlan {
             logits::plan_batch(logits, jumps.frames.len(), targets, options.blank)?,
             options,
             Some(jumps),
+            None,
         )
     }
 
@@ -79,7 +87,7 @@ impl RnntLossPlan {
         let vocabulary = *batch.vocabulary();
         let jumps = Jumps::of_big_blanks(big_blanks, vocabulary.classes, vocabulary.blank)?;
         batch.vocabulary = Some(Vocabulary { big_blanks: jumps.columns, ..vocabulary });
-        Self::of_batch(logits, batch, options, Some(jumps))
+        Self::of_batch(logits, batch, options, Some(jumps), None)
     }
 
     pub(crate) fn of_batch(
@@ -87,27 +95,26 @@ impl RnntLossPlan {
         batch: BatchPlan,
         options: &RnntOptions,
         jumps: Option<Jumps>,
+        band: Option<Band>,
     ) -> Result<Self> {
         if jumps.is_some() && !options.fused_log_softmax {
             return Err(Error::option("fused_log_softmax", "is false, but must be true with durations or big blanks"));
         }
         let options = RnntOptions { gradient: options.gradient.resolve(logits.dtype())?, ..*options };
         let RnntOptions { fused_log_softmax, delay_penalty, loss, .. } = options;
-        // Big blanks are scored from the row sums.
-        let row_sums = (loss.with_gradient && fused_log_softmax) || jumps.is_some();
-        let kept = Kept { lattice: true, beta: loss.with_gradient, row_sums };
-        let lattice = Lattice::with_jumps(batch, logits.dtype(), options.topology, kept, jumps)?
-            .with_delay_penalty(delay_penalty)?;
+        let facts = batch
+            .facts(logits.dtype())
+            .with_gradient(loss.with_gradient)
+            .with_flag(FUSED_LOG_SOFTMAX.name, fused_log_softmax)
+            .with_axis(Axis::Band, band.map(|band| band.columns));
+        let lattice =
+            Lattice::new(batch, LOSS_REGIONS, facts, options.topology, jumps)?.with_delay_penalty(delay_penalty)?;
         Ok(Self {
-            lattice: Lattice { fused_log_softmax, ..lattice },
+            lattice: Lattice { fused_log_softmax, band, ..lattice },
             options,
             logits: logits.clone(),
             loss: loss.layout(logits.dtype(), batch.device, batch.items)?,
         })
-    }
-
-    pub(crate) fn banded(self, band: Band) -> Result<Self> {
-        Ok(Self { lattice: self.lattice.with_band(band)?, ..self })
     }
 
     /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.

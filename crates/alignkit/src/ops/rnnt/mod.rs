@@ -2,6 +2,7 @@
 
 mod align;
 mod allocating;
+pub(super) mod calls;
 mod jumps;
 mod lattice;
 mod lattice_loss;
@@ -10,6 +11,7 @@ mod logprobs;
 mod loss;
 mod moves;
 mod posteriors;
+pub(crate) mod spec;
 mod stages;
 
 pub use align::{RnntAlignOptions, RnntAlignPlan, RnntAlignment};
@@ -20,10 +22,11 @@ pub use allocating::{
 pub use jumps::{BigBlanks, Durations};
 pub(crate) use jumps::{Columns, Jumps, MAX_EXTRAS};
 pub use lattice::{Arcs, Kept, Topology};
-pub(crate) use lattice::{Band, FLOW_FIELDS, Lattice};
+pub(crate) use lattice::{Band, Lattice};
 pub use lattice_loss::{LatticeLossOptions, RnntLatticeLossPlan};
 pub use logprobs::{LogprobsOptions, RnntLogprobsPlan};
 pub use loss::{RnntLossPlan, RnntOptions};
 pub(crate) use moves::{Also, BLANK, FIRST_EXTRA, LABEL, Move, Moves};
 pub use posteriors::{PosteriorViews, RnntPosteriorsPlan};
+pub(crate) use spec::FLOW_FIELDS;
 pub(crate) use stages::{NodeValues, RnntStages, RowWeights, ScoreSink};

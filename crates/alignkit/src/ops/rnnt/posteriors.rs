@@ -1,3 +1,4 @@
+use super::spec::{LABEL_POSTERIORS, RNNT_POSTERIORS};
 use super::{Arcs, NodeValues, Topology};
 use crate::ops::check;
 use crate::{
@@ -35,8 +36,8 @@ impl RnntPosteriorsPlan {
     pub fn new(scores: &Layout, topology: Topology) -> Result<Self> {
         let mut options = LatticeLossOptions { topology, ..Default::default() };
         options.loss.reduction = Reduction::None;
-        let loss = RnntLatticeLossPlan::new(scores, &options)?;
-        Ok(Self { nodes: Layout::contiguous(loss.accumulator(), scores.device(), scores.shape())?, loss })
+        let loss = RnntLatticeLossPlan::of_spec(&RNNT_POSTERIORS, scores, &options)?;
+        Ok(Self { nodes: LABEL_POSTERIORS.layout(&loss.lattice.batch().facts(scores.dtype()), scores.device())?, loss })
     }
 
     /// The loss: `[B]`.

@@ -1,6 +1,7 @@
 use crate::host::{Parts, typed};
 use crate::ops::item::Item;
 use crate::ops::rnnt::Lattice;
+use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Layout, Result, Topology};
 
@@ -27,16 +28,15 @@ pub(super) struct Arc {
 
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        let Parts { items, regions: [scores, alpha, beta, _, own, _], labels } = Parts::of(workspace)?;
-        let (extras, starts) =
-            if lattice.band.is_some() { (&mut [][..], typed(own)) } else { (typed(own), &mut [][..]) };
+        let Parts { items, mut regions, labels } = Parts::of(workspace)?;
+        let [scores, extras, starts, alpha, beta] = regions.take([&ARCS, &JUMP_SCORES, &BAND_STARTS, &ALPHA, &BETA]);
         Ok(Self {
             lattice,
             items,
             labels,
             scores: typed(scores),
-            extras,
-            starts,
+            extras: typed(extras),
+            starts: typed(starts),
             alpha: typed(alpha),
             beta: typed(beta),
         })
