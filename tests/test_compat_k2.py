@@ -126,8 +126,22 @@ def test_a_band_is_widened_to_hold_a_path_and_cut_to_the_lattice(device):
 def test_a_box_outside_the_lattice_is_refused():
     logits, symbols = torch.zeros(1, 3, 3, 3), torch.ones(1, 2, dtype=torch.long)
     for box in ([1, 0, 3, 3], [0, -1, 2, 2], [0, 0, 2, 4], [0, 0, 2]):
-        with pytest.raises(ValueError, match=r"_lengths\[0\] is|boundary has shape"):
+        with pytest.raises(ValueError, match=r"boundary\[0\] is|boundary has shape"):
             k2.rnnt_loss(logits, symbols, 0, torch.tensor([box]))
+
+
+def test_return_grad_may_be_positional_as_in_fast_rnnt():
+    _, (px_grad, _) = k2.rnnt_loss(
+        randn("cpu", B, T, U + 1, V), symbols_on("cpu"), 0, None, "regular", 0.0, "sum", True
+    )
+    assert px_grad.sum().item() == pytest.approx(B * U)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_pruning_adds_up_gradients_in_float32(device, dtype):
+    am, lm = (torch.zeros(1, size, 8, dtype=dtype, device=device) for size in (2560, 2))
+    ranges = torch.arange(2, device=device).expand(1, 2560, 2)
+    assert (differentiate(k2.do_rnnt_pruning, [am, lm], [ranges])[-1] == 2560).all()
 
 
 def test_the_pruned_loss_ends_as_k2s_does():
@@ -138,7 +152,7 @@ def test_the_pruned_loss_ends_as_k2s_does():
 @pytest.mark.parametrize("rnnt_type", TOPOLOGIES)
 def test_fast_rnnt_agrees(device, boundary, rnnt_type):
     peer, symbols = pytest.importorskip("fast_rnnt"), symbols_on(device)
-    for name in ("rnnt_loss_simple", "rnnt_loss_smoothed", "get_rnnt_prune_ranges", "do_rnnt_pruning"):
+    for name in ("rnnt_loss", "rnnt_loss_simple", "rnnt_loss_smoothed", "get_rnnt_prune_ranges", "do_rnnt_pruning"):
         assert_signature_of(getattr(k2, name), getattr(peer, name))
 
     def recipe(library, lm, am):

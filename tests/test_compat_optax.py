@@ -55,3 +55,11 @@ def test_an_impossible_item_gives_minus_log_epsilon():
     assert losses[0] == 50 and not gradient[0].any() and gradient[1].any()
     with pytest.raises(ValueError, match=r"logit_paddings has shape \[3, 2\]"):
         ctc_loss(jax.numpy.zeros((3, 3, 6)), numpy.zeros((3, 2)), LABELS, LABELS == 0)
+
+
+def test_errors_name_the_callers_arguments():
+    arguments = (jax.numpy.zeros((3, 8, 6)), numpy.zeros((3, 8)), LABELS, LABELS == 0)
+    with pytest.raises(ValueError, match=r"^blank_id is 6"):
+        ctc_loss(*arguments, blank_id=6)
+    with pytest.raises(ValueError, match=r"^labels has 2 items"):
+        ctc_loss(*arguments[:2], LABELS[:2], LABELS[:2] == 0)

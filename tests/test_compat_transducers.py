@@ -76,6 +76,39 @@ def test_apex_joint(device, is_packed, relu, dropout):
     torch.testing.assert_close(joint.eval()(*inputs, *lengths), plainly(*inputs, 1))
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_apex_joint_adds_up_gradients_in_float32(device, is_packed, dtype):
+    # Past 2048, adding one changes neither dtype.
+    f_len, g_len = torch.tensor([2560, 0, 3, 1], device=device), torch.tensor([1, 2, 2, 2560], device=device)
+    joint, offsets = apex.TransducerJoint(is_packed), (f_len * g_len).cumsum(0)
+    for items in [slice(0, 4)] if is_packed else [slice(0, 3), slice(3, 4)]:
+        lengths = f_len[items], g_len[items]
+        inputs = [torch.zeros(len(each), int(each.max()), 8, dtype=dtype, device=device) for each in lengths]
+        gradients = differentiate(joint, inputs, (*lengths, offsets, int(offsets[-1])))[1:]
+        for gradient, own, other in zip(gradients, lengths, lengths[::-1], strict=True):
+            expected = (torch.arange(gradient.shape[1], device=device) < own[:, None]) * other[:, None]
+            assert gradient.dtype == dtype and (gradient.float() == expected[..., None]).all()
+
+
+def test_apex_joint_in_half_precision_is_rounded_once(device):
+    lengths = [torch.tensor(each, device=device) for each in ([9, 0, 6], [5, 2, 3], [45, 45, 63])]
+    inputs, upstream = [torch.randn(3, size, 8, device=device).bfloat16() for size in (9, 5)], torch.randn(63, 8)
+    joint, rest = apex.TransducerJoint(pack_output=True, relu=True), ((*lengths, 63), upstream.bfloat16())
+    expected = [each.bfloat16() for each in differentiate(joint, [each.float() for each in inputs], *rest)]
+    for function in (joint, torch.compile(joint, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(differentiate(function, inputs, *rest), expected)
+
+
+@pytest.mark.parametrize("blank", [0, 5])
+def test_nemos_warmup(device, blank):
+    state = random.getstate()
+    for module in (nemo.RNNTLossNumba(blank, None, 0.1), nemo.TDTLossNumba(blank, DURATIONS, omega=0.5)):
+        with torch.inference_mode():
+            assert module.warmup(device) is (device == "cuda")
+    assert random.getstate() == state
+
+
 @pytest.mark.parametrize("name", NEMO_LOSSES)
 def test_nemo_losses(device, name):
     (arguments, function), problem = NEMO_LOSSES[name], problem_on(device)

@@ -61,7 +61,7 @@ def test_ctc_drops_labels_anywhere_in_long_rows(device, ignore_index, has_host_l
 
 def test_ctc_names_a_bad_label_by_its_place_among_the_dropped_ones(device):
     logits, frames = torch.randn(1, 5, 4, device=device), torch.tensor([5])
-    with pytest.raises(ValueError, match=r"targets\[0\]\[3\] is 9"):
+    with pytest.raises(ValueError, match=r"labels\[0\]\[3\] is 9"):
         ours.ForCTCLoss(logits, torch.tensor([[-100, 0, 1, 9]]), frames, 0)
 
 
@@ -159,3 +159,9 @@ def test_a_wav2vec2_fine_tuning_step():
     model.freeze_feature_encoder()
     labels = text.input_ids.masked_fill(text.attention_mask == 0, -100)
     assert_the_swap_changes_nothing(model.train(), "ForCTCLoss", labels=labels, **inputs)
+
+
+def test_ctc_takes_what_pytorchs_loss_lets_the_peer_take(device):
+    peer = pytest.importorskip("transformers.loss.loss_ctc").ForCTCLoss
+    logits, labels = torch.randn(1, 6, 5, device=device), torch.tensor([1, -100, 3], device=device)
+    assert_like_peer(ours.ForCTCLoss, peer, [logits], labels, torch.tensor([[5]]), 0, "elementwise_mean")

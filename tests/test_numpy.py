@@ -146,3 +146,15 @@ def test_bad_input(change, error, message):
 def test_no_framework_is_imported():
     program = "import sys, alignkit.numpy as a; a.ctc_loss([[[0., 0.]]], [[1]], blank=0); print(*sys.modules)"
     assert not {"torch", "jax"} & set(python("-c", program).stdout.split())
+
+
+@pytest.mark.parametrize("front_end", ["numpy", "torch", "jax"])
+def test_masked_arrays_are_refused(front_end):
+    library, ctc_loss = pytest.importorskip(front_end), pytest.importorskip(f"alignkit.{front_end}").ctc_loss
+    logits, targets = getattr(library, "numpy", library).zeros((1, 4, 3)), numpy.ma.masked_equal([[1, 2]], 2)
+    for batch in ([targets], [list(targets)], [targets.data, numpy.ma.masked_equal([4], 4)]):
+        with pytest.raises(TypeError, match=r"(targets|logit_lengths) has masked elements"):
+            ctc_loss(logits, *batch, blank=0)
+    assert ctc_loss(logits, numpy.ma.array([[1, 2]]), blank=0) == ctc_loss(logits, [[1, 2]], blank=0)
+    with pytest.raises(TypeError, match=r"logits (has masked elements|is a MaskedArray)"):
+        ctc_loss(numpy.ma.masked_equal(numpy.zeros((1, 4, 3)), 0), [[1]], blank=0)

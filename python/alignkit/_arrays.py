@@ -19,8 +19,17 @@ def readable(array: NDArray[Any], has_rows: bool = False) -> NDArray[Any]:
     return array if is_plain and not has_gaps else numpy.array(array, array.dtype.newbyteorder("="), order="C")
 
 
+def refuse_masked(name: str, value: Any) -> None:
+    """Converting a masked array, or a list of them, would drop the mask and keep what it hides."""
+    for each in value if isinstance(value, list | tuple) else [value]:
+        # The first test spares plain arrays the import of `numpy.ma`.
+        if hasattr(each, "mask") and numpy.ma.is_masked(each):
+            raise TypeError(f"{name} has masked elements, but masks are not read: pass it `.filled()`, with lengths")
+
+
 def host_integers(name: str, value: Integers) -> NDArray[Any]:
     """As int32 or int64. The core checks the shape and the values."""
+    refuse_masked(name, value)
     try:
         array = numpy.asarray(value)
     except (TypeError, ValueError) as error:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from alignkit.compat._shared import check_axes
+
 
 class _LastRead:
     """Reading a boundary waits for a GPU, so the later steps of a pruned recipe reuse what its first step read."""
@@ -20,6 +22,23 @@ class _LastRead:
         if not (is_later_step and entry and entry[0]() is boundary and entry[1] == boundary._version):
             entry = cls._entry = (weakref.ref(boundary), boundary._version, boundary.tolist())
         return entry[2]
+
+
+def check_shape(boundary: Tensor, items: int) -> None:
+    check_axes("boundary", boundary, "B", "4")
+    if boundary.shape != (items, 4):
+        raise ValueError(f"boundary has shape {list(boundary.shape)}, but must be [{items}, 4]")
+    if boundary.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"boundary is {str(boundary.dtype).removeprefix('torch.')}, but must be int32 or int64")
+
+
+def _check_rows(rows: list[list[int]], frames: int, labels: int) -> None:
+    for item, (first_column, first_frame, last_column, end_frame) in enumerate(rows):
+        if not (0 <= first_column <= last_column <= labels and 0 <= first_frame <= end_frame <= frames):
+            raise ValueError(
+                f"boundary[{item}] is {rows[item]}, but needs 0 <= begin_symbol <= end_symbol <= {labels} "
+                f"and 0 <= begin_frame <= end_frame <= {frames}"
+            )
 
 
 def least_band(boundary: Tensor) -> int:
@@ -48,20 +67,22 @@ class Boundary:
     first_column: Tensor | None = None
 
     @staticmethod
-    def of(
-        boundary: Tensor | None, scores: Tensor, frames: int, labels: int, is_later_step: bool = False
-    ) -> "Boundary":
+    def of(boundary: Tensor | None, scores: Tensor, symbols: Tensor, is_later_step: bool = False) -> "Boundary":
+        check_axes("symbols", symbols, "B", "U")
         if boundary is None:
             return Boundary()
-        if boundary.shape != (len(scores), 4):
-            raise ValueError(f"boundary has shape {list(boundary.shape)}, but must be [{len(scores)}, 4]")
+        check_shape(boundary, len(scores))
+        frames, labels = scores.shape[1], symbols.shape[1]
         first_column, first_frame, last_column, end_frame = boundary.unbind(1)
         # Looking waits for a GPU, which costs less than copying the logits in case.
         can_look = not (
             torch.compiler.is_compiling() or (boundary.is_cuda and torch.cuda.is_current_stream_capturing())
         )
-        if can_look and not any(column or frame for column, frame, _, _ in _LastRead.rows(boundary, is_later_step)):
-            return Boundary(end_frame, last_column)
+        if can_look:
+            rows = _LastRead.rows(boundary, is_later_step)
+            _check_rows(rows, frames, labels)
+            if not any(column or frame for column, frame, _, _ in rows):
+                return Boundary(end_frame, last_column)
         # A length of -1 hands a box that leaves the lattice to the core's check.
         own_frames, own_labels = [
             torch.where((first >= 0) & (last <= limit), last - first, -1)

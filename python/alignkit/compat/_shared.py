@@ -10,10 +10,12 @@ from torch import Tensor
 BATCH_REDUCTIONS = {"none": "none", "sum": "sum", "mean": "mean_batch"}
 # For those whose "mean" first divides each item's loss by its labels.
 LABEL_REDUCTIONS = {**BATCH_REDUCTIONS, "mean": "mean_per_label"}
+# PyTorch's CTC loss also takes an older name.
+CTC_REDUCTIONS = {**LABEL_REDUCTIONS, "elementwise_mean": "mean_per_label"}
 
 
 def native_reduction(name: Any, names: Mapping[str, str]) -> str:
-    if name not in names:
+    if not isinstance(name, str) or name not in names:
         raise ValueError(f"reduction is {name!r}, but must be one of {', '.join(map(repr, names))}")
     return names[name]
 
@@ -23,6 +25,23 @@ def native_clamp(clamp: float) -> float | None:
     return clamp if clamp > 0 else None
 
 
+def check_axes(name: str, value: Any, *axes: str) -> None:
+    """For an argument whose shape a drop-in reads before the core has checked it."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} is a {type(value).__name__}, but must be a tensor")
+    if value.dim() != len(axes):
+        raise ValueError(f"{name} has shape {list(value.shape)}, but must be [{', '.join(axes)}]")
+
+
 def as_indices(value: Any) -> Any:
     """For peers that take labels or lengths of any dtype."""
     return value.long() if isinstance(value, Tensor) and value.dtype not in (torch.int32, torch.int64) else value
+
+
+def ctc_lengths(value: Any) -> Any:
+    """PyTorch's CTC loss takes lengths of any shape and integer dtype."""
+    if not isinstance(value, Tensor):
+        return value if hasattr(value, "__len__") else [value]
+    if value.dim() != 1:
+        value = value.reshape(-1)
+    return value if value.is_floating_point() else as_indices(value)

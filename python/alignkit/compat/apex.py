@@ -2,9 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding
 
 from alignkit import torch as native
+from alignkit.compat._errors import like_peer
+from alignkit.compat._rows import rows_of
+from alignkit.compat._shared import check_axes
+from alignkit.torch._scripting import refuse_scripted_call
 
 __all__ = ["TransducerJoint", "TransducerLoss"]
 
@@ -31,6 +34,30 @@ class TransducerLoss(torch.nn.Module):
         debug_list: list[Tensor] | None = None,
     ) -> Tensor:
         """An empty `debug_list` receives log alpha and log beta, each `[B, T, U + 1]`."""
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
+        return self._loss(x, label, f_len, y_len, blank_idx, batch_offset, max_f_len, debug_list)
+
+    @like_peer(
+        RuntimeError,
+        logits="x",
+        targets="label",
+        logit_lengths="f_len",
+        target_lengths="y_len",
+        blank="blank_idx",
+        max_logit_length="max_f_len",
+    )
+    def _loss(
+        self,
+        x: Tensor,
+        label: Tensor,
+        f_len: Tensor,
+        y_len: Tensor,
+        blank_idx: int,
+        batch_offset: Tensor | None,
+        max_f_len: int | None,
+        debug_list: list[Tensor] | None,
+    ) -> Tensor:
         if self.packed_input and (batch_offset is None or max_f_len is None):
             raise ValueError("batch_offset and max_f_len are required with packed_input=True")
         if debug_list == []:
@@ -39,6 +66,14 @@ class TransducerLoss(torch.nn.Module):
             sweeps = native.rnnt_posteriors(*scores, f_len, y_len)
             debug_list += [sweeps.log_alpha, sweeps.log_beta]
         return native.rnnt_loss(x, label, f_len, y_len, blank=blank_idx, reduction="none")
+
+
+def _check_on_host(name: str, lengths: Tensor, limit: int) -> None:
+    """Lengths on a GPU are not waited for. Their rows are kept inside the inputs instead."""
+    if lengths.is_cpu and not torch.compiler.is_compiling():
+        for item, length in enumerate(lengths.tolist()):
+            if not 0 <= length <= limit:
+                raise ValueError(f"{name}[{item}] is {length}, but must be between 0 and {limit}")
 
 
 class TransducerJoint(torch.nn.Module):
@@ -73,6 +108,19 @@ class TransducerJoint(torch.nn.Module):
         packed_batch: int = 0,
     ) -> Tensor:
         """`[B, T, U + 1, D]` or `[packed_batch, D]`, from `[B, T, D]` and `[B, U + 1, D]`. `g_len` counts U + 1."""
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
+        return self._joint(f, g, f_len, g_len, batch_offset, packed_batch)
+
+    @like_peer(RuntimeError)
+    def _joint(
+        self, f: Tensor, g: Tensor, f_len: Tensor, g_len: Tensor, batch_offset: Tensor | None, packed_batch: int
+    ) -> Tensor:
+        check_axes("f", f, "B", "T", "D")
+        check_axes("g", g, "B", "U + 1", "D")
+        if self.pack_output:
+            _check_on_host("f_len", f_len, f.shape[1])
+            _check_on_host("g_len", g_len, g.shape[1])
         f_len, g_len = f_len.to(f.device), g_len.to(f.device)
         if not self.pack_output:
             t, u = (torch.arange(each.shape[1], device=f.device) for each in (f, g))
@@ -87,9 +135,8 @@ class TransducerJoint(torch.nn.Module):
         width = g_len[b].clamp(1, g.shape[1])
         node = rows - (ends - f_len * g_len)[b]
         t, u = (node // width).clamp_(0, f.shape[1] - 1), node % width
-        # Unlike indexing, an embedding's gradient is both fast and deterministic.
-        frames = embedding(b * f.shape[1] + t, f.flatten(0, 1))
-        return self._activated(frames.add_(embedding(b * g.shape[1] + u, g.flatten(0, 1))))
+        frames = rows_of(f.flatten(0, 1), b * f.shape[1] + t)
+        return self._activated(frames.add_(rows_of(g.flatten(0, 1), b * g.shape[1] + u)))
 
     def _activated(self, hidden: Tensor) -> Tensor:
         has_dropout = self.dropout and self.training

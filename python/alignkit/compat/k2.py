@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alignkit import torch as native
-from alignkit.compat._k2_boundary import Boundary, least_band
-from alignkit.compat._shared import BATCH_REDUCTIONS, native_reduction
+from alignkit.compat._errors import like_peer
+from alignkit.compat._k2_boundary import Boundary, check_shape, least_band
+from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, native_reduction
 from alignkit.torch._pruned import run_simple
 
 __all__ = [
@@ -29,6 +30,26 @@ __all__ = [
 ]
 
 _SKIP_BELOW = 1e-8
+
+_like_k2 = like_peer(
+    AssertionError,
+    IndexError,
+    RuntimeError,
+    band="s_range",
+    blank="termination_symbol",
+    encoder="am",
+    encoder_logits="am",
+    hat="use_hat_loss",
+    label_scores="px_grad",
+    blank_scores="py_grad",
+    logit_lengths="boundary[:, 3]",
+    predictor="lm",
+    predictor_logits="lm",
+    starts="ranges",
+    target_lengths="boundary[:, 2]",
+    targets="symbols",
+    topology="rnnt_type",
+)
 
 
 def _with_delay(loss: Tensor, box: Boundary, delay_penalty: float, reduction: str) -> Tensor:
@@ -65,6 +86,7 @@ def _loss(
     return _with_delay(loss, box, delay_penalty, reduction)
 
 
+@_like_k2
 def rnnt_loss(
     logits: Tensor,
     symbols: Tensor,
@@ -73,11 +95,11 @@ def rnnt_loss(
     rnnt_type: str = "regular",
     delay_penalty: float = 0.0,
     reduction: str | None = "mean",
-    *,
     return_grad: bool = False,
 ) -> Any:
     """The loss of logits `[B, T, U + 1, V]`."""
-    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1])
+    check_axes("logits", logits, "B", "T", "U + 1", "V")
+    box = Boundary.of(boundary, logits, symbols)
     logits, symbols = box.from_first_column(box.from_first_frame(logits), 2), box.from_first_column(symbols)
     loss = _loss(
         partial(native.rnnt_loss, logits, symbols), box, termination_symbol, rnnt_type, delay_penalty, reduction
@@ -104,6 +126,7 @@ def rnnt_loss_simple(
     return rnnt_loss_smoothed(lm, am, symbols, termination_symbol, 0.0, 0.0, *options)
 
 
+@_like_k2
 def rnnt_loss_smoothed(
     lm: Tensor,
     am: Tensor,
@@ -118,7 +141,8 @@ def rnnt_loss_smoothed(
     return_grad: bool = False,
 ) -> Any:
     """`rnnt_loss_simple`, mixed with each side's own scores. As in k2, the prior of `am` counts the padding of `lm`."""
-    box, dtype = Boundary.of(boundary, am, am.shape[1], symbols.shape[1]), torch.result_type(am, lm)
+    check_axes("am", am, "B", "T", "V")
+    box, dtype = Boundary.of(boundary, am, symbols), torch.result_type(am, lm)
     inputs = (box.from_first_frame(am.to(dtype)), box.from_first_column(lm.to(dtype)))
     of_source = (
         termination_symbol,
@@ -137,10 +161,18 @@ def rnnt_loss_smoothed(
     )
 
 
+@_like_k2
 def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_range: int) -> Tensor:
     """The columns of each frame's band: `[B, T, band]`. The band is `s_range`, but at most U + 1, and for the regular
     topology wide enough for a path, which waits for a GPU."""
-    width, frames = py_grad.shape[1:]
+    check_axes("px_grad", px_grad, "B", "U", "T + 1")
+    check_axes("py_grad", py_grad, "B", "U + 1", "T")
+    items, width, frames = py_grad.shape
+    if px_grad.shape not in [(items, width - 1, frames), (items, width - 1, frames + 1)]:
+        raise ValueError(
+            f"px_grad has shape {list(px_grad.shape)}, which does not suit py_grad's {list(py_grad.shape)}"
+        )
+    check_shape(boundary, items)
     is_regular = px_grad.shape[2] != frames
     if is_regular:
         least = least_band(boundary)
@@ -153,8 +185,10 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_
     return starts[..., None] + torch.arange(band, device=starts.device)
 
 
+@_like_k2
 def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Tensor]:
     """`am` and `lm` in each frame's band, each `[B, T, band, D]`."""
+    check_axes("ranges", ranges, "B", "T", "s_range")
     return native.prune(am, lm, ranges[:, :, 0], band=ranges.shape[2])
 
 
@@ -178,6 +212,7 @@ def _banded_scores(logits: Tensor, starts: Tensor, symbols: Tensor, blank: int, 
     return label, of_blank
 
 
+@_like_k2
 def rnnt_loss_pruned(
     logits: Tensor,
     symbols: Tensor,
@@ -192,7 +227,9 @@ def rnnt_loss_pruned(
     return_grad: bool = False,
 ) -> Any:
     """The loss of logits `[B, T, band, V]` in the columns `ranges`."""
-    box = Boundary.of(boundary, logits, logits.shape[1], symbols.shape[1], is_later_step=True)
+    check_axes("logits", logits, "B", "T", "s_range", "V")
+    check_axes("ranges", ranges, "B", "T", "s_range")
+    box = Boundary.of(boundary, logits, symbols, is_later_step=True)
     inputs = (*box.band(logits, ranges[:, :, 0]), box.from_first_column(symbols))
     function = partial(native.pruned_rnnt_loss, *inputs, hat=use_hat_loss)
     loss = _loss(function, box, termination_symbol, rnnt_type, delay_penalty, reduction)

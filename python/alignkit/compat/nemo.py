@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
+from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import native_clamp
+from alignkit.torch._scripting import refuse_scripted_call
 
 __all__ = ["MultiblankRNNTLossNumba", "RNNTLossNumba", "TDTLossNumba", "rnnt_logprobs_triton"]
 
@@ -22,6 +24,33 @@ class _Loss(torch.nn.Module):
         self.blank, self.reduction, self.fastemit_lambda = blank, reduction, fastemit_lambda
         self.clamp = max(float(clamp), 0.0)
 
+    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
+        return self._loss(acts, labels, act_lens, label_lens)
+
+    def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _warm_up(self, device: str | torch.device, losses: Sequence[Callable[..., Tensor]], extras: int = 0) -> bool:
+        """Calls each loss on a small item with NeMo's classes: the blank last, and then `extras` more."""
+        if torch.device(device).type != "cuda":
+            return False
+        with torch.inference_mode(False), torch.enable_grad():
+            shape = (1, 8, 2, max(abs(self.blank), 1) + 1 + extras)
+            acts = torch.zeros(shape, dtype=torch.float32, device=device, requires_grad=True)
+            batch = [torch.tensor(each, device=device) for each in ([[int(self.blank == 0)]], [8], [1])]
+            for loss in losses:
+                torch.autograd.grad(loss(acts, *batch).sum(), acts)
+        return True
+
+    @like_peer(
+        logits="acts",
+        targets="labels",
+        logit_lengths="act_lens",
+        target_lengths="label_lens",
+        big_blanks="big_blank_durations",
+    )
     def _run(self, function: Callable[..., Tensor], *tensors: Tensor, **options: Any) -> Tensor:
         loss = function(
             *tensors,
@@ -43,8 +72,12 @@ class RNNTLossNumba(_Loss):
     ) -> None:
         super().__init__(blank, reduction, fastemit_lambda, clamp)
 
-    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
-        return self._run(native.rnnt_loss, acts, labels, act_lens, label_lens).float()
+    def warmup(self, device: str | torch.device) -> bool:
+        """Compiles the float32 kernels before training begins. False if `device` is no GPU, and so needs none."""
+        return self._warm_up(device, [self._loss])
+
+    def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
+        return self._run(native.rnnt_loss, acts, *batch).float()
 
 
 class MultiblankRNNTLossNumba(_Loss):
@@ -62,10 +95,9 @@ class MultiblankRNNTLossNumba(_Loss):
         super().__init__(blank, reduction, fastemit_lambda, clamp)
         self.big_blank_durations, self.sigma = big_blank_durations, sigma
 
-    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
-        tensors = (acts, labels, act_lens, label_lens)
+    def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
         big_blanks = {self.blank - 1 - i: frames for i, frames in enumerate(self.big_blank_durations)}
-        return self._run(native.multiblank_loss, *tensors, big_blanks=big_blanks, sigma=self.sigma)
+        return self._run(native.multiblank_loss, acts, *batch, big_blanks=big_blanks, sigma=self.sigma)
 
 
 class TDTLossNumba(_Loss):
@@ -85,13 +117,21 @@ class TDTLossNumba(_Loss):
         super().__init__(blank, reduction, fastemit_lambda, clamp)
         self.durations, self.sigma, self.omega = [] if durations is None else durations, sigma, omega
 
-    def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
-        batch = (labels, act_lens, label_lens)
-        if random.random() < self.omega:
-            return self._run(native.rnnt_loss, acts[..., : acts.shape[-1] - len(self.durations)], *batch)
+    def warmup(self, device: str | torch.device) -> bool:
+        """As `RNNTLossNumba.warmup`, for both losses. It draws no random number."""
+        return self._warm_up(device, [self._of_tokens, self._with_durations], len(self.durations))
+
+    def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
+        return self._of_tokens(acts, *batch) if random.random() < self.omega else self._with_durations(acts, *batch)
+
+    def _of_tokens(self, acts: Tensor, *batch: Tensor) -> Tensor:
+        return self._run(native.rnnt_loss, acts[..., : acts.shape[-1] - len(self.durations)], *batch)
+
+    def _with_durations(self, acts: Tensor, *batch: Tensor) -> Tensor:
         return self._run(native.tdt_loss, acts, *batch, durations=list(self.durations), sigma=self.sigma)
 
 
+@like_peer(logit_lengths="source_lengths", blank="blank_id")
 def rnnt_logprobs_triton(
     logits: Tensor,
     targets: Tensor,

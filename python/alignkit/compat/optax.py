@@ -8,10 +8,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from alignkit import jax as native
+from alignkit.compat._errors import like_peer
 
 __all__ = ["ctc_loss"]
 
 
+@like_peer(targets="labels", blank="blank_id")
 def ctc_loss(
     logits: ArrayLike,
     logit_paddings: ArrayLike,

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alignkit import torch as native
+from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import BATCH_REDUCTIONS, native_reduction
 
 __all__ = ["transducer_loss"]
@@ -25,6 +26,7 @@ def _raw_arc_scores(
     return pairs[0], pairs[1]
 
 
+@like_peer(RuntimeError, AssertionError)
 def transducer_loss(
     logits: Tensor,
     targets: Tensor,

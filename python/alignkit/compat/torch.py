@@ -6,23 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from alignkit.compat._shared import LABEL_REDUCTIONS, as_indices, native_reduction
+from alignkit.compat._errors import like_peer
+from alignkit.compat._shared import CTC_REDUCTIONS, as_indices, ctc_lengths, native_reduction
 from alignkit.torch._ctc import LOSS_WITH_PYTORCH_GRADIENT
+from alignkit.torch._scripting import refuse_scripted_call
 from alignkit.torch._tensors import as_scores
 
 __all__ = ["CTCLoss", "ctc_loss"]
 
-_REDUCTIONS = {**LABEL_REDUCTIONS, "elementwise_mean": "mean_per_label"}
 
-
-def _lengths(value: Any) -> Any:
-    if not isinstance(value, Tensor):
-        return value if hasattr(value, "__len__") else [value]
-    if value.dim() != 1:
-        value = value.reshape(-1)
-    return value if value.is_floating_point() else as_indices(value)
-
-
+@like_peer(RuntimeError, logits="log_probs", logit_lengths="input_lengths")
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -41,8 +34,8 @@ def ctc_loss(
         raise ValueError(f"log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]")
     scores = log_probs.transpose(0, 1) if is_batched else log_probs[None]
     labels = as_indices(targets if is_batched else torch.atleast_2d(torch.as_tensor(targets)))
-    batch = (labels, _lengths(input_lengths), _lengths(target_lengths))
-    options = (blank, False, native_reduction(reduction, _REDUCTIONS), bool(zero_infinity), False)
+    batch = (labels, ctc_lengths(input_lengths), ctc_lengths(target_lengths))
+    options = (blank, False, native_reduction(reduction, CTC_REDUCTIONS), bool(zero_infinity), False)
     loss = LOSS_WITH_PYTORCH_GRADIENT.run((scores,), batch, options, False)[0]
     return loss if is_batched else loss.reshape(())
 
@@ -50,13 +43,9 @@ def ctc_loss(
 class CTCLoss(torch.nn.CTCLoss):
     """`ctc_loss` as a module."""
 
-    def forward(
-        self,
-        log_probs: Tensor,
-        targets: Tensor,
-        input_lengths: Tensor | Sequence[int],
-        target_lengths: Tensor | Sequence[int],
-    ) -> Tensor:
+    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
         return ctc_loss(
             log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
         )

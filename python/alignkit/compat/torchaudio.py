@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
-from alignkit.compat._shared import BATCH_REDUCTIONS, native_clamp, native_reduction
+from alignkit.compat._errors import like_peer
+from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, native_clamp, native_reduction
+from alignkit.torch._scripting import refuse_scripted_call
 
 __all__ = ["RNNTLoss", "TokenSpan", "forced_align", "merge_tokens", "rnnt_loss"]
 
 
+@like_peer(RuntimeError)
 def rnnt_loss(
     logits: Tensor,
     targets: Tensor,
@@ -44,14 +47,13 @@ class RNNTLoss(torch.nn.Module):
         self.blank, self.clamp, self.reduction, self.fused_log_softmax = blank, clamp, reduction, fused_log_softmax
 
     def forward(self, logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
         options = (self.blank, self.clamp, self.reduction, self.fused_log_softmax)
         return rnnt_loss(logits, targets, logit_lengths, target_lengths, *options)
 
 
-class _NoPathError(RuntimeError, ValueError):
-    """torchaudio raises the first of these, and alignkit the second for any other bad value."""
-
-
+@like_peer(RuntimeError, logits="log_probs", logit_lengths="input_lengths")
 def forced_align(
     log_probs: Tensor,
     targets: Tensor,
@@ -60,14 +62,15 @@ def forced_align(
     blank: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """Each frame's label and its log-probability, both `[B, T]`. It waits for a GPU, to raise if there is no path."""
-    alignment = native.ctc_align(log_probs, targets, input_lengths, target_lengths, blank=blank, validate=True)
+    lengths = as_indices(input_lengths), as_indices(target_lengths)
+    alignment = native.ctc_align(log_probs, targets, *lengths, blank=blank, validate=True)
     # Queued before the wait, so that a GPU does not idle for them.
     results = alignment.labels.to(torch.as_tensor(targets).dtype), alignment.frame_scores.to(log_probs.dtype)
     for item, score in enumerate(alignment.score.tolist()):
         if score != score:
-            raise _NoPathError(f"log_probs[{item}] holds NaN or +inf, so it has no best path")
+            raise ValueError(f"log_probs[{item}] holds NaN or +inf, so it has no best path")
         if score == -torch.inf:
-            raise _NoPathError(
+            raise ValueError(
                 f"item {item} has no path: its targets length is too long for CTC, which needs a frame for each label "
                 "and one between repeats, or log_probs masks a class that it needs"
             )

@@ -7,14 +7,17 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
-from alignkit.compat._shared import LABEL_REDUCTIONS, as_indices, native_reduction
+from alignkit.compat._errors import like_peer
+from alignkit.compat._shared import CTC_REDUCTIONS, LABEL_REDUCTIONS, as_indices, ctc_lengths, native_reduction
 from alignkit.torch._ctc import LOSS_WITH_IGNORE_INDEX
 
 __all__ = ["ForCTCLoss", "ParakeetForRNNTLoss", "ParakeetForTDTLoss"]
 
 _REDUCTIONS = {**LABEL_REDUCTIONS, "mean_batch": "mean_batch", "mean_volume": "mean_volume"}
+_NAMES = {"targets": "labels", "target_lengths": "label_lengths", "blank": "blank_token_id"}
 
 
+@like_peer(RuntimeError, **_NAMES)
 def ForCTCLoss(
     logits: Tensor,
     labels: Tensor,
@@ -26,12 +29,15 @@ def ForCTCLoss(
     **kwargs: Any,
 ) -> Tensor:
     """The CTC loss of logits `[B, T, V]`. `ignore_index` and the blank are dropped from `labels` wherever they are."""
-    batch = (as_indices(labels), as_indices(logit_lengths), None)
+    if isinstance(labels, Tensor) and labels.dim() == 1:
+        labels = labels[None]
+    batch = (as_indices(labels), None if logit_lengths is None else ctc_lengths(logit_lengths), None)
     ignored = blank_token_id if ignore_index is None else int(ignore_index)
-    options = (blank_token_id, True, native_reduction(reduction, LABEL_REDUCTIONS), zero_infinity, False, ignored)
+    options = (blank_token_id, True, native_reduction(reduction, CTC_REDUCTIONS), zero_infinity, False, ignored)
     return LOSS_WITH_IGNORE_INDEX.run((logits,), batch, options, False)[0].float()
 
 
+@like_peer(RuntimeError, **_NAMES)
 def ParakeetForRNNTLoss(
     logits: Tensor,
     labels: Tensor,
@@ -76,6 +82,7 @@ def _joined(tokens: Tensor, durations: Tensor) -> Tensor:
     return base.view(shape) if is_whole else joined
 
 
+@like_peer(RuntimeError, IndexError, logits="token_logits", **_NAMES)
 def ParakeetForTDTLoss(
     token_logits: Tensor,
     duration_logits: Tensor,
@@ -92,6 +99,11 @@ def ParakeetForTDTLoss(
     if duration_logits.shape[-1] != len(durations):
         raise ValueError(
             f"duration_logits has {duration_logits.shape[-1]} classes, but there are {len(durations)} durations"
+        )
+    if token_logits.shape[:-1] != duration_logits.shape[:-1]:
+        raise ValueError(
+            f"token_logits has shape {list(token_logits.shape)} and duration_logits {list(duration_logits.shape)}, "
+            "but only their last axes may differ"
         )
     if list(durations) != sorted(durations):
         duration_logits = duration_logits[..., sorted(range(len(durations)), key=durations.__getitem__)]

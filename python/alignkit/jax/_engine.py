@@ -11,7 +11,7 @@ import numpy
 from jax import Array
 
 from alignkit import _core
-from alignkit._arrays import BATCH_NAMES, Integers, address_of, host_integers, seed_bits
+from alignkit._arrays import BATCH_NAMES, Integers, address_of, host_integers, refuse_masked, seed_bits
 from alignkit._request import Engine, Request
 from alignkit._results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
 from alignkit.jax import _ffi, _sharding
@@ -45,17 +45,27 @@ def _is_on_host(value: Any) -> bool:
     )
 
 
+def _with_known_shape(name: str, array: Array) -> Array:
+    if any(map(jax.export.is_symbolic_dim, array.shape)):
+        raise TypeError(
+            f"{name} has the symbolic shape {list(array.shape)}, but a workspace's size needs every axis: "
+            "give jax.export fixed shapes"
+        )
+    return array
+
+
 class JaxEngine(Engine[Array]):
     def scores(self, name: str, value: Any) -> Array:
         if not isinstance(value, Array | numpy.ndarray):
             raise TypeError(f"{name} is a {type(value).__name__}, but must be an array")
-        return jnp.asarray(value)
+        refuse_masked(name, value)
+        return _with_known_shape(name, jnp.asarray(value))
 
     def integers(self, name: str, value: Integers) -> Array:
         if not isinstance(value, Array) and _is_on_host(value):
             # Clipped, since JAX may lack 64-bit integers and would wrap a bad value around to a good one.
             return jnp.asarray(host_integers(name, value).clip(_INT32.min, _INT32.max).astype(numpy.int32))
-        array = jnp.asarray(value)
+        array = _with_known_shape(name, jnp.asarray(value))
         if array.size and not jnp.issubdtype(array.dtype, jnp.integer):
             raise TypeError(f"{name} is {array.dtype.name}, but must be integers")
         return array if array.dtype.name in ("int32", "int64") else array.astype(int)

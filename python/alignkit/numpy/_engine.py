@@ -7,7 +7,16 @@ import numpy
 from numpy.typing import NDArray
 
 from alignkit import _core
-from alignkit._arrays import BATCH_NAMES, Integers, address_of, host_integers, readable, seed_bits, type_of
+from alignkit._arrays import (
+    BATCH_NAMES,
+    Integers,
+    address_of,
+    host_integers,
+    readable,
+    refuse_masked,
+    seed_bits,
+    type_of,
+)
 from alignkit._request import Engine, Request
 
 # Those of a joiner, whose seed follows them.
@@ -22,6 +31,7 @@ class NumPyEngine(Engine[NDArray[Any]]):
         self.gradients: list[NDArray[Any] | None] = []
 
     def scores(self, name: str, value: Any) -> NDArray[Any]:
+        refuse_masked(name, value)
         try:
             array = numpy.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -1,8 +1,9 @@
 """The losses as modules."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence, Sized
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +12,18 @@ from alignkit.torch._ctc import ctc_loss
 from alignkit.torch._joint import joint_rnnt_loss, joint_tdt_loss
 from alignkit.torch._jumps import tdt_loss
 from alignkit.torch._rnnt import rnnt_loss
-from alignkit.torch._tensors import Integers
+from alignkit.torch._scripting import refuse_scripted_call
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh,
-    "relu": torch.relu,
-    "sigmoid": torch.sigmoid,
-    "identity": torch.positive,
-}
+# More than any vocabulary has. They take no memory in a batch of no items.
+_MANY_CLASSES = 1 << 24
 
 
 class _WithOptions(nn.Module):
     """Holds a loss function's keyword options as attributes, which are read at each call."""
 
-    _function: ClassVar[Callable[..., Tensor]]
+    # TorchScript reads a class's annotations, and refuses most of them.
+    if TYPE_CHECKING:
+        _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -38,22 +37,32 @@ class _WithOptions(nn.Module):
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._option_names}
 
+    def _check_options(self, *shapes: tuple[int, ...] | None, **replaced: Any) -> None:
+        """Has the function refuse a bad option at once, by giving it inputs of these shapes and no items."""
+        inputs = [each and torch.zeros(each, dtype=torch.float32, device="cpu") for each in shapes]
+        # A tensor belongs to the device of the real inputs, and may change before the first call.
+        options = {name: value for name, value in self._options().items() if not isinstance(value, Tensor)}
+        options = {"blank": 0} | options | replaced
+        type(self)._function(*inputs, torch.zeros((0, 0), dtype=torch.int64, device="cpu"), **options)
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
 
 
 class _Loss(_WithOptions):
+    _row_axes = 2
+
     def __init__(self, *, blank: int, **options: Any) -> None:
         super().__init__(blank=blank, **options)
+        self._check_options((0, *[1] * self._row_axes, _MANY_CLASSES))
 
-    def forward(
-        self,
-        logits: Tensor,
-        targets: Integers,
-        logit_lengths: Integers | None = None,
-        target_lengths: Integers | None = None,
-    ) -> Tensor:
-        return type(self)._function(logits, targets, logit_lengths, target_lengths, **self._options())
+    def forward(self, logits: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
+        return self._loss(logits, targets, logit_lengths, target_lengths)
+
+    def _loss(self, *arguments: Any) -> Tensor:
+        return type(self)._function(*arguments, **self._options())
 
 
 class RNNTLoss(_Loss):
@@ -66,6 +75,7 @@ class CTCLoss(_Loss):
     """`ctc_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
     _function = staticmethod(ctc_loss)
+    _row_axes = 1
 
 
 class TDTLoss(_Loss):
@@ -74,9 +84,22 @@ class TDTLoss(_Loss):
     _function = staticmethod(tdt_loss)
 
 
+def _activated(hidden: Tensor, activation: str) -> Tensor:
+    if activation == "tanh":
+        return hidden.tanh()
+    if activation == "relu":
+        return hidden.relu()
+    if activation == "sigmoid":
+        return hidden.sigmoid()
+    if activation != "identity":
+        raise ValueError(f"activation is '{activation}', but must be one of 'tanh', 'relu', 'sigmoid', 'identity'")
+    return hidden
+
+
 class _Joiner(_WithOptions):
-    activation: str
-    dropout: float
+    if TYPE_CHECKING:
+        activation: str
+        dropout: float
 
     def __init__(
         self,
@@ -91,12 +114,20 @@ class _Joiner(_WithOptions):
         **options: Any,
     ) -> None:
         super().__init__(blank=blank, activation=activation, **options)
-        if activation not in _ACTIVATIONS:
-            raise ValueError(f"activation is {activation!r}, but must be one of {', '.join(map(repr, _ACTIVATIONS))}")
-        layer = nn.Linear(features, classes + self._durations(), bias, device, dtype)
+        outputs = classes + self._durations()
+        self._check_joiner_options(outputs)
+        layer = nn.Linear(features, outputs, bias, device, dtype)
         self.weight = layer.weight
         self.bias: Tensor | None
         self.register_parameter("bias", layer.bias)
+
+    def _check_joiner_options(self, outputs: int) -> None:
+        options = self._options()
+        # Drawing a seed would change the layer's initial weights, and only the real inputs show if a budget suffices.
+        replaced: dict[str, Any] = {"seed": 0} if options["seed"] is None or torch.is_tensor(options["seed"]) else {}
+        if isinstance(budget := options["max_workspace_bytes"], Integral) and budget > 0:
+            replaced["max_workspace_bytes"] = None
+        self._check_options((0, 1, 1), (0, 1, 1), (outputs, 1), None, **replaced)
 
     def _durations(self) -> int:
         return 0
@@ -105,21 +136,20 @@ class _Joiner(_WithOptions):
         nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
 
     def forward(
-        self,
-        encoder: Tensor,
-        predictor: Tensor,
-        targets: Integers,
-        logit_lengths: Integers | None = None,
-        target_lengths: Integers | None = None,
+        self, encoder: Tensor, predictor: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None
     ) -> Tensor:
         """The loss, from `[B, T, D]` and `[B, U + 1, D]`."""
-        options = self._options() | {"dropout": self.dropout if self.training else 0.0}
-        batch = (targets, logit_lengths, target_lengths)
-        return type(self)._function(encoder, predictor, self.weight, self.bias, *batch, **options)
+        if torch.jit.is_scripting():
+            return refuse_scripted_call()
+        return self._loss(encoder, predictor, self.weight, self.bias, targets, logit_lengths, target_lengths)
+
+    def _loss(self, *arguments: Any) -> Tensor:
+        return type(self)._function(*arguments, **self._options() | {"dropout": self.dropout if self.training else 0.0})
 
     def logits(self, encoder: Tensor, predictor: Tensor) -> Tensor:
-        """Plain logits for decoding, from frames and states `[..., D]` that broadcast together."""
-        hidden = nn.functional.dropout(_ACTIVATIONS[self.activation](encoder + predictor), self.dropout, self.training)
+        """Plain logits for decoding, from frames and states `[..., D]` that broadcast together. It can be scripted."""
+        hidden = _activated(encoder + predictor, self.activation)
+        hidden = nn.functional.dropout(hidden, float(self.dropout), self.training)
         return nn.functional.linear(hidden, self.weight, self.bias)
 
     def extra_repr(self) -> str:
@@ -141,7 +171,10 @@ class JointTDTLoss(_Joiner):
     """Likewise `joint_tdt_loss`. The layer has `classes + len(durations)` outputs, the durations' last."""
 
     _function = staticmethod(joint_tdt_loss)
-    durations: Sequence[int]
+    if TYPE_CHECKING:
+        durations: Sequence[int]
 
     def _durations(self) -> int:
+        if not isinstance(self.durations, Sized):
+            raise TypeError(f"durations is {self.durations!r}, but must be a list of frames")
         return len(self.durations)

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from alignkit import _core
+from alignkit._arrays import refuse_masked
 
 # A tensor, a list, a list of lists or a NumPy array.
 Integers: TypeAlias = Tensor | Sequence[Any] | Any
@@ -65,6 +66,7 @@ def as_integers(name: str, value: Integers | None) -> Tensor | None:
         return None
     if isinstance(value, Tensor):
         return as_scores(name, value)
+    refuse_masked(name, value)
     try:
         tensor = torch.tensor(value, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
