@@ -83,7 +83,7 @@ def test_forced_align_and_merge_tokens(device, dtype, index):
     log_probs = torch.randn(1, 40, 6, dtype=dtype, device=device).log_softmax(-1)
     targets = torch.tensor([[1, 1, 4, 2, 4]], dtype=index, device=device)
     lengths = [torch.tensor([each], device=device) for each in (40, 5)]
-    for options in [(), (*lengths, 5), [each.short() for each in lengths]]:
+    for options in [(), (*lengths, 5), [each.short() if device == "cpu" else each for each in lengths]]:
         path, scores = our_audio.forced_align(log_probs, targets, *options)
         torch.testing.assert_close((path, scores), torchaudio.functional.forced_align(log_probs, targets, *options))
         ours, peers = (

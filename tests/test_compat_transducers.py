@@ -146,6 +146,20 @@ def test_nemo_agrees(device, name, monkeypatch):
         assert_like_peer(*modules, [problem.logits], *problem.batch, upstream=2.0, tolerance=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_nemos_own_wrapper_picks_up_the_drop_in(device, monkeypatch):
+    monkeypatch.setattr(numpy, "row_stack", numpy.vstack, raising=False)
+    losses, problem = pytest.importorskip("nemo.collections.asr.losses.rnnt"), problem_on(device)
+    tensors = (problem.logits, *problem.batch)
+    arguments = dict(zip(["log_probs", "targets", "input_lengths", "target_lengths"], tensors, strict=True))
+    expected = losses.RNNTLoss(8)(**arguments)
+    monkeypatch.setattr(losses, "RNNTLossNumba", nemo.RNNTLossNumba)
+    wrapper = losses.RNNTLoss(8)
+    assert isinstance(wrapper._loss, nemo.RNNTLossNumba)
+    torch.testing.assert_close(wrapper(**arguments), expected)
+
+
 def test_nemo_logprobs(device):
     problem = problem_on(device)
     arguments = (problem.targets, 0, problem.frames, problem.labels)

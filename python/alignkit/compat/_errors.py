@@ -7,22 +7,21 @@ from typing import Any, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_Classes = tuple[type[Exception], ...]
 
 # After these, a word such as "blank" is prose or the caller's own text, and not an argument.
 _NOT_PROSE = r"(?<!the )(?<!big )(?<!\ba )(?<!['.])"
 
 
 @functools.cache
-def _class_of(classes: _Classes) -> type[Exception]:
+def _class_of(classes: tuple[Any, ...]) -> type[Exception]:
     def reduce(error: Exception) -> tuple[Any, ...]:
-        return error_of, (classes, *error.args)
+        return _error_of, (classes, *error.args)
 
     # Pickle cannot find such a class by its name, and a worker process must be able to send its error.
     return type(classes[0].__name__, classes, {"__module__": __name__, "__reduce__": reduce})
 
 
-def error_of(classes: _Classes, message: str) -> Exception:
+def _error_of(classes: tuple[Any, ...], message: str) -> Exception:
     """An error that a handler for any of `classes` catches."""
     return _class_of(classes)(message)
 
@@ -42,7 +41,7 @@ def like_peer(
                 if type(error) not in (TypeError, ValueError):
                     raise
                 message = words.sub(lambda word: names.get(word[0], word[0]), str(error))
-                raise error_of((type(error), *peer_classes), message).with_traceback(error.__traceback__) from None
+                raise _error_of((type(error), *peer_classes), message).with_traceback(error.__traceback__) from None
 
         # `torch.compile` counts recompilations by code object, so each drop-in needs its own.
         call.__code__ = call.__code__.replace(co_name=function.__name__)

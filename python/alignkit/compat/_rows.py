@@ -28,8 +28,11 @@ class _HalfPrecisionRows(torch.autograd.Function):
         return embedding_bag(places, upstream.contiguous(), firsts, mode="sum"), None
 
 
+_half_precision_rows: Any = _HalfPrecisionRows.apply
+
+
 def rows_of(table: Tensor, indices: Tensor) -> Tensor:
     """`table[indices]`. Unlike that of indexing, its gradient is both fast and deterministic."""
     is_half = table.dtype in (torch.float16, torch.bfloat16)
-    rows: Tensor = _HalfPrecisionRows.apply(table, indices) if is_half else embedding(indices, table)
+    rows: Tensor = _half_precision_rows(table, indices) if is_half else embedding(indices, table)
     return rows

@@ -7,7 +7,7 @@ from alignkit import torch as native
 from alignkit.compat._errors import like_peer
 from alignkit.compat._rows import rows_of
 from alignkit.compat._shared import check_axes
-from alignkit.torch._scripting import refuse_scripted_call
+from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["TransducerJoint", "TransducerLoss"]
 
@@ -34,7 +34,7 @@ class TransducerLoss(torch.nn.Module):
         debug_list: list[Tensor] | None = None,
     ) -> Tensor:
         """An empty `debug_list` receives log alpha and log beta, each `[B, T, U + 1]`."""
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return self._loss(x, label, f_len, y_len, blank_idx, batch_offset, max_f_len, debug_list)
 
@@ -108,7 +108,7 @@ class TransducerJoint(torch.nn.Module):
         packed_batch: int = 0,
     ) -> Tensor:
         """`[B, T, U + 1, D]` or `[packed_batch, D]`, from `[B, T, D]` and `[B, U + 1, D]`. `g_len` counts U + 1."""
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return self._joint(f, g, f_len, g_len, batch_offset, packed_batch)
 

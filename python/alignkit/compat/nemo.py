@@ -10,7 +10,7 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import native_clamp
-from alignkit.torch._scripting import refuse_scripted_call
+from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["MultiblankRNNTLossNumba", "RNNTLossNumba", "TDTLossNumba", "rnnt_logprobs_triton"]
 
@@ -25,7 +25,7 @@ class _Loss(torch.nn.Module):
         self.clamp = max(float(clamp), 0.0)
 
     def forward(self, acts: Tensor, labels: Tensor, act_lens: Tensor, label_lens: Tensor) -> Tensor:
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return self._loss(acts, labels, act_lens, label_lens)
 

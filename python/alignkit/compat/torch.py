@@ -9,7 +9,7 @@ from torch import Tensor
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import CTC_REDUCTIONS, as_indices, ctc_lengths, native_reduction
 from alignkit.torch._ctc import LOSS_WITH_PYTORCH_GRADIENT
-from alignkit.torch._scripting import refuse_scripted_call
+from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 from alignkit.torch._tensors import as_scores
 
 __all__ = ["CTCLoss", "ctc_loss"]
@@ -44,7 +44,7 @@ class CTCLoss(torch.nn.CTCLoss):
     """`ctc_loss` as a module."""
 
     def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return ctc_loss(
             log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity

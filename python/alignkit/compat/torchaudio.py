@@ -8,7 +8,7 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, native_clamp, native_reduction
-from alignkit.torch._scripting import refuse_scripted_call
+from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["RNNTLoss", "TokenSpan", "forced_align", "merge_tokens", "rnnt_loss"]
 
@@ -47,7 +47,7 @@ class RNNTLoss(torch.nn.Module):
         self.blank, self.clamp, self.reduction, self.fused_log_softmax = blank, clamp, reduction, fused_log_softmax
 
     def forward(self, logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor) -> Tensor:
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         options = (self.blank, self.clamp, self.reduction, self.fused_log_softmax)
         return rnnt_loss(logits, targets, logit_lengths, target_lengths, *options)

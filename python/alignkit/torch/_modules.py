@@ -12,7 +12,7 @@ from alignkit.torch._ctc import ctc_loss
 from alignkit.torch._joint import joint_rnnt_loss, joint_tdt_loss
 from alignkit.torch._jumps import tdt_loss
 from alignkit.torch._rnnt import rnnt_loss
-from alignkit.torch._scripting import refuse_scripted_call
+from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 # More than any vocabulary has. They take no memory in a batch of no items.
 _MANY_CLASSES = 1 << 24
@@ -57,7 +57,7 @@ class _Loss(_WithOptions):
         self._check_options((0, *[1] * self._row_axes, _MANY_CLASSES))
 
     def forward(self, logits: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None) -> Tensor:
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return self._loss(logits, targets, logit_lengths, target_lengths)
 
@@ -125,7 +125,7 @@ class _Joiner(_WithOptions):
         options = self._options()
         # Drawing a seed would change the layer's initial weights, and only the real inputs show if a budget suffices.
         replaced: dict[str, Any] = {"seed": 0} if options["seed"] is None or torch.is_tensor(options["seed"]) else {}
-        if isinstance(budget := options["max_workspace_bytes"], Integral) and budget > 0:
+        if isinstance(budget := options["max_workspace_bytes"], Integral) and int(budget) > 0:
             replaced["max_workspace_bytes"] = None
         self._check_options((0, 1, 1), (0, 1, 1), (outputs, 1), None, **replaced)
 
@@ -139,7 +139,7 @@ class _Joiner(_WithOptions):
         self, encoder: Tensor, predictor: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None
     ) -> Tensor:
         """The loss, from `[B, T, D]` and `[B, U + 1, D]`."""
-        if torch.jit.is_scripting():
+        if is_scripting():
             return refuse_scripted_call()
         return self._loss(encoder, predictor, self.weight, self.bias, targets, logit_lengths, target_lengths)
 
