@@ -2,6 +2,7 @@
 
 example [ARGUMENTS]  train the example transducer
 test [ARGUMENTS]     run the Rust and Python tests; the arguments go to pytest
+kernels              compile every kernel for every supported kind of GPU, which needs none
 bench [ARGUMENTS]    run the benchmarks
 lint                 run rustfmt, clippy, rustdoc, clang-format, ruff and mypy
 """
@@ -46,8 +47,12 @@ def test(arguments: list[str]) -> None:
     # The Rust tests use a GPU if there is one, and then need the environment's NVRTC.
     folders = [str(path.parent) for path in ENVIRONMENT.glob("lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*")]
     libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
-    run("cargo", "test", "--package", "alignkit", LD_LIBRARY_PATH=libraries)
-    run(PYTHON, "-m", "pytest", *arguments)
+    variables = {"ALIGNKIT_CACHE_DIR": os.environ.get("ALIGNKIT_CACHE_DIR", str(ROOT / "target" / "kernels"))}
+    if "--require-gpu" in arguments:
+        variables["ALIGNKIT_REQUIRE_GPU"] = "1"
+    run("cargo", "test", "--package", "alignkit", folder=ROOT, LD_LIBRARY_PATH=libraries, **variables)
+    # Each worker has its own CUDA context, and more than eight would crowd a GPU.
+    run(PYTHON, "-m", "pytest", "--numprocesses=logical", "--maxprocesses=8", "--dist=worksteal", *arguments)
 
 
 def lint() -> None:
@@ -65,6 +70,9 @@ def main() -> None:
     tasks = {
         "example": lambda: run(PYTHON, ROOT / "examples" / "train_transducer.py", *arguments, folder=Path.cwd()),
         "test": lambda: test(arguments),
+        "kernels": lambda: run(
+            PYTHON, "-m", "pytest", "tests/test_runtime.py", "-m", "every_architecture", "--every-architecture"
+        ),
         "bench": lambda: run(PYTHON, "-m", "benchmarks", *arguments, folder=Path.cwd(), PYTHONPATH=str(ROOT)),
         "lint": lint,
     }

@@ -1,19 +1,20 @@
-import os
+import gc
 import sys
 from pathlib import Path
 
+import environment  # noqa: F401
 import numpy
 import pytest
 import torch
 from alignkit.torch._tensors import reference_backend
+from filelock import FileLock
 
-# JAX shares the GPU with PyTorch here.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
+    parser.addoption("--every-architecture", action="store_true", help="also compile all kernels for all GPUs")
     parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
     parser.addoption("--speech", type=Path, help="a folder of real clips, NAME.flac with NAME.txt, and word times")
     parser.addoption("--no-poison", action="store_true", help="leave allocations unwritten, for initcheck")
@@ -21,14 +22,35 @@ def pytest_addoption(parser):
     parser.addoption("--fuzz-seed", type=int, default=0, help="the first of their seeds")
 
 
-def pytest_collection_modifyitems(config, items):
-    if torch.cuda.is_available():
-        return
-    if config.getoption("--require-gpu"):
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and not torch.cuda.is_available():
         raise pytest.UsageError("--require-gpu was given, but PyTorch sees no GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    reasons = {} if torch.cuda.is_available() else {"gpu": "needs an NVIDIA GPU"}
+    if not config.getoption("--every-architecture"):
+        reasons["every_architecture"] = "run by `python3 dev.py kernels`"
     for item in items:
-        if item.get_closest_marker("gpu"):
-            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        for name in filter(item.get_closest_marker, reasons):
+            item.add_marker(pytest.mark.skip(reason=reasons[name]))
+
+
+@pytest.fixture(autouse=True)
+def shared_gpu_memory(request, tmp_path_factory):
+    """Parallel workers share one GPU. So tests that need much of it take turns, and no worker keeps much cached."""
+    if not (marker := request.node.get_closest_marker("gpu_memory")):
+        yield
+        if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 1 << 30:
+            torch.cuda.empty_cache()
+        return
+    with FileLock(tmp_path_factory.getbasetemp().parent / "gpu-memory.lock"):
+        torch.cuda.empty_cache()
+        if torch.cuda.mem_get_info()[0] < marker.kwargs["gib"] << 30:
+            pytest.skip(f"needs {marker.kwargs['gib']} GiB of free GPU memory")
+        yield
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @pytest.fixture(autouse=True)

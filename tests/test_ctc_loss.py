@@ -207,7 +207,7 @@ def test_float32_accuracy_on_long_inputs(device, frames, labels):
     exact = differentiate(pytorchs, [problem.logits.double()], problem.batch, **OPTIONS)
     loss, gradient = run(problem.to(device))
     assert relative_error(loss, exact[0]) < 1e-6
-    assert relative_error(gradient, exact[1]) < 1e-5
+    assert relative_error(gradient, exact[1]) < 2e-6
 
 
 @each_table
@@ -280,9 +280,8 @@ def test_a_graph_replays_with_other_lengths():
 
 @pytest.mark.gpu
 @pytest.mark.slow
+@pytest.mark.gpu_memory(gib=20)
 def test_over_two_to_the_31_logits():
-    if torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < 20 << 30:
-        pytest.skip("needs 20 GiB of GPU memory")
     logits = torch.randn(513, 128, 32_771, dtype=torch.float16, device="cuda")
     targets = torch.randint(1, 32_771, (513, 31), device="cuda")
     results = differentiate(ctc_loss, [logits], [targets], **OPTIONS)

@@ -85,6 +85,7 @@ assert compiled() == first
 
 
 @pytest.mark.slow
+@pytest.mark.gpu_memory(gib=40)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize(
     ("items", "classes"),
@@ -92,8 +93,6 @@ assert compiled() == first
     ids=["under", "exactly", "over", "short"],
 )
 def test_around_two_to_the_31_logits(items, classes, dtype):
-    if torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < 40 << 30:
-        pytest.skip("needs 40 GiB of GPU memory")
     logits = torch.randn(items, 128, 32, classes, dtype=dtype, device="cuda")
     targets = torch.randint(1, classes, (items, 31), device="cuda")
     options = {"blank": 0, "reduction": "none"}

@@ -107,7 +107,7 @@ def test_float32_accuracy_on_long_inputs(device, frames, labels):
     with reference_backend():
         exact_loss, exact_gradient = run("cpu", problem.logits.double(), *problem.batch)
     assert relative_error(loss, exact_loss) < 1e-6
-    assert relative_error(gradient, exact_gradient) < 1e-5
+    assert relative_error(gradient, exact_gradient) < 2e-6
 
 
 def test_large_logits_lose_no_digits(backend):

@@ -23,17 +23,12 @@ def test_importing_the_front_end_leaves_out_the_compiler():
     python("-c", "import sys, alignkit.torch; assert 'torch._dynamo' not in sys.modules")
 
 
-def test_every_kernel_compiles_for_every_architecture(tmp_path):
-    def compile_for(architecture):
-        folder = tmp_path / str(architecture)
-        count = int(
-            python("-c", COMPILE.format(architecture), env={**os.environ, "ALIGNKIT_CACHE_DIR": str(folder)}).stdout
-        )
-        images = [path.read_bytes() for path in folder.iterdir()]
-        return count > 30 and len(images) == count and all(b"\x7fELF" in image[:40] for image in images)
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assert list(pool.map(compile_for, [75, 80, 90, 120])) == [True] * 4
+@pytest.mark.every_architecture
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+def test_every_kernel_compiles(architecture):
+    count = _core.compile_kernels(architecture)
+    images = [path.read_bytes()[:40] for path in _core.cache_folder().glob("*.kernel")]
+    assert 30 < count <= len(images) and all(b"\x7fELF" in image for image in images)
 
 
 def test_a_missing_nvrtc_says_what_to_install(tmp_path):
