@@ -127,5 +127,6 @@ def encoded(samples, rate, format, codec, *, new_rate=None, layout="mono", **opt
         stream = media.add_stream(codec, new_rate or rate, options, layout=layout)
         frame = av.AudioFrame.from_ndarray(numpy.asarray(samples, "float32")[None], "flt", "mono")
         frame.rate, frame.pts = rate, 0
+        media.start_encoding()
         media.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()

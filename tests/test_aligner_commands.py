@@ -80,7 +80,9 @@ def test_transcripts_as_people_save_them(run, expected, tmp_path, encoding, line
     assert json.loads(run("align", "a b.npy", "other.txt")[1]) == expected
 
 
-@pytest.mark.parametrize("text", ["naïve", "the Brontë sisters", "20°C and ½ cup", "Hän söi jäätelöä", "end\x1a"])
+@pytest.mark.parametrize(
+    "text", ["naïve", "the Brontë sisters", "20°C and ½ cup", "Hän söi jäätelöä", "kiírja a verziót", "end\x1a"]
+)
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_short_western_text_is_not_taken_for_another_code_page(run, expected, tmp_path, text, encoding):
     (tmp_path / "other.txt").write_bytes(text.encode(encoding))
@@ -94,6 +96,7 @@ def test_short_western_text_is_not_taken_for_another_code_page(run, expected, tm
         (b"she said a b c and left\n" * 9 + b"\0x", "line 10 has the control character U+0000"),
         ("\u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440".encode("cp1251"), "it may be cp1251"),
         ("Zażółć gęślą jaźń, powiedział".encode("cp1250"), "it may be cp1250"),
+        ("the café was open, ".encode() + "and so was the café".encode("cp1252") + b" too", "it mixes UTF-8"),
     ],
 )
 def test_text_that_would_be_garbled_is_refused(run, expected, tmp_path, data, message):

@@ -116,6 +116,7 @@ def test_results_and_clips_in_the_corpus_folder_are_not_taken_for_recordings(run
     [
         ({"audio_filepath": "a.wav", "text": "hi", "duration": 0.5}, 0.5, "hi"),
         ({"audio_filepath": "a.wav", "text": "hi", "duration": 0, "offset": None}, 1.2, "hi"),
+        ({"audio_filepath": "a.wav", "text": "hi", "duration": numpy.nan}, 1.2, "hi"),
         ({"audio_filepath": "a.npy", "text": "hi", "duration": 0.5, "offset": 0.2}, 0.5, "hi"),
         ({"audio_filename": "a.wav", "audio_filepath": "none.wav", "normalized_text": "hi"}, 1.2, "hi"),
         ({"audio_filepath": "a.wav", "text_filepath": "a.txt", "normalized_text": "hi"}, 1.2, "hello there"),

@@ -4,9 +4,11 @@ import json
 
 import numpy
 import pytest
+import soundfile
 from alignkit.aligner import Aligner, AlignError
 from alignkit.aligner._audio import AudioFile, resampled
 from speech_support import encoded
+from support import ROOT
 
 RATE = 16000
 FORMATS = {
@@ -48,7 +50,8 @@ def duration(run, tmp_path):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format_is_aligned_quietly(duration, name):
-    assert duration(name, encoded(chirp(5), RATE, *FORMATS[name])) == pytest.approx(5, abs=0.15)
+    speech = numpy.concatenate([soundfile.read(each)[0] for each in sorted(ROOT.glob("examples/speech/*.flac"))])
+    assert duration(name, encoded(speech, RATE, *FORMATS[name])) == pytest.approx(len(speech) / RATE, abs=0.15)
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "a.flac", "a.wav", "a.webm"])

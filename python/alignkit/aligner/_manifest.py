@@ -1,6 +1,7 @@
 """A JSON Lines manifest, with the members that NeMo's ASR data sets read."""
 
 import json
+import math
 import os
 import re
 import reprlib
@@ -40,11 +41,13 @@ def _path(fields: dict[str, Any], key: str, manifest: Path) -> Path:
 
 
 def _seconds(fields: dict[str, Any], key: str, least: float) -> float:
-    """0 if it is absent."""
+    """0 if it is absent, or NaN, as pandas writes an absent one."""
     value = fields.get(key)
     with suppress(ValueError, TypeError, OverflowError):
-        if value is None or (not isinstance(value, bool) and least <= float(value) < _MOST_SECONDS):
-            return float(value or 0)
+        if value is None or math.isnan(float(value)):
+            return 0.0
+        if not isinstance(value, bool) and least <= float(value) < _MOST_SECONDS:
+            return float(value)
     raise ValueError(f'"{key}" is {reprlib.repr(value)}, but must be a number of seconds below {_MOST_SECONDS:,}')
 
 

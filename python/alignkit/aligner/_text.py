@@ -10,6 +10,8 @@ from alignkit.aligner._errors import AlignError, first_line
 # In a short text a lone accent fits many code pages, so another must beat Windows-1252 by this much confidence.
 _WESTERN, _WESTERN_LEAD = "cp1252", 0.05
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x19]")
+# What UTF-8's accented letters and quotation marks look like in Windows-1252.
+_MISREAD_UTF8 = re.compile("\xc3[\xa1-\xaa\xac-\xba\xbc-\xbf]|\xe2\u20ac")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -37,14 +39,19 @@ def is_unicode(encoding: str) -> bool:
 
 
 def decoded(data: bytes, encoding: str, name: object) -> str:
-    """Other code pages are refused, since a wrong guess among them gives text that looks no different."""
+    """Another code page is only a guess, and is refused unless Windows-1252 gives the same text."""
     refusal = f"{name} is not text in UTF-8, UTF-16 or Windows-1252"
-    if not is_unicode(encoding) and encoding != _WESTERN:
-        raise AlignError(refusal + (f": it may be {encoding}; save it as UTF-8" if encoding else ""))
+    if not encoding:
+        raise AlignError(refusal)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise AlignError(f"{refusal}: it is damaged at byte {error.start}") from None
+    if not is_unicode(encoding):
+        if text != data.decode(_WESTERN, "replace"):
+            raise AlignError(f"{refusal}: it may be {encoding}; save it as UTF-8")
+        if _MISREAD_UTF8.search(text):
+            raise AlignError(f"{refusal}: it mixes UTF-8 with other bytes")
     if control := _CONTROL_CHARACTER.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise AlignError(f"{refusal}: line {line} has the control character U+{ord(control[0]):04X}")
