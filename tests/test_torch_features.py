@@ -1,5 +1,7 @@
 """The standing guard: every operation under every PyTorch feature gives the true gradient, or a clear error."""
 
+from functools import partial
+
 import pytest
 import torch
 from alignkit import torch as native
@@ -88,6 +90,11 @@ def mapped(function):
     return func.vmap(function, randomness="same")
 
 
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager")
+
+
 def twice_under_hooks(case):
     leaves = case.leaves()
     with saved_tensors_hooks(lambda x: x, lambda x: x):
@@ -112,8 +119,8 @@ def with_upstreams(case, change):
 
     def function(*scores):
         outputs = case.outputs(*scores)
-        for each in outputs:
-            each.register_hook(change)
+        # The last output is the operation's own, where `prune`'s first is a view that PyTorch makes.
+        outputs[-1].grad_fn.register_prehook(lambda given: tuple(x if x is None else change(x) for x in given))
         return sum(each.sin().sum() for each in outputs)
 
     return case.through(function)
@@ -168,6 +175,8 @@ WORKING = {
     "is_grads_batched_on_operators": lambda c: (batched_upstreams(c, func.functionalize(c)), c.scaled_truth([1, -2])),
     "vmap_of_backward": lambda c: (mapped_upstreams(c, unhooked(c)), c.scaled_truth([1, -2])),
     "export": lambda c: (captured_without_gradient(c, lambda *x: torch.export.export(*x).module()), c.truth()),
+    "jit_trace": lambda c: (captured_without_gradient(c, partial(torch.jit.trace, check_trace=False)), c.truth()),
+    "compile": lambda c: (c.through(compiled(c)), c.truth()),
     "make_fx": lambda c: (captured_without_gradient(c, lambda module, x: make_fx(module)(*x)), c.truth()),
     "subclass": lambda c: (c.through(lambda *x: c(*(each.as_subclass(Subclass) for each in x))), c.truth()),
     "wrapped_scores": lambda c: (differentiate(unhooked(c), [Wrapper(each) for each in c.scores], ())[1:], c.truth()),
@@ -227,6 +236,7 @@ def assert_all_close(found, expected):
         assert_close(got, wanted, None if got.is_floating_point() else torch.float64)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit:DeprecationWarning")
 @pytest.mark.parametrize("feature", WORKING)
 @pytest.mark.parametrize("name", CASES)
 def test_the_true_gradient(device, name, feature):
@@ -239,7 +249,8 @@ def test_the_true_gradient(device, name, feature):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_upstreams_without_plain_storage(device, name, kind):
     case, (change, factor) = Case(name, device), UPSTREAMS[kind]
-    assert_all_close(with_upstreams(case, change), [factor * each for each in case.truth()])
+    own = slice(1 if name == "prune" else 0, None)
+    assert_all_close(with_upstreams(case, change)[own], [factor * each for each in case.truth()[own]])
 
 
 @pytest.mark.parametrize("feature", REFUSED)

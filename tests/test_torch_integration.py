@@ -218,6 +218,17 @@ def test_default_options_stay_constants_among_dynamic_shapes(device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("route", [lambda function: function, torch.func.functionalize], ids=["eager", "operators"])
+def test_compiled_autograd(device, route):
+    torch.compiler.reset()
+    problem = small(device)
+    loss = route(rnnt_loss)(problem.logits, *problem.batch, blank=0)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        loss.backward()
+    assert same_bits([problem.logits.grad], differentiate(rnnt_loss, [problem.logits], problem.batch, blank=0)[1:])
+
+
+@pytest.mark.slow
 def test_compiled_transforms(device):
     torch.compiler.reset()
     problem = small(device)

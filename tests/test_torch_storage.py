@@ -38,7 +38,11 @@ def test_storage_that_is_gone_before_the_call(device, name, is_freed):
     for place, tensor in enumerate([*call.scores, *call.rest]):
         damaged = in_a_buffer(tensor)
         shrink(damaged, is_freed)
-        with pytest.raises(ValueError, match=GONE):
+        # PyTorch itself makes the view of this encoder.
+        kind, cause = (
+            (RuntimeError, "out of bounds for storage") if (name, place) == ("prune", 0) else (ValueError, GONE)
+        )
+        with pytest.raises(kind, match=cause):
             run_with(call, place, damaged)
 
 
@@ -101,6 +105,17 @@ def test_zero_tensors(device):
     zeros = torch._efficientzerotensor((3, 5, 4), device=device)[1:]
     expected = ctc_loss(torch.zeros_like(problem.logits), *problem.batch, blank=0)
     assert ctc_loss(zeros, *problem.batch, blank=0) == expected
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_sparse_upstream_gradient(device, route):
+    problem, second = finite(ctc([5, 4], [2, 3], 4)).to(device), torch.tensor([1], device=device)
+
+    def loss(logits, is_sparse):
+        losses = ROUTES[route](ctc_loss)(logits, *problem.batch, blank=0, reduction="none")
+        return losses.gather(0, second, sparse_grad=is_sparse)
+
+    assert_close(*(differentiate(loss, [problem.logits], [is_sparse])[1] for is_sparse in [True, False]))
 
 
 @pytest.fixture

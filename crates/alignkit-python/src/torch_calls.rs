@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use alignkit::{Backend, Device};
+use alignkit::{Backend, Device, View};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -64,6 +64,18 @@ fn read_inputs(torch: &Torch, signature: Signature, tensors: &mut [Tensor]) -> P
     Ok(Inputs {
         scores: scores.iter_mut().zip(names).map(read).collect::<PyResult<_>>()?,
         optional: optional.collect::<PyResult<_>>()?,
+    })
+}
+
+/// Autograd may hand over a sparse gradient, which is replaced by a dense one.
+fn read_upstream(torch: &Torch, upstream: &mut Tensor, has_rows: bool) -> PyResult<View<'static>> {
+    let read = |upstream: &mut Tensor| torch.readable("the upstream gradient", upstream, has_rows);
+    read(upstream).or_else(|error| {
+        if !upstream.getattr("is_sparse")?.is_truthy()? {
+            return Err(error);
+        }
+        *upstream = upstream.call_method0("to_dense")?;
+        read(upstream)
     })
 }
 
@@ -188,11 +200,7 @@ impl Plan {
             call.gradients.push(view);
         }
         for upstream in upstreams {
-            call.upstreams.push(torch.readable(
-                "the upstream gradient",
-                upstream,
-                self.operation.has_upstream_rows(),
-            )?);
+            call.upstreams.push(read_upstream(torch, upstream, self.operation.has_upstream_rows())?);
         }
         let backend = backend(py, torch, layout.device())?;
         py.detach(|| guard(|| self.operation.run_backward(&backend, call)))?;

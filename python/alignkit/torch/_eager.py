@@ -39,11 +39,9 @@ def _backpropagate(
     """`saved` is the workspace and the scores. Scores that are to be overwritten come with their `anchor`."""
     needs_operator = is_intercepted()
     for each in upstreams:
-        if type(each) is not Tensor or is_legacy_batchedtensor(each):
-            needs_operator = True
+        needs_operator = needs_operator or type(each) is not Tensor or is_legacy_batchedtensor(each)
     for each in saved:
-        if type(each) not in PLAIN_TYPES and each is not None:
-            needs_operator = True
+        needs_operator = needs_operator or (type(each) not in PLAIN_TYPES and each is not None)
     if needs_operator:
         through_operator, batch, options = ctx.detour
         # The anchor is empty, so the sum changes no value and only leads autograd back to the scores.

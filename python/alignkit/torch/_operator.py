@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
+from torch.compiler import is_dynamo_compiling
 
 from alignkit import _core
 from alignkit.torch._eager import attach, attach_in_place, escapes_version_checks
@@ -214,7 +215,7 @@ class Operator:
         if not values:
             options, values = self.floats.split(options)
         arguments = (*scores, *batch, *options, workspace, list(wanted), *upstreams)
-        if any(map(is_legacy_batchedtensor, upstreams)):
+        if not is_dynamo_compiling() and any(map(is_legacy_batchedtensor, upstreams)):
             results = self.looped_backward(*arguments, *values)
             gradients = iter(compress(results if len(scores) > 1 else [results], wanted))
         else:

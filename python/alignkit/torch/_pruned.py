@@ -184,7 +184,7 @@ def prune(
             f"encoder has shape {list(encoder.shape)}, but must be [B, T, D] for starts of {list(frames.shape)}"
         )
     (states,) = _PRUNE.run((predictor, frames), (None, None, None), (band,), validate)
-    return stored("encoder", encoder)[:, :, None].expand(-1, -1, band, -1), states
+    return encoder[:, :, None].expand(-1, -1, band, -1), states
 
 
 def pruned_rnnt_loss(

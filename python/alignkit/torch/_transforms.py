@@ -31,7 +31,7 @@ def refuse_second_derivative() -> NoReturn:
     raise RuntimeError("alignkit's operations have no second derivative: their gradient cannot be differentiated")
 
 
-class _Recorded(torch.autograd.function._SingleLevelFunction):
+class _Recorded(torch.autograd.Function):
     """Without a derivative, the operator is itself a backward pass."""
 
     @staticmethod
@@ -59,7 +59,8 @@ class _Recorded(torch.autograd.function._SingleLevelFunction):
         )
 
 
-_record: Any = _Recorded.apply  # type: ignore[attr-defined]
+# `Function.apply` would take the call through every level of `torch.func`, where this records only the current one.
+_record: Any = super(torch.autograd.Function, _Recorded).apply
 
 
 def register_derivative(library: torch.library.Library, operator: Any, derivative: Derivative | None) -> None:
