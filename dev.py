@@ -4,6 +4,7 @@ example [ARGUMENTS]  train the example transducer
 test [ARGUMENTS]     run the Rust and Python tests; the arguments go to pytest
 kernels              compile every kernel for every supported kind of GPU, which needs none
 bench [ARGUMENTS]    run the benchmarks
+generate             rewrite the generated Python and the API reference from the specs
 lint                 run rustfmt, clippy, rustdoc, clang-format, ruff and mypy
 """
 
@@ -74,6 +75,7 @@ def main() -> None:
             PYTHON, "-m", "pytest", "tests/test_runtime.py", "-m", "every_architecture", "--every-architecture"
         ),
         "bench": lambda: run(PYTHON, "-m", "benchmarks", *arguments, folder=Path.cwd(), PYTHONPATH=str(ROOT)),
+        "generate": lambda: run(PYTHON, "-m", "codegen"),
         "lint": lint,
     }
     if task not in tasks:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 # An array, a list or a list of lists.
 Integers: TypeAlias = Sequence[Any] | Any
-
-BATCH_NAMES = ("targets", "logit_lengths", "target_lengths")
+# The framework's own array, or anything that it turns into one.
+ArrayLike: TypeAlias = Any
 
 
 def readable(array: NDArray[Any], has_rows: bool = False) -> NDArray[Any]:
@@ -37,6 +37,10 @@ def host_integers(name: str, value: Integers) -> NDArray[Any]:
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} is {array.dtype.name}, but must be integers")
     return readable(array if array.dtype.name == "int32" else array.astype(numpy.int64, copy=False))
+
+
+def is_concatenated(targets: Integers) -> bool:
+    return (targets if hasattr(targets, "ndim") else host_integers("targets", targets)).ndim == 1
 
 
 def address_of(array: NDArray[Any]) -> tuple[int, str, tuple[int, ...], list[int]]:

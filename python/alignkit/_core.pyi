@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor
 
 # The name of a dtype, and a shape.
@@ -11,22 +10,18 @@ _Type: TypeAlias = tuple[str, Sequence[int]]
 _HostArray: TypeAlias = tuple[int, str, Sequence[int], Sequence[int]]
 
 VERSION: str
-BYTES_PER_ITEM: int
-BYTES_PER_LABEL: int
 SEED_STEP: int
 
 class Description:
     outputs: list[_Type]
     workspace_bytes: int
     scratch_bytes: list[int]
-    has_rows: bool
-    skips_gradients: bool
     def __new__(
         cls,
         name: str,
         types: Sequence[_Type | None],
         host_batch: Sequence[_HostArray] | None,
-        options: tuple[Any, ...],
+        options: dict[str, Any],
         with_gradient: bool,
         is_gpu: bool,
     ) -> Description: ...
@@ -55,9 +50,15 @@ def forward(
 def check_inplace(logits: Tensor) -> None: ...
 def check_storage(argument: str, tensor: Tensor) -> None: ...
 def use_reference(uses_reference: bool) -> bool: ...
-def rnnt_bytes_per_node(dtype: torch.dtype, lattice: bool, beta: bool, row_sums: bool, extras: int | None) -> int: ...
-def simple_workspace_terms(dtype: torch.dtype, is_gpu: bool, has_prior: bool) -> list[int]: ...
-def ctc_workspace_terms(dtype: torch.dtype, is_gpu: bool, with_gradient: bool) -> list[int]: ...
+def specs() -> str: ...
+def symbolic_sizes(
+    name: str,
+    shapes: Sequence[Sequence[int] | None],
+    dtype: str,
+    is_gpu: bool,
+    options: dict[str, Any],
+    with_gradient: bool,
+) -> tuple[list[_Type], int]: ...
 def xla_handler(is_gpu: bool) -> int: ...
 def warn_of_faults(gpus: int) -> None: ...
 def thread_count() -> int: ...

@@ -3,16 +3,16 @@
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 
+use alignkit::binding::{BATCH, Forward};
+use alignkit::schema::Input;
 use alignkit::{Backend, Device, Error, Layout, ViewMut};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::PyDict;
 
-use crate::dtypes;
 use crate::errors::{Refusal, guard};
-use crate::operation::{self, Forward};
-use crate::options::Options;
-use crate::recipe::{Buffer, Recipe, argument_names, bytes};
+use crate::recipe::{Buffer, Recipe, bytes};
 use crate::signals::run_detached;
+use crate::{dtypes, options, specs};
 
 /// The name of a dtype, and a shape.
 type Type = (String, Vec<usize>);
@@ -55,12 +55,6 @@ pub struct Description {
     /// Of the forward call and the backward one.
     #[pyo3(get)]
     scratch_bytes: [usize; 2],
-    /// Whether the scores' last axis must be contiguous.
-    #[pyo3(get)]
-    has_rows: bool,
-    /// Whether a backward call can leave out the gradients that are not wanted.
-    #[pyo3(get)]
-    skips_gradients: bool,
     is_interruptible: bool,
 }
 
@@ -73,29 +67,28 @@ impl Description {
         name: String,
         types: Vec<Option<Type>>,
         host_batch: Option<Vec<HostArray>>,
-        options: &Bound<PyTuple>,
+        options: &Bound<PyDict>,
         with_gradient: bool,
         is_gpu: bool,
     ) -> PyResult<Self> {
-        let (signature, device) = (operation::named(&name)?.1, if is_gpu { Device::Cuda(0) } else { Device::Cpu });
-        let buffer = |(argument, given): (&str, &Option<Type>)| {
+        let (spec, device) = (specs::named(&name)?.0, if is_gpu { Device::Cuda(0) } else { Device::Cpu });
+        let buffer = |(&Input { name: argument, .. }, given): (&Input, &Option<Type>)| {
             given.as_ref().map(|(dtype, shape)| {
                 let layout = Layout::contiguous(dtypes::named(argument, dtype)?, device, shape);
                 Ok(Buffer { data: NOWHERE, layout: layout.map_err(|error| Refusal::of_argument(argument, error))? })
             })
         };
         let mut buffers =
-            argument_names(signature).zip(&types).filter_map(buffer).collect::<Result<Vec<_>, Refusal>>()?;
+            spec.inputs.iter().chain(BATCH).zip(&types).filter_map(buffer).collect::<Result<Vec<_>, Refusal>>()?;
         let reads_batch = host_batch.is_some();
         let host_batch = host_buffers(host_batch.unwrap_or_default())?;
         buffers.splice(buffers.len().saturating_sub(host_batch.len()).., host_batch);
         let present = types.iter().map(Option::is_some).collect();
-        let recipe = Recipe { name, with_gradient, present, ..Recipe::default() };
-        let mut options = Options::new(options, with_gradient);
-        options.record = Some(Vec::new());
+        let recipe =
+            Recipe { name, options: options::record(spec, options)?, with_gradient, present, ..Recipe::default() };
         // SAFETY: a dry run reads only the host's batch, which the caller holds.
         let operation = guard(|| unsafe {
-            let (operation, inputs, batch) = recipe.plan(&mut buffers.into_iter(), &mut options)?;
+            let (operation, inputs, batch) = recipe.plan(&mut buffers.into_iter())?;
             let nowhere = |layout: &Layout| ViewMut::from_raw(NOWHERE, layout.clone());
             let call = Forward {
                 inputs,
@@ -110,13 +103,11 @@ impl Description {
             }
         })?;
         Ok(Self {
-            recipe: Recipe { options: options.record.unwrap_or_default(), ..recipe },
+            recipe,
             outputs: operation.outputs().iter().map(|each| (each.dtype().to_string(), each.shape().to_vec())).collect(),
             workspace_bytes: operation.workspace_bytes(),
             scratch_bytes: operation.scratch().map_or([0; 2], |layouts| layouts.map(bytes)),
-            has_rows: signature.has_rows,
-            skips_gradients: signature.skips_gradients,
-            is_interruptible: operation.is_interruptible(),
+            is_interruptible: spec.is_interruptible,
         })
     }
 

@@ -1,7 +1,8 @@
 use alignkit::DType;
+use alignkit::binding::OPERATIONS;
+use alignkit::schema::Content;
 
 use crate::errors::Refusal;
-use crate::operation::BATCH_NAMES;
 
 /// The commonest come first.
 pub const ALL: [DType; 8] =
@@ -13,10 +14,11 @@ pub fn named(argument: &str, name: &str) -> Result<DType, Refusal> {
 }
 
 pub fn unsupported(argument: &str, name: &str) -> Refusal {
-    let expected = match argument {
-        "seed" => "int64",
-        _ if argument == "starts" || BATCH_NAMES.contains(&argument) => "int32 or int64",
-        _ => "float16, bfloat16, float32 or float64",
+    let mut inputs = OPERATIONS.iter().flat_map(|(spec, _)| spec.inputs.iter().chain(spec.batch));
+    let expected = match inputs.find(|input| input.name == argument).map(|input| input.content) {
+        Some(Content::Seed) => "int64",
+        Some(Content::Integers) => "int32 or int64",
+        Some(Content::Scores) | None => "float16, bfloat16, float32 or float64",
     };
     Refusal::Type(format!("{argument} is {name}, but must be {expected}"))
 }

@@ -1,138 +1,116 @@
-//! A call's options, read in the order in which the Python side lists them.
+//! Reads a call's options as its spec declares them: from Python, or from a recipe's JSON.
 
-use std::str::FromStr;
-
-use alignkit::{BigBlanks, DType, Durations, GradientOptions, LossOptions};
+use alignkit::schema::{Given, Kind, OptionSpec, Spec, Value};
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyTuple};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use pyo3::types::{PyBool, PyDict, PyTuple};
+use serde_json::{Map, Value as Json, json};
 
 use crate::dtypes;
 use crate::errors::Refusal;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-enum Source<'a, 'py> {
-    Python(&'a Bound<'py, PyTuple>),
-    /// What was read from Python earlier, for a caller that runs without the interpreter.
-    Recorded(&'a [Value]),
+fn refusal(option: &OptionSpec, value: &Bound<PyAny>, is_out_of_range: bool) -> Refusal {
+    let (subject, expected) = match option.kind {
+        Kind::Flag => (None, "True or False"),
+        Kind::Class => (None, "the index of a class"),
+        Kind::Integer | Kind::Seed => (None, "an integer"),
+        Kind::Count => (None, "an integer of at least 1"),
+        Kind::Bytes | Kind::Length => (None, "an integer of at least 0"),
+        Kind::Number => (None, "a number"),
+        Kind::Choice => (None, "a string"),
+        Kind::DType => (None, "the name of a dtype"),
+        Kind::Integers => (None, "a sequence of integers"),
+        Kind::Keys => (Some(format!("the keys of {}", option.name)), "integers"),
+        Kind::ValuesOf(mapping) => (Some(format!("the values of {mapping}")), "integers"),
+    };
+    let (subject, or_none) = (subject.as_deref().unwrap_or(option.name), option.is_optional().then_some(", or None"));
+    let message = format!("{subject} is {value:?}, but must be {expected}{}", or_none.unwrap_or_default());
+    if is_out_of_range { Refusal::Value(message) } else { Refusal::Type(message) }
 }
 
-pub struct Options<'a, 'py> {
-    source: Source<'a, 'py>,
-    next: usize,
-    /// Gets each value that is read from Python.
-    pub record: Option<Vec<Value>>,
-    pub with_gradient: bool,
-}
-
-impl<'a, 'py> Options<'a, 'py> {
-    pub fn new(values: &'a Bound<'py, PyTuple>, with_gradient: bool) -> Self {
-        Self { source: Source::Python(values), next: 0, record: None, with_gradient }
-    }
-
-    pub fn recorded(values: &'a [Value], with_gradient: bool) -> Self {
-        Self { source: Source::Recorded(values), next: 0, record: None, with_gradient }
-    }
-
-    fn get<T: FromPyObjectOwned<'py> + Serialize + DeserializeOwned>(
-        &mut self,
-        name: &str,
-        expected: &str,
-    ) -> Result<T> {
-        let (index, missing) = (self.next, || Refusal::Value(format!("the option {name} is missing")));
-        self.next += 1;
-        let value = match self.source {
-            Source::Python(values) => values.get_item(index).map_err(|_| missing())?,
-            Source::Recorded(values) => {
-                return values.get(index).and_then(|value| T::deserialize(value).ok()).ok_or_else(missing);
-            }
-        };
-        let message = || format!("{name} is {value:?}, but must be {expected}");
+fn from_python(option: &OptionSpec, value: &Bound<PyAny>) -> Result<Value> {
+    let read = match option.kind {
+        _ if value.is_none() && option.is_optional() => Ok(Value::Absent),
+        Kind::Flag => value.extract().map(Value::Flag),
         // Python counts a bool as a number, but one given for a number is a slip.
-        if value.is_instance_of::<PyBool>() && expected != BOOL {
-            return Err(Refusal::Type(message()));
-        }
-        let read =
-            value.extract::<T>().map_err(|error| match error.into().is_instance_of::<PyOverflowError>(value.py()) {
-                true => Refusal::Value(message()),
-                false => Refusal::Type(message()),
-            })?;
-        if let Some(record) = &mut self.record {
-            // JSON makes an infinity null. Only `clamp` may be one, and then means the same as None.
-            record.push(serde_json::to_value(&read).unwrap_or_default());
-        }
-        Ok(read)
-    }
+        _ if value.is_instance_of::<PyBool>() => return Err(refusal(option, value, false)),
+        Kind::Class | Kind::Integer | Kind::Seed => value.extract().map(Value::Integer),
+        Kind::Count | Kind::Bytes | Kind::Length => value.extract().map(Value::Size),
+        Kind::Number => value.extract().map(Value::Number),
+        Kind::Choice => value.extract::<String>().map(|name| Value::Text(name.into())),
+        Kind::DType => match value.extract::<String>() {
+            Ok(name) => Ok(Value::DType(dtypes::named(option.name, &name)?)),
+            Err(error) => Err(error),
+        },
+        Kind::Integers | Kind::Keys | Kind::ValuesOf(_) => value.extract().map(Value::Integers),
+    };
+    read.map_err(|error| refusal(option, value, error.is_instance_of::<PyOverflowError>(value.py())))
+}
 
-    pub fn flag(&mut self, name: &str) -> Result<bool> {
-        self.get(name, BOOL)
+/// From a value for each of the spec's plan options, in their order. Only generated code builds such a tuple.
+pub fn from_tuple(spec: &Spec, tuple: &Bound<PyTuple>, with_gradient: bool) -> Result<Given> {
+    if tuple.len() != spec.plan_options().count() {
+        return Err(Refusal::Value(format!("{} does not take {} options", spec.name, tuple.len())));
     }
-
-    pub fn number(&mut self, name: &str) -> Result<f64> {
-        self.get(name, "a number")
+    let mut values = Vec::with_capacity(tuple.len());
+    for (option, value) in spec.plan_options().zip(tuple.iter_borrowed()) {
+        values.push((option.name, from_python(option, &value)?));
     }
+    Ok(Given { values, with_gradient })
+}
 
-    pub fn size(&mut self, name: &str) -> Result<Option<usize>> {
-        self.get(name, "an integer of at least 0, or None")
-    }
+fn option_named(spec: &Spec, name: &str) -> Result<&'static OptionSpec> {
+    let found = spec.plan_options().find(|option| option.name == name);
+    found.ok_or_else(|| Refusal::Value(format!("{} has no option {name}", spec.name)))
+}
 
-    pub fn band(&mut self) -> Result<usize> {
-        self.get("band", "an integer of at least 1")
-    }
+/// The form in which a recipe holds the options of `named`.
+pub fn record(spec: &Spec, named: &Bound<PyDict>) -> Result<Map<String, Json>> {
+    let entry = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+        let name = name.to_string();
+        let value = from_python(option_named(spec, &name)?, &value)?;
+        Ok((name, to_json(&value)))
+    };
+    named.iter().map(entry).collect()
+}
 
-    /// From its name.
-    pub fn dtype(&mut self, name: &str) -> Result<Option<DType>> {
-        let dtype: Option<String> = self.get(name, "the name of a dtype, or None")?;
-        dtype.map(|dtype| dtypes::named(name, &dtype)).transpose()
-    }
-
-    pub fn durations(&mut self) -> Result<Durations> {
-        let mut durations = Durations::new(self.get::<Vec<i64>>("durations", "a sequence of integers")?);
-        durations.sigma = self.number("sigma")?;
-        Ok(durations)
-    }
-
-    /// From their classes and then their frames.
-    pub fn big_blanks(&mut self) -> Result<BigBlanks> {
-        let classes: Vec<i64> = self.get("the keys of big_blanks", "integers")?;
-        let frames: Vec<i64> = self.get("the values of big_blanks", "integers")?;
-        let mut big_blanks = BigBlanks::new(classes.into_iter().zip(frames).collect::<Vec<_>>());
-        big_blanks.sigma = self.number("sigma")?;
-        Ok(big_blanks)
-    }
-
-    pub fn blank(&mut self) -> Result<i64> {
-        self.get("blank", "the index of a class")
-    }
-
-    pub fn ignore_index(&mut self) -> Result<i64> {
-        self.get("ignore_index", "an integer")
-    }
-
-    pub fn choice<T: FromStr<Err = alignkit::Error>>(&mut self, name: &str) -> Result<T> {
-        Ok(self.get::<String>(name, "a string")?.parse()?)
-    }
-
-    pub fn loss(&mut self) -> Result<LossOptions> {
-        let mut options = LossOptions::default();
-        options.reduction = self.choice("reduction")?;
-        options.zero_infinity = self.flag("zero_infinity")?;
-        options.skip_nan = self.flag("skip_nan")?;
-        options.with_gradient = self.with_gradient;
-        Ok(options)
-    }
-
-    pub fn gradient(&mut self) -> Result<GradientOptions> {
-        let mut options = GradientOptions::default();
-        options.clamp = self.get("clamp", "a number or None")?;
-        options.fastemit_lambda = self.number("fastemit_lambda")?;
-        options.skip_below = self.number("skip_below")?;
-        Ok(options)
+pub fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Absent => Json::Null,
+        Value::Flag(flag) => json!(flag),
+        Value::Integer(integer) => json!(integer),
+        Value::Size(size) => json!(size),
+        // JSON has no infinity and no NaN.
+        Value::Number(number) if !number.is_finite() => json!(number.to_string()),
+        Value::Number(number) => json!(number),
+        Value::Text(text) => json!(text),
+        Value::DType(dtype) => json!(dtype.to_string()),
+        Value::Integers(integers) => json!(integers),
     }
 }
 
-const BOOL: &str = "True or False";
+fn from_json(option: &OptionSpec, json: &Json) -> Option<Value> {
+    Some(match option.kind {
+        _ if json.is_null() => Value::Absent,
+        Kind::Flag => Value::Flag(json.as_bool()?),
+        Kind::Class | Kind::Integer | Kind::Seed => Value::Integer(json.as_i64()?),
+        Kind::Count | Kind::Bytes | Kind::Length => Value::Size(json.as_u64()?.try_into().ok()?),
+        Kind::Number => Value::Number(json.as_f64().or_else(|| json.as_str()?.parse().ok())?),
+        Kind::Choice => Value::Text(json.as_str()?.to_owned().into()),
+        Kind::DType => Value::DType(dtypes::named(option.name, json.as_str()?).ok()?),
+        Kind::Integers | Kind::Keys | Kind::ValuesOf(_) => {
+            Value::Integers(json.as_array()?.iter().map(Json::as_i64).collect::<Option<_>>()?)
+        }
+    })
+}
+
+/// The inverse of [`record`].
+pub fn from_record(spec: &Spec, record: &Map<String, Json>, with_gradient: bool) -> Result<Given> {
+    let entry = |(name, json): (&String, &Json)| {
+        let option = option_named(spec, name)?;
+        Ok((option.name, from_json(option, json).ok_or_else(|| Refusal::Value(format!("{name} cannot be {json}")))?))
+    };
+    Ok(Given { values: record.iter().map(entry).collect::<Result<_>>()?, with_gradient })
+}

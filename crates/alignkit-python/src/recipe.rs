@@ -4,20 +4,21 @@
 //! the workspace and the scratch. A backward call's arguments go on with the upstream gradients, and its results are
 //! the wanted gradients, the forward call's workspace and the scratch.
 
+use alignkit::binding::{BATCH, Backward, Forward, Inputs, Operation};
+use alignkit::schema::{Content, Input};
 use alignkit::{Backend, Batch, DType, Layout, View, ViewMut};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::errors::Refusal;
-use crate::operation::{self, BATCH_NAMES, Backward, Forward, Inputs, Operation, Signature};
-use crate::options::Options;
+use crate::{options, specs};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Recipe {
     pub name: String,
-    pub options: Vec<Value>,
+    pub options: Map<String, Value>,
     pub with_gradient: bool,
     /// Which of the inputs and then of the batch there are.
     pub present: Vec<bool>,
@@ -41,12 +42,19 @@ impl Buffer {
     /// # Safety
     /// The buffer stays allocated and unchanged while the view is read.
     unsafe fn view(self, argument: &str) -> Result<View<'static>> {
-        // JAX may lack 64-bit integers, and so hands over a seed's two halves.
-        let is_in_halves = argument == "seed" && self.layout.dtype() == DType::I32 && self.layout.shape() == [2];
-        let layout =
-            if is_in_halves { Layout::contiguous(DType::I64, self.layout.device(), &[])? } else { self.layout };
         // SAFETY: passed on to the caller.
-        unsafe { View::from_raw(self.data, layout) }.map_err(|error| Refusal::of_argument(argument, error))
+        unsafe { View::from_raw(self.data, self.layout) }.map_err(|error| Refusal::of_argument(argument, error))
+    }
+
+    /// # Safety
+    /// As for [`Self::view`].
+    unsafe fn input(mut self, input: &Input) -> Result<View<'static>> {
+        // JAX may lack 64-bit integers, and so hands over a seed's two halves.
+        if input.content == Content::Seed && self.layout.dtype() == DType::I32 && self.layout.shape() == [2] {
+            self.layout = Layout::contiguous(DType::I64, self.layout.device(), &[])?;
+        }
+        // SAFETY: the bytes are the same, and the rest is passed on to the caller.
+        unsafe { self.view(input.name) }
     }
 
     /// # Safety
@@ -77,11 +85,6 @@ pub fn bytes(layout: &Layout) -> usize {
     layout.shape().iter().product::<usize>() * layout.dtype().size()
 }
 
-/// The names of the inputs and then of the batch.
-pub fn argument_names(signature: Signature) -> impl Iterator<Item = &'static str> {
-    signature.scores.iter().chain(signature.optional).copied().chain(BATCH_NAMES)
-}
-
 fn next(buffers: &mut impl Iterator<Item = Buffer>) -> Result<Buffer> {
     buffers.next().ok_or_else(|| Refusal::Value("the call has too few buffers".into()))
 }
@@ -102,23 +105,26 @@ impl Recipe {
     pub unsafe fn plan(
         &self,
         arguments: &mut impl Iterator<Item = Buffer>,
-        options: &mut Options,
-    ) -> Result<(Box<dyn Operation>, Inputs, Batch<'static>)> {
-        let (planner, signature) = operation::named(&self.name)?;
-        let mut views = Vec::new();
-        for (index, name) in argument_names(signature).enumerate() {
-            let is_present = self.present.get(index) == Some(&true);
-            if !is_present && index < signature.scores.len() {
-                return Err(Refusal::Type(format!("{name} is None, but must be an array")));
+    ) -> Result<(Box<dyn Operation>, Inputs<'static>, Batch<'static>)> {
+        let (spec, planner) = specs::named(&self.name)?;
+        let mut present = self.present.iter();
+        // SAFETY: passed on to the caller.
+        let mut view =
+            |input| (present.next() == Some(&true)).then(|| unsafe { next(arguments)?.input(input) }).transpose();
+        let (mut inputs, mut batch) = (Inputs::default(), Batch::default());
+        for input in spec.inputs {
+            match view(input)? {
+                Some(view) => inputs.0.push((input.name, view)),
+                None if input.is_optional => {}
+                None => return Err(Refusal::Type(format!("{} is None, but must be an array", input.name))),
             }
-            // SAFETY: passed on to the caller.
-            views.push(is_present.then(|| unsafe { next(arguments)?.view(name) }).transpose()?);
         }
-        let mut views = views.into_iter();
-        let scores = views.by_ref().take(signature.scores.len()).flatten().collect();
-        let inputs = Inputs { scores, optional: views.by_ref().take(signature.optional.len()).collect() };
-        let batch = operation::batch(std::array::from_fn(|_| views.next().flatten()));
-        Ok((planner(&inputs, &batch, options)?, inputs, batch))
+        for (input, place) in
+            BATCH.iter().zip([&mut batch.targets, &mut batch.logit_lengths, &mut batch.target_lengths])
+        {
+            *place = view(input)?;
+        }
+        Ok((planner(&inputs, &batch, &options::from_record(spec, &self.options, self.with_gradient)?)?, inputs, batch))
     }
 
     /// # Safety
@@ -126,10 +132,9 @@ impl Recipe {
     /// the arguments or touches the results meanwhile.
     pub unsafe fn run(&self, backend: &Backend, arguments: Vec<Buffer>, mut results: Vec<Buffer>) -> Result<()> {
         let mut arguments = arguments.into_iter();
-        let options = &mut Options::recorded(&self.options, self.with_gradient);
         // SAFETY: passed on to the caller, here and below.
         unsafe {
-            let (operation, inputs, batch) = self.plan(&mut arguments, options)?;
+            let (operation, inputs, batch) = self.plan(&mut arguments)?;
             let mut room = results.split_off(results.len().saturating_sub(2)).into_iter();
             let workspace = next(&mut room)?.result(operation.workspace_layout())?;
             let scratch = operation.scratch().map(|layouts| layouts[usize::from(self.wanted.is_some())]);

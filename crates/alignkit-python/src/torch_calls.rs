@@ -3,6 +3,8 @@
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use alignkit::binding::{Backward, Forward, Inputs, Operation};
+use alignkit::schema::{Content, Spec};
 use alignkit::{Backend, Device, View};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -10,10 +12,9 @@ use pyo3::types::{PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::errors::{guard, to_python};
 use crate::faults::warn_of_fault;
-use crate::operation::{self, Backward, Forward, Inputs, Operation, Signature};
-use crate::options::Options;
 use crate::signals::run_detached;
 use crate::torch_tensor::{Tensor, Torch};
+use crate::{options, specs};
 
 static USES_REFERENCE: AtomicBool = AtomicBool::new(false);
 
@@ -40,7 +41,7 @@ fn backend(py: Python<'_>, torch: &Torch, device: Device) -> PyResult<Backend> {
 #[pyclass(frozen, module = "alignkit._core")]
 pub struct Plan {
     operation: Box<dyn Operation>,
-    signature: Signature,
+    spec: &'static Spec,
 }
 
 /// A plan with views of its inputs, and the tensors that those borrow.
@@ -48,23 +49,24 @@ struct Planned<'py> {
     plan: Plan,
     scores: Vec<Tensor<'py>>,
     _batch: [Option<Tensor<'py>>; 3],
-    views: (Inputs, alignkit::Batch<'static>),
+    views: (Inputs<'static>, alignkit::Batch<'static>),
 }
 
 /// Replaces the tensors that cannot be read as they are by copies.
-fn read_inputs(torch: &Torch, signature: Signature, tensors: &mut [Tensor]) -> PyResult<Inputs> {
-    let Signature { scores: names, optional: optional_names, .. } = signature;
-    if tensors.len() != names.len() + optional_names.len() {
-        return Err(PyValueError::new_err(format!("the inputs must be {:?}", [names, optional_names].concat())));
+fn read_inputs(torch: &Torch, spec: &Spec, tensors: &mut [Tensor]) -> PyResult<Inputs<'static>> {
+    if tensors.len() != spec.inputs.len() {
+        return Err(PyValueError::new_err(format!("{} does not take {} inputs", spec.name, tensors.len())));
     }
-    let (scores, optional) = tensors.split_at_mut(names.len());
-    let read = |(tensor, name): (&mut Tensor, &&str)| torch.readable(name, tensor, signature.has_rows);
-    let optional =
-        optional.iter_mut().zip(optional_names).map(|pair| (!pair.0.is_none()).then(|| read(pair)).transpose());
-    Ok(Inputs {
-        scores: scores.iter_mut().zip(names).map(read).collect::<PyResult<_>>()?,
-        optional: optional.collect::<PyResult<_>>()?,
-    })
+    let mut views = Vec::with_capacity(tensors.len());
+    for (input, tensor) in spec.inputs.iter().zip(tensors) {
+        if !tensor.is_none() {
+            let has_rows = spec.has_rows && input.content == Content::Scores;
+            views.push((input.name, torch.readable(input.name, tensor, has_rows)?));
+        } else if !input.is_optional {
+            return Err(PyTypeError::new_err(format!("{} is None, but must be a tensor", input.name)));
+        }
+    }
+    Ok(Inputs(views))
 }
 
 /// Autograd may hand over a sparse gradient, which is replaced by a dense one.
@@ -87,13 +89,14 @@ fn plan<'py>(
     with_gradient: bool,
 ) -> PyResult<Planned<'py>> {
     let torch = Torch::get(scores.py())?;
-    let (planner, signature) = operation::named(name)?;
+    let (spec, planner) = specs::named(name)?;
     let mut scores: Vec<_> = scores.iter().collect();
-    let inputs = read_inputs(torch, signature, &mut scores)?;
+    let inputs = read_inputs(torch, spec, &mut scores)?;
     let mut batch = <(_, _, _)>::into(batch.extract()?);
-    let batch_views = torch.batch(&mut batch, &scores[0], inputs.layout().device())?;
-    let operation = guard(|| planner(&inputs, &batch_views, &mut Options::new(options, with_gradient)))?;
-    Ok(Planned { plan: Plan { operation, signature }, scores, _batch: batch, views: (inputs, batch_views) })
+    let batch_views = torch.batch(&mut batch, &scores[0], inputs.0[0].1.layout().device())?;
+    let given = options::from_tuple(spec, options, with_gradient)?;
+    let operation = guard(|| planner(&inputs, &batch_views, &given))?;
+    Ok(Planned { plan: Plan { operation, spec }, scores, _batch: batch, views: (inputs, batch_views) })
 }
 
 /// Returns the plan, the outputs, the workspace, and the scores as they were read: copies, where need be.
@@ -119,7 +122,7 @@ pub fn forward<'py>(
     let (_scratch, scratch) =
         operation.scratch().map(|[layout, _]| torch.empty(&scores[0], layout)).transpose()?.unzip();
     let call = Forward { inputs: views.0, batch: views.1, outputs: output_views, workspace: workspace_view, scratch };
-    run_detached(py, backend, operation.is_interruptible(), |backend| operation.run_forward(backend, call))?;
+    run_detached(py, backend, plan.spec.is_interruptible, |backend| operation.run_forward(backend, call))?;
     Ok((plan, PyTuple::new(py, outputs)?, workspace, PyTuple::new(py, scores)?))
 }
 
@@ -183,16 +186,17 @@ impl Plan {
         let workspace = torch.view_mut("workspace", &saved.get_item(0)?)?;
         let mut tensors: Vec<_> = saved.iter().skip(1).chain(upstreams).collect();
         let (inputs, upstreams) = tensors.split_at_mut(saved.len() - 1);
-        let views = read_inputs(torch, self.signature, inputs)?;
+        let views = read_inputs(torch, self.spec, inputs)?;
         let (_scratch, scratch) =
             self.operation.scratch().map(|[_, layout]| torch.empty(&inputs[0], layout)).transpose()?.unzip();
         let views = if inplace { Inputs::default() } else { views };
         let mut call = Backward { inputs: views, upstreams: Vec::new(), gradients: Vec::new(), workspace, scratch };
         let mut gradients = vec![None];
-        for (tensor, is_wanted) in inputs.iter().zip(wanted.iter_borrowed().skip(1)) {
+        for ((input, tensor), is_wanted) in self.spec.inputs.iter().zip(&*inputs).zip(wanted.iter_borrowed().skip(1)) {
             let (gradient, view) = match inplace {
-                _ if self.signature.skips_gradients && !is_wanted.is_truthy()? => None,
-                true => Some((tensor.call_method0("detach")?, torch.view_mut(self.signature.scores[0], tensor)?)),
+                _ if input.content != Content::Scores || tensor.is_none() => None,
+                _ if self.spec.skips_gradients && !is_wanted.is_truthy()? => None,
+                true => Some((tensor.call_method0("detach")?, torch.view_mut(input.name, tensor)?)),
                 false => Some(torch.empty_gradient(tensor)?),
             }
             .unzip();
@@ -200,7 +204,7 @@ impl Plan {
             call.gradients.push(view);
         }
         for upstream in upstreams {
-            call.upstreams.push(read_upstream(torch, upstream, self.operation.has_upstream_rows())?);
+            call.upstreams.push(read_upstream(torch, upstream, self.spec.has_upstream_rows)?);
         }
         let backend = backend(py, torch, layout.device())?;
         py.detach(|| guard(|| self.operation.run_backward(&backend, call)))?;

@@ -3,6 +3,7 @@
 //! This is in Rust because host time is most of a small problem's time. The views are only used while the call
 //! that made them holds the tensors.
 
+use alignkit::binding::BATCH;
 use alignkit::{Batch, DType, Device, Layout, View, ViewMut};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -13,7 +14,6 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::dlpack::Exchange;
 use crate::dtypes;
 use crate::errors::{Refusal, to_python};
-use crate::operation::{self, BATCH_NAMES};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 
@@ -93,7 +93,7 @@ impl Torch {
         })
     }
 
-    pub fn dtype(&self, dtype: &Bound<PyAny>) -> Option<DType> {
+    fn dtype(&self, dtype: &Bound<PyAny>) -> Option<DType> {
         dtypes::ALL.into_iter().zip(&self.dtypes).find(|(_, (known, _))| dtype.is(known)).map(|(dtype, _)| dtype)
     }
 
@@ -198,11 +198,12 @@ impl Torch {
             *tensor = tensor.call_method1("to", (scores.getattr("device")?,))?;
             self.readable(argument, tensor, false).map(Some)
         };
-        let mut views = [None, None, None];
-        for ((argument, tensor), place) in BATCH_NAMES.into_iter().zip(tensors).zip(&mut views) {
-            *place = view(argument, tensor)?;
+        let mut batch = Batch::default();
+        let places = [&mut batch.targets, &mut batch.logit_lengths, &mut batch.target_lengths];
+        for ((input, tensor), place) in BATCH.iter().zip(tensors).zip(places) {
+            *place = view(input.name, tensor)?;
         }
-        Ok(operation::batch(views))
+        Ok(batch)
     }
 
     /// An uninitialised tensor of a row-major `layout`, on the device of `beside`.

@@ -89,14 +89,3 @@ pub mod binding {
     pub use crate::ops::spec::{BATCH, REDUCTION, VALIDATE};
     pub use crate::ops::workspace::workspace_bytes;
 }
-
-/// The terms of a workspace's size, and whatever else the Python package's compilers must know. Not part of the
-/// stable interface.
-#[doc(hidden)]
-pub mod workspace_terms {
-    pub use crate::ops::ctc::CtcTerms;
-    pub use crate::ops::joint::SEED_STEP;
-    pub use crate::ops::pruned::SimpleTerms;
-    pub use crate::ops::rnnt::Kept;
-    pub use crate::ops::workspace::{BYTES_PER_ITEM, BYTES_PER_LABEL};
-}

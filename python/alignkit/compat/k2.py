@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alignkit import torch as native
+from alignkit._generated.torch import simple_rnnt_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
 from alignkit.compat._k2_boundary import Boundary, check_shape, least_band
 from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, native_reduction
-from alignkit.torch._pruned import run_simple
 
 __all__ = [
     "do_rnnt_pruning",
@@ -28,8 +28,6 @@ __all__ = [
     "rnnt_loss_simple",
     "rnnt_loss_smoothed",
 ]
-
-_SKIP_BELOW = 1e-8
 
 _like_k2 = like_peer(
     AssertionError,
@@ -144,17 +142,19 @@ def rnnt_loss_smoothed(
     check_axes("am", am, "B", "T", "V")
     box, dtype = Boundary.of(boundary, am, symbols), torch.result_type(am, lm)
     inputs = (box.from_first_frame(am.to(dtype)), box.from_first_column(lm.to(dtype)))
-    of_source = (
-        termination_symbol,
-        lm_only_scale,
-        am_only_scale,
-        True,
-        rnnt_type,
-        max(delay_penalty, 0.0),
-        _SKIP_BELOW,
+    result = simple_rnnt_loss_for_drop_ins(
+        *inputs,
+        box.from_first_column(symbols),
+        *box.lengths,
+        blank=termination_symbol,
+        lm_only_scale=lm_only_scale,
+        am_only_scale=am_only_scale,
+        prior_counts_padding=True,
+        return_posteriors=return_grad,
+        topology=rnnt_type,
+        delay_penalty=max(delay_penalty, 0.0),
+        reduction=native_reduction(reduction, BATCH_REDUCTIONS),
     )
-    options = (*of_source, native_reduction(reduction, BATCH_REDUCTIONS), False, False)
-    result = run_simple(inputs, (box.from_first_column(symbols), *box.lengths), options, return_grad, False)
     loss = _with_delay(result if isinstance(result, Tensor) else result[0], box, delay_penalty, str(reduction))
     return (
         loss if isinstance(result, Tensor) else (loss, _occupancies(result[1].label, result[1].blank, box, rnnt_type))

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from alignkit._generated.torch import ctc_loss_for_drop_ins
+from alignkit._torch.tensors import as_scores
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import CTC_REDUCTIONS, as_indices, ctc_lengths, native_reduction
-from alignkit.torch._ctc import LOSS_WITH_PYTORCH_GRADIENT
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
-from alignkit.torch._tensors import as_scores
 
 __all__ = ["CTCLoss", "ctc_loss"]
 
@@ -34,9 +34,17 @@ def ctc_loss(
         raise ValueError(f"log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]")
     scores = log_probs.transpose(0, 1) if is_batched else log_probs[None]
     labels = as_indices(targets if is_batched else torch.atleast_2d(torch.as_tensor(targets)))
-    batch = (labels, ctc_lengths(input_lengths), ctc_lengths(target_lengths))
-    options = (blank, False, native_reduction(reduction, CTC_REDUCTIONS), bool(zero_infinity), False)
-    loss = LOSS_WITH_PYTORCH_GRADIENT.run((scores,), batch, options, False)[0]
+    loss = ctc_loss_for_drop_ins(
+        scores,
+        labels,
+        ctc_lengths(input_lengths),
+        ctc_lengths(target_lengths),
+        blank=blank,
+        fused_log_softmax=False,
+        reduction=native_reduction(reduction, CTC_REDUCTIONS),
+        zero_infinity=bool(zero_infinity),
+        has_pytorch_gradient=True,
+    )
     return loss if is_batched else loss.reshape(())
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
+from alignkit._generated.torch import ctc_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import CTC_REDUCTIONS, LABEL_REDUCTIONS, as_indices, ctc_lengths, native_reduction
-from alignkit.torch._ctc import LOSS_WITH_IGNORE_INDEX
 
 __all__ = ["ForCTCLoss", "ParakeetForRNNTLoss", "ParakeetForTDTLoss"]
 
@@ -31,10 +31,15 @@ def ForCTCLoss(
     """The CTC loss of logits `[B, T, V]`. `ignore_index` and the blank are dropped from `labels` wherever they are."""
     if isinstance(labels, Tensor) and labels.dim() == 1:
         labels = labels[None]
-    batch = (as_indices(labels), None if logit_lengths is None else ctc_lengths(logit_lengths), None)
-    ignored = blank_token_id if ignore_index is None else int(ignore_index)
-    options = (blank_token_id, True, native_reduction(reduction, CTC_REDUCTIONS), zero_infinity, False, ignored)
-    return LOSS_WITH_IGNORE_INDEX.run((logits,), batch, options, False)[0].float()
+    return ctc_loss_for_drop_ins(
+        logits,
+        as_indices(labels),
+        None if logit_lengths is None else ctc_lengths(logit_lengths),
+        blank=blank_token_id,
+        reduction=native_reduction(reduction, CTC_REDUCTIONS),
+        zero_infinity=zero_infinity,
+        ignore_index=blank_token_id if ignore_index is None else int(ignore_index),
+    ).float()
 
 
 @like_peer(RuntimeError, **_NAMES)

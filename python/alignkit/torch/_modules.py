@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from alignkit.torch._ctc import ctc_loss
-from alignkit.torch._joint import joint_rnnt_loss, joint_tdt_loss
-from alignkit.torch._jumps import tdt_loss
-from alignkit.torch._rnnt import rnnt_loss
+from alignkit._generated.torch import ctc_loss, joint_rnnt_loss, joint_tdt_loss, rnnt_loss, tdt_loss
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 # More than any vocabulary has. They take no memory in a batch of no items.

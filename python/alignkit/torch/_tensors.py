@@ -1,25 +1,9 @@
-"""Turns a caller's arguments into tensors."""
+"""Chooses the back end that CPU tensors run on, for the tests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
-
-import torch
-from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 
 from alignkit import _core
-from alignkit._arrays import refuse_masked
-
-# A tensor, a list, a list of lists or a NumPy array.
-Integers: TypeAlias = Tensor | Sequence[Any] | Any
-# The targets, the logit lengths and the target lengths.
-Batch: TypeAlias = tuple[Tensor | None, ...]
-
-BATCH_NAMES = ("targets", "logit_lengths", "target_lengths")
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 @contextmanager
@@ -30,58 +14,3 @@ def reference_backend() -> Iterator[None]:
         yield
     finally:
         _core.use_reference(before)
-
-
-def is_intercepted() -> Any:
-    """Whether a compiler, a tracer, a transform or forward mode needs to see calls as operators."""
-    return (
-        is_dynamo_compiling()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _get_tracing_state()
-        or forward_ad._current_level >= 0
-    )
-
-
-def as_scores(name: str, value: Tensor) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} is a {type(value).__name__}, but must be a tensor")
-    if value.layout != torch.strided or value.is_nested:
-        raise TypeError(f"{name} is a sparse or nested tensor, but must be a dense one")
-    if type(value) not in PLAIN_TYPES and hasattr(value, "placements"):
-        raise TypeError(f"{name} is a DTensor, but must be an ordinary tensor: pass its to_local() or full_tensor()")
-    return value
-
-
-def stored(name: str, tensor: Tensor) -> Tensor:
-    """For a tensor that PyTorch is about to read, which crashes if its storage was freed."""
-    if not is_intercepted() and type(tensor) in PLAIN_TYPES and (tensor.is_cpu or tensor.is_cuda):
-        _core.check_storage(name, tensor)
-    return tensor
-
-
-def as_integers(name: str, value: Integers | None) -> Tensor | None:
-    """The core checks the dtype, the shape and the values."""
-    if value is None:
-        return None
-    if isinstance(value, Tensor):
-        return as_scores(name, value)
-    refuse_masked(name, value)
-    try:
-        tensor = torch.tensor(value, device="cpu")
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"{name} must be a tensor or a rectangular list of integers: {error}") from None
-    return tensor if tensor.numel() else tensor.long()
-
-
-def longest(name: str, lengths: Integers | None) -> int | None:
-    """The largest length, if finding it needs no wait for a GPU."""
-    if (tensor := as_integers(name, lengths)) is None or not tensor.is_cpu:
-        return None
-    return max(int(stored(name, tensor).max()), 0) if tensor.numel() else 0
-
-
-def longest_concatenated(targets: Integers, target_lengths: Integers | None) -> int | None:
-    """Likewise the longest target, if the targets are concatenated and so do not show it."""
-    tensor = as_integers("targets", targets)
-    return longest("target_lengths", target_lengths) if tensor is not None and tensor.dim() == 1 else None

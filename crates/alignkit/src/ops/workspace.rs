@@ -10,11 +10,6 @@ use crate::{DType, Error, Layout, Result, ViewMut};
 
 const ALIGNMENT: usize = 16;
 
-/// A workspace's bytes for each item, whatever the operation.
-pub const BYTES_PER_ITEM: usize = size_of::<Item>() + 2 * size_of::<i32>();
-/// A workspace's bytes for each element of the targets, whatever the operation.
-pub const BYTES_PER_LABEL: usize = size_of::<i32>();
-
 /// The most regions that an operation has.
 pub(crate) const MAX_REGIONS: usize = 12;
 

@@ -71,6 +71,17 @@ pub enum Condition {
     Any(&'static [Condition]),
 }
 
+impl Condition {
+    /// Whether it depends on the option of this name being set.
+    pub fn reads(&self, option: &str) -> bool {
+        match *self {
+            Self::Set(name) => name == option,
+            Self::All(conditions) | Self::Any(conditions) => conditions.iter().any(|each| each.reads(option)),
+            _ => false,
+        }
+    }
+}
+
 /// What sizes are evaluated on.
 pub trait Number: Clone {
     /// A known value.

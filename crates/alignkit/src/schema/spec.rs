@@ -91,6 +91,11 @@ impl Output {
         Self { on_request: Some(flag.name), ..self }
     }
 
+    /// Whether a call has it.
+    pub fn is_in<N: Number>(&self, facts: &Facts<N>) -> bool {
+        self.on_request.is_none_or(|flag| facts.holds(&Condition::Set(flag)))
+    }
+
     /// Its element type in one call.
     pub fn dtype<N>(&self, facts: &Facts<N>) -> DType {
         match self.dtype {

@@ -48,39 +48,6 @@ impl CtcOptions {
     }
 }
 
-/// The bytes of a CTC workspace's regions, in their order. Columns are labels plus items.
-#[derive(Clone, Copy, Debug)]
-pub struct CtcTerms {
-    /// Per column: both sweeps' states where they meet.
-    pub middle: usize,
-    /// Per frame and column: one sweep's states, later the posteriors.
-    pub lattice: usize,
-    /// Per frame and slot: a class's probability, later its posterior or its gradient.
-    pub table: usize,
-    /// Per frame and item: the maximum and the sum of the logits.
-    pub row_sums: usize,
-    /// Per frame and item: what one strip of columns passes to the next.
-    pub carry: usize,
-    /// Per column: the lists of the columns that share a class.
-    pub links: usize,
-}
-
-impl CtcTerms {
-    /// A CPU sweeps in its threads' own scratch, so only a GPU has the regions for that.
-    pub fn new(dtype: DType, is_gpu: bool, with_gradient: bool) -> Self {
-        let pair = 2 * dtype.accumulator().size();
-        let [gpu, gradient] = [is_gpu, with_gradient].map(usize::from);
-        Self {
-            middle: gpu * 4 * pair,
-            lattice: gpu * gradient * 2 * pair,
-            table: pair,
-            row_sums: gradient * pair,
-            carry: gpu * pair,
-            links: gpu * gradient * 2 * size_of::<i32>(),
-        }
-    }
-}
-
 /// The CTC loss of `[B, T, V]` logits, in memory that the caller owns.
 ///
 /// A plan fixes the element type, the device and the shapes. Lengths and strides may change from call to call, so

@@ -12,7 +12,7 @@ pub(crate) mod spec;
 
 pub use align::{AlignOptions, AlignmentViews, CtcAlignPlan, Trellis};
 pub use allocating::{Alignment, ctc_align, ctc_loss};
-pub use loss::{CtcLossPlan, CtcOptions, CtcTerms};
+pub use loss::{CtcLossPlan, CtcOptions};
 pub(crate) use schedule::{BLOCK_FRAMES, Column, Level, Schedule, Step};
 pub(crate) use spec::CURSOR_SLOTS;
 

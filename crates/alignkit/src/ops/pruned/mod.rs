@@ -14,7 +14,7 @@ pub use gather::PrunePlan;
 pub use loss::{PrunedOptions, PrunedRnntLossPlan};
 pub use ranges::PruneRangesPlan;
 pub(crate) use simple::Additive;
-pub use simple::{Addends, SimpleOptions, SimpleRnntLossPlan, SimpleTerms};
+pub use simple::{Addends, SimpleOptions, SimpleRnntLossPlan};
 
 use super::check;
 use super::workspace::Workspace;

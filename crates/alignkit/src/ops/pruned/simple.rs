@@ -68,25 +68,6 @@ impl SimpleOptions {
     }
 }
 
-/// What a GPU's workspace has beside the lattice, in bytes. A CPU needs none of it.
-#[derive(Clone, Copy, Debug)]
-pub struct SimpleTerms {
-    /// Per row of either input: its own maximum and sum.
-    pub row: usize,
-    /// Per class: the prior, and its gradient.
-    pub class: usize,
-    /// Per element of the encoder's logits: its part in that gradient.
-    pub element: usize,
-}
-
-impl SimpleTerms {
-    /// `has_prior` is whether `am_only_scale` is above 0.
-    pub fn new(dtype: DType, is_gpu: bool, has_prior: bool) -> Self {
-        let real = usize::from(is_gpu) * dtype.accumulator().size();
-        Self { row: 2 * real, class: usize::from(has_prior) * 3 * real, element: usize::from(has_prior) * real }
-    }
-}
-
 /// The validated description that the additive joiner's stages share.
 #[derive(Clone, Debug)]
 pub(crate) struct Additive {

@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
 use super::Jumps;
-use super::spec::{ARC_SCORES, ARCS, BETA, FLOW_FIELDS, ROW_SUMS, TOPOLOGY};
+use super::spec::{ARC_SCORES, ARCS, BETA, ROW_SUMS, TOPOLOGY};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
@@ -70,29 +70,13 @@ impl<'a> Arcs<ViewMut<'a>> {
 
 /// What a forward call keeps for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kept {
+pub(crate) struct Kept {
     /// The arcs and the forward sweep.
     pub lattice: bool,
     /// The backward sweep.
     pub beta: bool,
     /// The maximum and the sum of the node's row of logits.
     pub row_sums: bool,
-}
-
-impl Kept {
-    /// The workspace regions' bytes per node: arcs, alpha, beta, row sums; and with jumps, their scores and the
-    /// record that only a GPU uses, which holds a flow and a value for each of those scores.
-    fn region_bytes(self, dtype: DType, extras: Option<usize>) -> [usize; 6] {
-        let real = dtype.accumulator().size();
-        let bytes = |kept: bool| usize::from(kept) * 2 * real;
-        let [scores, record] = extras.map_or([0; 2], |extras| [2 * extras * real, (FLOW_FIELDS + extras) * real]);
-        [2 * bytes(self.lattice), bytes(self.lattice), bytes(self.beta), bytes(self.row_sums), scores, record]
-    }
-
-    /// A workspace's bytes per node, for scores of `dtype` and any durations or big blanks.
-    pub fn bytes_per_node(self, dtype: DType, extras: Option<usize>) -> usize {
-        self.region_bytes(dtype, extras).iter().sum()
-    }
 }
 
 /// Logits for a few columns of each frame, from a start that the workspace keeps.

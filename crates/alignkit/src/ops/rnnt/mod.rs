@@ -21,7 +21,7 @@ pub use allocating::{
 };
 pub use jumps::{BigBlanks, Durations};
 pub(crate) use jumps::{Columns, Jumps, MAX_EXTRAS};
-pub use lattice::{Arcs, Kept, Topology};
+pub use lattice::{Arcs, Topology};
 pub(crate) use lattice::{Band, Lattice};
 pub use lattice_loss::{LatticeLossOptions, RnntLatticeLossPlan};
 pub use logprobs::{LogprobsOptions, RnntLogprobsPlan};

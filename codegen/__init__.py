@@ -1,0 +1,1 @@
+"""Writes the Python functions and the API reference from the core's specs."""

@@ -1,0 +1,13 @@
+"""Rewrites the generated files from the specs in the native module, which must have been built."""
+
+import subprocess
+import sys
+
+from codegen.files import ROOT, generated_files
+
+files = generated_files()
+for path, text in files.items():
+    path.write_text(text, encoding="utf-8")
+subprocess.run(
+    [sys.executable, "-m", "ruff", "format", "--quiet", *(p for p in files if p.suffix == ".py")], cwd=ROOT, check=True
+)

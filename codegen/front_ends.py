@@ -1,0 +1,86 @@
+"""What differs between the frameworks."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """
+    Attributes:
+        array: The type of a result.
+        scores: The type of an argument that holds scores.
+        seed: The type of a seed.
+        imports: Groups of modules, each with the names that generated code may use from it.
+        derived: The statement that sets each derived option. One that is not here has its default.
+    """
+
+    name: str
+    title: str
+    array: str
+    scores: str
+    seed: str
+    imports: list[dict[str, str]]
+    derived: dict[str, str] = field(default_factory=dict)
+
+
+_STANDARD = {"collections.abc": "Mapping Sequence", "typing": "Any Literal overload"}
+_ARRAYS = {"alignkit._arrays": "ArrayLike Integers"}
+# The records' names are filled in.
+_SHARED = {"alignkit._checks": "check_fields keys_and_values", "alignkit._generated.results": ""}
+_SPECS = {"alignkit._specs": "SPECS Request"}
+_PRECISION = "compute_dtype, allow_tf32 = precision(encoder)"
+
+TORCH = FrontEnd(
+    "torch",
+    "PyTorch",
+    array="Tensor",
+    scores="Tensor",
+    seed="int | Tensor | None",
+    imports=[
+        _STANDARD,
+        {"torch": "Tensor"},
+        {
+            **_SHARED,
+            **_SPECS,
+            "alignkit._torch.hooks": "as_seed beside is_packed longest longest_concatenated precision repeated",
+            "alignkit._torch.operator": "Operator",
+            "alignkit._torch.tensors": "Integers",
+        },
+    ],
+    derived={"compute_dtype": _PRECISION, "allow_tf32": _PRECISION},
+)
+JAX = FrontEnd(
+    "jax",
+    "JAX",
+    array="Array",
+    scores="ArrayLike",
+    seed="int | ArrayLike | None",
+    imports=[
+        _STANDARD,
+        {"jax": "Array"},
+        {
+            **_ARRAYS,
+            **_SHARED,
+            "alignkit._jax.engine": "allows_tf32 is_packed longest longest_concatenated repeated run",
+            **_SPECS,
+        },
+    ],
+    derived={"allow_tf32": "allow_tf32 = allows_tf32()"},
+)
+NUMPY = FrontEnd(
+    "numpy",
+    "NumPy",
+    array="Array",
+    scores="ArrayLike",
+    seed="int | ArrayLike | None",
+    imports=[
+        _STANDARD,
+        {
+            **_ARRAYS,
+            **_SHARED,
+            "alignkit._numpy": "Array is_packed longest longest_concatenated repeated run run_loss",
+            **_SPECS,
+        },
+    ],
+)
+FRONT_ENDS = [TORCH, JAX, NUMPY]

@@ -1,0 +1,90 @@
+# Generated from the specs in crates/alignkit/src/ops by `python3 dev.py generate`. Do not edit.
+"""The results of every front end. Their integers are int64, or JAX's default integer."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+__all__ = ["Alignment", "ArcPosteriors", "Posteriors", "TransducerAlignment"]
+
+Array = TypeVar("Array")
+
+
+@dataclass(frozen=True, eq=False)
+class Posteriors(Generic[Array]):
+    """A lattice's posteriors and sweeps.
+
+    It comes from `rnnt_posteriors`.
+
+    Attributes:
+        label: `[B, T, U + 1]`: the share of the total probability that takes each node's label arc; 0 in padding.
+        blank: Likewise for the blank arc.
+        log_alpha: `[B, T, U + 1]`: the log of the summed probability of all paths from the start to each node; -inf in
+            padding.
+        log_beta: Likewise from each node to the end.
+        loss: `[B]`: each item's loss.
+    """
+
+    label: Array
+    blank: Array
+    log_alpha: Array
+    log_beta: Array
+    loss: Array
+
+
+@dataclass(frozen=True, eq=False)
+class TransducerAlignment(Generic[Array]):
+    """A transducer's best paths. An item without a path has -1 for all of its labels.
+
+    It comes from `rnnt_align` and `tdt_align`.
+
+    Attributes:
+        frames: `[B, U]`: the frame at which each label is emitted; -1 past the length.
+        score: `[B]`: the path's log-probability; -inf if there is no path, NaN if the item holds NaN or +inf.
+        durations: `[B, U]`: the frames that each label's arc covers; -1 past the length.
+    """
+
+    frames: Array
+    score: Array
+    durations: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ArcPosteriors(Generic[Array]):
+    """The posteriors of each node's two arcs.
+
+    It comes from `simple_rnnt_loss`.
+
+    Attributes:
+        label: `[B, T, U + 1]`: the share of the total probability that takes each node's label arc; 0 in padding.
+        blank: Likewise for the blank arc.
+    """
+
+    label: Array
+    blank: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment(Generic[Array]):
+    """The best CTC paths. An item without a path has -1 for all of its labels, starts and ends.
+
+    It comes from `ctc_align`.
+
+    Attributes:
+        labels: `[B, T]`: the class of each frame, blank included; -1 past the length.
+        frame_scores: `[B, T]`: the score of that class; 0 where the label is -1.
+        score: `[B]`: the path's score; -inf if there is no path, NaN if the item's frames hold NaN or +inf.
+        starts: `[B, U]`: each label's first frame; -1 past the length.
+        ends: `[B, U]`: the frame after each label's last; -1 past the length.
+        trellis: `[B, T, 2U + 1]`, on request: the best score of a path that is in each state after each frame; -inf
+            where there is none, and in padding. State 2u is the blank before label u, and 2u + 1 that label.
+        backpointers: Likewise, int8: how many states earlier that path was a frame before; 0 at frame 0 and -1 in
+            padding.
+    """
+
+    labels: Array
+    frame_scores: Array
+    score: Array
+    starts: Array
+    ends: Array
+    trellis: Array | None = None
+    backpointers: Array | None = None

@@ -1,0 +1,1 @@
+"""What the generated JAX functions run on."""

@@ -1,0 +1,1 @@
+"""What the generated PyTorch functions run on."""
