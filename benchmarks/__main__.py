@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, rnnt, scaling, variants
+from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, measure, rnnt, scaling, variants
 from benchmarks.report import Report
 
 SUITES = {
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--apex", type=Path, help="a Python file whose rnnt_loss wraps Apex's transducer loss")
     parser.add_argument("--shapes", type=Path, help="a CSV file of real T,U pairs, to time changing batches")
     parser.add_argument("--speech", type=Path, help="a folder of 16 kHz FLAC clips with transcripts, for the aligner")
-    parser.add_argument("--shrink", type=int, default=1, help="divide the workloads' T and U by this, for a dry run")
+    parser.add_argument("--shrink", type=int, default=1, help="divide T, U and the time per figure by this: a dry run")
     parser.add_argument("--output", type=Path, help="the results folder (default: benchmarks/results; none if shrunk)")
     settings = parser.parse_args()
     if unknown := set(settings.suites) - set(SUITES):
@@ -41,6 +41,7 @@ def main() -> None:
     if settings.speech and not any(settings.speech.glob("*.flac")):
         parser.error(f"{settings.speech} has no FLAC files")
     folder = settings.output or (Path(__file__).with_name("results") if settings.shrink == 1 else None)
+    measure.haste = settings.shrink
     for name in settings.suites or SUITES:
         torch.manual_seed(0)
         report = Report(name, settings.device)

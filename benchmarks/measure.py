@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 MIB = 1 << 20
+# A dry run divides the time that each figure is given by this.
+haste = 1
 
 
 def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, seconds: float = 0.4) -> float:
@@ -22,6 +24,7 @@ def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, sec
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
+    seconds /= haste
     warm_up = once()
     while warm_up < seconds / 4:
         warm_up += once()

@@ -112,14 +112,13 @@ def rows(sweep: Sweep, axis: str, settings: Namespace) -> Iterator[Row]:
     for value in sweep.axes[axis]:
         sizes = {name: max(size // divisors.get(name, 1), 1) for name, size in {**sweep.usual, axis: value}.items()}
         point = sweep.point(sizes, settings)
-        seconds = SECONDS / settings.shrink
-        time = busy = milliseconds(point.ours(), device, seconds=seconds)
+        time = busy = milliseconds(point.ours(), device, seconds=SECONDS)
         cells = {"ms": figure(time)}
         if point.peer:
-            cells["The peer"] = f"{milliseconds(point.peer, device, 1, seconds) / time:.1f}x"
+            cells["The peer"] = f"{milliseconds(point.peer, device, 1, SECONDS) / time:.1f}x"
         if device == "cuda":
             cells["Peak MiB"] = figure(peak_bytes(point.ours()) / MIB)
-            cells["ms in a CUDA graph"] = figure(busy := graph_milliseconds(point.ours(), seconds / 4))
+            cells["ms in a CUDA graph"] = figure(busy := graph_milliseconds(point.ours(), SECONDS / 4))
         cells[f"ps a {sweep.unit}"] = figure(1e9 * busy / max(point.work, 1))
         for name, cell in cells.items():
             table.setdefault(name, {axis: name})[str(sizes[axis])] = cell

@@ -35,7 +35,9 @@ def test_the_example_learns_its_own_clips(device, kind):
 def test_training_follows_one_curve_fused_and_unfused(device, tmp_path):
     arguments = ["--device", device, "--steps", "20", "--plot", tmp_path / "curves.png"]
     output = python(EXAMPLE.with_name("compare_joiners.py"), *arguments).stdout
-    assert 0 < float(re.search(r"at most (\S+) in all", output)[1]) < 1e-3
+    assert float(re.search(r"at most (\S+) in all", output)[1]) < 1e-3
+    # The curves may agree to the last bit. Only the unfused joiner counts its live nodes.
+    assert re.search(r"live nodes: [1-9]\d*% at first", output)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
