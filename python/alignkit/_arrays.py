@@ -52,10 +52,10 @@ def type_of(array: Any) -> tuple[str, tuple[int, ...]] | None:
     return None if array is None else (array.dtype.name, array.shape)
 
 
-def seed_bits(seed: object) -> NDArray[numpy.int64]:
+def seed_bits(name: str, seed: object) -> NDArray[numpy.int64]:
     """A Python or NumPy integer of 64 bits, signed or not."""
     if isinstance(seed, bool) or not isinstance(seed, int | numpy.integer):
-        raise TypeError(f"seed is {seed!r}, but must be an integer")
+        raise TypeError(f"{name} is {seed!r}, but must be an integer")
     if not -(1 << 63) <= int(seed) < 1 << 64:
-        raise ValueError(f"seed is {seed}, but must fit 64 bits")
+        raise ValueError(f"{name} is {seed}, but must fit 64 bits")
     return numpy.array(int(seed) % (1 << 64), numpy.uint64).view(numpy.int64)

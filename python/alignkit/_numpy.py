@@ -19,7 +19,7 @@ from alignkit._arrays import (
     type_of,
 )
 from alignkit._checks import check_encoder
-from alignkit._specs import BATCH_NAMES, Input, Request
+from alignkit._specs import BATCH_NAMES, Request
 
 Array: TypeAlias = NDArray[Any]
 
@@ -33,14 +33,6 @@ def _scores(name: str, value: ArrayLike) -> Array:
     if array.dtype.hasobject:
         raise TypeError(f"{name} is a {type(value).__name__} of objects, but must be an array of numbers")
     return array
-
-
-def _input(spec: Input, value: Any) -> Array | None:
-    if value is None and spec.is_optional:
-        return None
-    if spec.content == "Seed":
-        return seed_bits(value)
-    return _scores(spec.name, value) if spec.content == "Scores" else host_integers(spec.name, value)
 
 
 def is_packed(name: str, logits: ArrayLike) -> bool:
@@ -71,7 +63,7 @@ def run_loss(
 ) -> tuple[list[Array], Any]:
     """The outputs, and on request the gradient of the first one's sum: a tuple, if there are several scores."""
     spec = request.spec
-    inputs = [_input(*pair) for pair in zip(spec.inputs, inputs, strict=True)]
+    inputs = spec.converted(inputs, {"Scores": _scores, "Integers": host_integers, "Seed": seed_bits})
     batch = [None if each is None else host_integers(name, each) for name, each in zip(BATCH_NAMES, batch, strict=True)]
     call = _core.Description(spec.name, [*map(type_of, inputs + batch)], None, request.options, with_gradient, False)
     inputs = [None if each is None else readable(each, spec.has_rows) for each in inputs]

@@ -1,6 +1,7 @@
 """The core's declarations of its operations. `crates/alignkit/src/schema` explains each field."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -65,6 +66,13 @@ class Spec:
     def is_loss(self) -> bool:
         """Whether its first output is reduced over the items."""
         return any(each.name == "reduction" for each in self.options)
+
+    def converted(self, inputs: Sequence[Any], converters: dict[str, Callable[[str, Any], Any]]) -> list[Any]:
+        """Each input that is given, through the converter for its content, which takes its name and its value."""
+        return [
+            None if value is None and each.is_optional else converters[each.content](each.name, value)
+            for each, value in zip(self.inputs, inputs, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

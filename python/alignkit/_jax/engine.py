@@ -15,7 +15,7 @@ from alignkit._arrays import ArrayLike, Integers, address_of, host_integers, is_
 from alignkit._checks import check_encoder
 from alignkit._generated import results
 from alignkit._jax import ffi, sharding
-from alignkit._specs import BATCH_NAMES, Input, Request
+from alignkit._specs import BATCH_NAMES, Request
 
 _INT32 = numpy.iinfo(numpy.int32)
 _ERROR_PREFIX = "INVALID_ARGUMENT: alignkit: "
@@ -72,23 +72,15 @@ def _integers(name: str, value: Integers) -> Array:
     return array if array.dtype.name in ("int32", "int64") else array.astype(int)
 
 
-def _seed(value: Any) -> Array:
+def _seed(name: str, value: Any) -> Array:
     """As two int32, the low half first."""
     if not isinstance(value, Array):
-        return jnp.asarray(seed_bits(value)[None].view(numpy.int32))
+        return jnp.asarray(seed_bits(name, value)[None].view(numpy.int32))
     if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) or (value.dtype == jnp.uint32 and value.ndim == 1):
         return jax.random.bits(value, (2,), jnp.uint32).view(jnp.int32)
     if value.ndim or not jnp.issubdtype(value.dtype, jnp.integer):
-        raise TypeError(f"seed is {value.dtype} of shape {list(value.shape)}, but must be an integer or a key")
+        raise TypeError(f"{name} is {value.dtype} of shape {list(value.shape)}, but must be an integer or a key")
     return jnp.stack([value, value >> 16 >> 16]).astype(jnp.int32)
-
-
-def _input(spec: Input, value: Any) -> Array | None:
-    if value is None and spec.is_optional:
-        return None
-    if spec.content == "Seed":
-        return _seed(value)
-    return _scores(spec.name, value) if spec.content == "Scores" else _integers(spec.name, value)
 
 
 def is_packed(name: str, logits: ArrayLike) -> bool:
@@ -117,7 +109,7 @@ def allows_tf32() -> bool:
 
 
 def run(request: Request, inputs: Sequence[Any], batch: Sequence[Integers | None]) -> list[Array]:
-    inputs = [_input(*pair) for pair in zip(request.spec.inputs, inputs, strict=True)]
+    inputs = request.spec.converted(inputs, {"Scores": _scores, "Integers": _integers, "Seed": _seed})
     if request.inplace:
         raise ValueError("inplace is True, but JAX's arrays cannot be overwritten")
     _core.warn_of_faults(ffi.gpu_count())
