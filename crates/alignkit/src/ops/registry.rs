@@ -27,6 +27,7 @@ pub static OPERATIONS: &[(&Spec, Planner)] = &[
 #[cfg(test)]
 mod tests {
     use super::OPERATIONS;
+    use crate::ops::workspace::MAX_REGIONS;
     use crate::schema::Content;
 
     #[test]
@@ -34,6 +35,7 @@ mod tests {
         for (spec, _) in OPERATIONS {
             let name = spec.name;
             assert_eq!(OPERATIONS.iter().filter(|(other, _)| other.name == name).count(), 1, "{name}");
+            assert!(spec.regions.len() <= MAX_REGIONS, "{name}");
             assert!(spec.later_options.iter().all(|option| option.default.is_some()), "{name}");
             assert!(spec.inputs[0].content == Content::Scores && !spec.inputs[0].is_optional, "{name}");
             assert!(

@@ -56,6 +56,7 @@ pub enum Literal {
     Absent,
     Flag(bool),
     Integer(i64),
+    Size(usize),
     Number(f64),
     Text(&'static str),
 }
@@ -87,6 +88,7 @@ impl From<Literal> for Value {
             Literal::Absent => Self::Absent,
             Literal::Flag(flag) => Self::Flag(flag),
             Literal::Integer(integer) => Self::Integer(integer),
+            Literal::Size(size) => Self::Size(size),
             Literal::Number(number) => Self::Number(number),
             Literal::Text(text) => Self::Text(text.into()),
         }
@@ -129,7 +131,8 @@ impl OptionSpec {
         Self::required(name, Kind::Choice, doc).or(Literal::Text(default))
     }
 
-    const fn or(self, default: Literal) -> Self {
+    /// With a default, of the variant that [`Value`] has for this kind.
+    pub(crate) const fn or(self, default: Literal) -> Self {
         Self { default: Some(default), ..self }
     }
 

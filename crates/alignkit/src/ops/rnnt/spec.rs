@@ -191,6 +191,7 @@ pub(crate) const RNNT_POSTERIORS: Spec = Spec {
     name: "rnnt_posteriors",
     doc: "The posterior of every arc, and both sweeps, from arc scores that are given directly.",
     options: &[TOPOLOGY],
+    later_options: &[],
     outputs: &[
         LABEL_POSTERIORS,
         BLANK_POSTERIORS,
@@ -248,5 +249,6 @@ pub(crate) const TDT_ALIGN: Spec = Spec {
     doc: "The best TDT path of each item. Among equal ones, tracing back prefers a blank, and then the shorter arc.",
     inputs: &[TDT_LOGITS],
     options: &[TDT_BLANK, MAX_TARGET_LENGTH, DURATIONS, SIGMA],
+    later_options: &[],
     ..RNNT_ALIGN
 };
