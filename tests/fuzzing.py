@@ -121,7 +121,13 @@ class Draw(random.Random):
         }
 
     def rnnt_options(self):
-        return {"topology": self.choice(TOPOLOGIES), "delay_penalty": self.choice([0, 0, 0.05])}
+        return {"topology": self.choice(TOPOLOGIES), **self.arc_modifiers()}
+
+    def arc_modifiers(self):
+        return {"delay_penalty": self.choice([0, 0, 0.05])}
+
+    def normaliser(self):
+        return self.choice([{}, {}, {"hat": True}, {"fused_log_softmax": False}])
 
     def durations(self):
         count = self.choice([1, 2, 3, 5, 5, 32])
@@ -144,7 +150,7 @@ class Draw(random.Random):
 def rnnt_loss(draw):
     problem, blank = draw.logits()
     problem = draw.perhaps_packed(problem)
-    options = {"blank": blank, "fused_log_softmax": draw.chance(0.8), "inplace": draw.chance(0.2)}
+    options = {"blank": blank, **draw.normaliser(), "inplace": draw.chance(0.2)}
     return draw.case(
         native.rnnt_loss, [problem.logits], problem, options | draw.rnnt_options() | draw.gradient_options()
     )
@@ -192,7 +198,7 @@ def tdt(draw, function, **options):
 
 
 def tdt_loss(draw):
-    return tdt(draw, native.tdt_loss, **draw.gradient_options())
+    return tdt(draw, native.tdt_loss, **draw.gradient_options(), **draw.arc_modifiers())
 
 
 def tdt_align(draw):
@@ -205,7 +211,7 @@ def multiblank_loss(draw):
     problem = draw.perhaps_packed(problem)
     big_blanks = {-1 - index: duration + 1 for index, duration in enumerate(durations)}
     options = {"blank": blank, "big_blanks": big_blanks, "sigma": draw.choice([0, 0.05]), **draw.gradient_options()}
-    return draw.case(native.multiblank_loss, [problem.logits], problem, options)
+    return draw.case(native.multiblank_loss, [problem.logits], problem, options | draw.arc_modifiers())
 
 
 def joint(draw, function, extras, **options):
@@ -221,19 +227,21 @@ def joint(draw, function, extras, **options):
 
 
 def joint_rnnt_loss(draw):
-    return joint(draw, native.joint_rnnt_loss, 0, **draw.rnnt_options())
+    return joint(draw, native.joint_rnnt_loss, 0, hat=draw.chance(0.3), **draw.rnnt_options())
 
 
 def joint_tdt_loss(draw):
     durations = draw.durations()
-    return joint(draw, native.joint_tdt_loss, len(durations), durations=durations, sigma=draw.choice([0, 0.05]))
+    options = {"durations": durations, "sigma": draw.choice([0, 0.05]), **draw.arc_modifiers()}
+    return joint(draw, native.joint_tdt_loss, len(durations), **options)
 
 
 def simple_rnnt_loss(draw):
     classes = draw.size(2, 40, 600)
     blank, (frames, labels) = draw.randrange(-classes, classes), draw.lengths(classes + 8)
     problem = joiner(frames, labels, classes, classes, draw.dtype, blank, draw.spare())
-    options = {"blank": blank, "lm_only_scale": draw.choice([0, 0.25]), "am_only_scale": draw.choice([0, 0.1])}
+    scales = {"lm_only_scale": draw.choice([0, 0.25]), "am_only_scale": draw.choice([0, 0.1])}
+    options = {"blank": blank, **({"hat": True} if draw.chance(0.25) else scales)}
     options |= {"skip_below": draw.gradient_options()["skip_below"], **draw.rnnt_options()}
     return draw.case(native.simple_rnnt_loss, list(map(draw.spoil, problem.inputs[:2])), problem, options)
 
@@ -266,7 +274,7 @@ def pruned_rnnt_loss(draw):
     along = torch.arange(frames) / problem.frames[:, None].sub(1).clamp(min=1)
     starts = (along * (labels + 1 - band) + torch.rand(items, frames)).long().clamp(min=0).minimum(labels)
     logits = draw.spoil(2 * torch.randn(items, frames, band, classes)).to(draw.dtype)
-    options = {"blank": blank, **draw.choice([{}, {"hat": True}, {"fused_log_softmax": False}])}
+    options = {"blank": blank, **draw.normaliser()}
     options |= draw.rnnt_options() | draw.gradient_options()
     return draw.case(native.pruned_rnnt_loss, [logits], problem, options, starts=starts.cummax(1).values)
 

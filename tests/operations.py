@@ -56,6 +56,7 @@ def calls(dtype=torch.float32):
     table = {
         "rnnt": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "fastemit_lambda": 0.1, "clamp": 0.4}),
         "modified": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "topology": "modified", "delay_penalty": 0.1}),
+        "hat": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "hat": True}),
         "packed": ("rnnt_loss", [packed.logits], packed.batch, {**blank, "reduction": "mean_volume"}),
         "logprobs": ("rnnt_logprobs", [plain.logits], plain.batch, blank),
         "packed_logprobs": (
@@ -68,7 +69,7 @@ def calls(dtype=torch.float32):
         "posteriors": ("rnnt_posteriors", arcs, lengths, {"topology": "constrained"}),
         "joint": ("joint_rnnt_loss", layers.inputs, layers.batch, {**blank, **joint, "reduction": "mean_volume"}),
         "joint_tdt": ("joint_tdt_loss", layers.inputs, small, {**tdt, "activation": "relu", "reduction": "none"}),
-        "tdt": ("tdt_loss", [plain.logits], small, {**tdt, "reduction": "sum"}),
+        "tdt": ("tdt_loss", [plain.logits], small, {**tdt, "reduction": "sum", "delay_penalty": 0.1}),
         "multiblank": ("multiblank_loss", [plain.logits], small, {**blank, "big_blanks": {7: 2, 8: 3}}),
         "rnnt_align": ("rnnt_align", [plain.logits], plain.batch, blank),
         "tdt_align": ("tdt_align", [plain.logits], small, tdt),

@@ -14,8 +14,13 @@ def _paths(arcs, frames, labels, t=0, u=0):
             yield from ((score + rest, emitted + later) for rest, later in _paths(arcs, frames, labels, *to))
 
 
-def rnnt_paths(logits, target, topology="regular"):
-    scores = logits.log_softmax(-1)
+def hat_scores(logits):
+    blank, logsigmoid = logits[..., :1], torch.nn.functional.logsigmoid
+    return torch.cat([logsigmoid(blank), logsigmoid(-blank) + logits[..., 1:].log_softmax(-1)], -1)
+
+
+def rnnt_paths(logits, target, topology="regular", hat=False):
+    scores = hat_scores(logits) if hat else logits.log_softmax(-1)
 
     def arcs(t, u):
         yield scores[t, u, 0], 1, 0, True
@@ -50,6 +55,10 @@ def multiblank_paths(logits, target, big_blanks, sigma=0.0):
             yield scores[t, u, target[u]], 0, 1, False
 
     return list(_paths(arcs, len(logits), len(target)))
+
+
+def delayed(paths, frames, penalty):
+    return [(score + penalty * sum((frames - 1) / 2 - t for t, _ in labels), labels) for score, labels in paths]
 
 
 def loss_of(paths, logits):

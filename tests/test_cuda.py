@@ -120,3 +120,41 @@ def test_memory_is_the_gradient_and_48_bytes_a_node(dtype, inplace, time_major):
     rnnt_loss(logits.requires_grad_(), targets, blank=0, inplace=inplace).backward()
     extra = torch.cuda.max_memory_allocated() - before - (0 if inplace else logits.nbytes)
     assert 0 < extra <= 16 * 256 * 64 * (96 if dtype == torch.float64 else 48)
+
+
+@pytest.mark.slow
+def test_work_stays_in_order_in_a_green_context():
+    script = """
+import sys, torch
+sys.path.insert(0, "tests")
+from alignkit import torch as native
+from support import differentiate, joiner, same_bits
+
+problem = joiner([30, 22], [9, 12], 70, 128, torch.bfloat16, padding=0).to("cuda")
+
+def step(encoder):
+    inputs = [encoder, *problem.inputs[1:]]
+    fused = differentiate(native.joint_rnnt_loss, inputs, problem.batch, blank=0, activation="tanh")
+    return fused + differentiate(native.ctc_loss, [encoder], problem.batch, blank=0)
+
+def late():
+    encoder = torch.zeros_like(problem.encoder)
+    torch.cuda._sleep(1 << 28)
+    results = step(encoder.copy_(problem.encoder))
+    return [each.cpu() for each in results]
+
+expected = [each.cpu() for each in step(problem.encoder)]
+green = torch.cuda.green_contexts.GreenContext.create(16, 0)
+with torch.cuda.stream(green.Stream()):
+    assert same_bits(late(), expected)
+for is_threaded in (False, True):
+    green.set_context()
+    with torch.autograd.set_multithreading_enabled(is_threaded):
+        results = late()
+    green.pop_context()
+    # PyTorch's own thread is not in the green context, so only the forward pass is ordered with the copy there.
+    assert same_bits(results[:1], expected[:1]) and (is_threaded or same_bits(results, expected))
+"""
+    if not torch.cuda.green_contexts.SUPPORTED:
+        pytest.skip("this PyTorch has no green contexts")
+    python("-c", script)

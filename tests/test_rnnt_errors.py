@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from alignkit import torch as native
 from alignkit.torch import rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors
 from support import INF, NAN, differentiate, same_bits, transducer
 
@@ -203,3 +204,33 @@ def test_packed_logprobs_need_their_size_when_lengths_are_on_the_gpu():
 def test_scores_on_two_devices():
     with raises(ValueError, "blank_scores is on cpu, but must be on cuda:0"):
         rnnt_lattice_loss(torch.zeros(1, 1, 1, device="cuda"), torch.zeros(1, 1, 1))
+
+
+@pytest.mark.parametrize("lengths", [(), ([4], [2])], ids=["full", "given"])
+def test_a_predictor_without_its_start_row_is_named(device, lengths):
+    encoder, predictor = torch.zeros(1, 4, 5, device=device), torch.zeros(1, 2, 5, device=device)
+    logits, batch = encoder[:, :, None] + predictor[:, None], ([[1, 2]], *lengths)
+    for call in [
+        lambda: native.rnnt_loss(logits, *batch, blank=0),
+        lambda: native.rnnt_align(logits, *batch, blank=0),
+        lambda: native.simple_rnnt_loss(encoder, predictor, *batch, blank=0),
+        lambda: native.joint_rnnt_loss(encoder, predictor, encoder[0], None, *batch, blank=0, activation="tanh"),
+        lambda: native.rnnt_lattice_loss(logits[..., 0], logits[..., 1], [4], [2]),
+        lambda: native.rnnt_loss(logits, [[1, 2]], [4], torch.tensor([2], device=device), blank=0, validate=True),
+    ]:
+        with pytest.raises(ValueError, match="start state, from before any label, seems to be missing"):
+            call()
+
+
+def test_time_major_scores_are_named(device):
+    scores, targets = torch.zeros(7, 2, 5, device=device), [[1], [2]]
+    for call in [
+        lambda: native.ctc_loss(scores, targets, blank=0),
+        lambda: native.ctc_loss(scores, [1, 2], [7, 7], [1, 1], blank=0),
+        lambda: native.ctc_align(scores, targets, blank=0),
+        lambda: native.rnnt_loss(scores[:, :, None].expand(7, 2, 2, 5), targets, blank=0),
+        lambda: native.simple_rnnt_loss(scores, scores[:2], targets, blank=0),
+        lambda: native.joint_rnnt_loss(scores, scores[:2], scores[:, 0], None, targets, blank=0, activation="tanh"),
+    ]:
+        with pytest.raises(ValueError, match=r"has shape \[7, 2, .* time-major, so swap its first two axes"):
+            call()

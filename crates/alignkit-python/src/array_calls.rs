@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use alignkit::binding::{BATCH, Forward};
 use alignkit::schema::Input;
-use alignkit::{Backend, Device, Error, Layout, ViewMut};
+use alignkit::{Backend, Device, Layout, ViewMut};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -97,10 +97,10 @@ impl Description {
                 workspace: nowhere(operation.workspace_layout())?,
                 scratch: operation.scratch().map(|[layout, _]| nowhere(layout)).transpose()?,
             };
-            match operation.run_forward(&Backend::dry_run(device, reads_batch), call) {
-                Ok(()) | Err(Error::Interrupted) => Ok(operation),
-                Err(error) => Err(Refusal::from(error)),
-            }
+            operation
+                .run_forward(&Backend::dry_run(device, reads_batch), call)
+                .map(|()| operation)
+                .map_err(Refusal::from)
         })?;
         Ok(Self {
             recipe,

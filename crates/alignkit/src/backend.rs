@@ -2,9 +2,10 @@ use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use crate::bookkeeping::FaultSink;
 use crate::cpu::{Cpu, Interrupt};
 use crate::cuda::Cuda;
-use crate::host::FaultSink;
+use crate::dry_run::DryRun;
 use crate::ops::Stages;
 use crate::ops::joint::ScratchSizes;
 use crate::reference::Reference;
@@ -19,7 +20,7 @@ enum Kind {
     Reference(Reference),
     Cpu(Cpu),
     Cuda(Cuda),
-    Dry(Cpu, Device),
+    DryRun(DryRun),
 }
 
 impl Backend {
@@ -38,23 +39,21 @@ impl Backend {
         Self(Kind::Reference(Reference))
     }
 
-    /// Makes a forward call check its arguments as it would on `device`, and then stop with [`Error::Interrupted`].
+    /// Makes a forward call check its arguments as it would on `device`, and compute nothing.
     /// It touches no tensor but the batch, if asked to. Not part of the stable interface.
     ///
     /// # Safety
     /// It is given to forward calls alone.
     #[doc(hidden)]
     pub unsafe fn dry_run(device: Device, reads_batch: bool) -> Self {
-        let mut cpu = Cpu::new(NonZeroUsize::MIN);
-        cpu.dry_run = Some(reads_batch);
-        Self(Kind::Dry(cpu, device))
+        Self(Kind::DryRun(DryRun { device, reads_batch }))
     }
 
     /// Queues work on `stream` (a `CUstream` or `cudaStream_t`; null is the default stream) and does not wait.
     ///
     /// # Safety
-    /// `stream` belongs to the primary context of GPU `ordinal` and outlives the back end. In every call that is
-    /// given this back end:
+    /// `stream` belongs to the primary context of GPU `ordinal`, or to a green context of it, and outlives the back
+    /// end. In every call that is given this back end:
     /// - GPU memory stays allocated, and untouched by other streams, until the queued work has finished;
     /// - a backward call gets a workspace that a forward call of an equal plan filled and nothing has changed since.
     pub unsafe fn cuda(ordinal: usize, stream: *mut c_void) -> Result<Self> {
@@ -93,7 +92,7 @@ impl Backend {
         match &self.0 {
             Kind::Cuda(cuda) => Device::Cuda(cuda.ordinal()),
             Kind::Reference(_) | Kind::Cpu(_) => Device::Cpu,
-            Kind::Dry(_, device) => *device,
+            Kind::DryRun(dry_run) => dry_run.device,
         }
     }
 
@@ -101,7 +100,7 @@ impl Backend {
     pub fn synchronize(&self) -> Result<()> {
         match &self.0 {
             Kind::Cuda(cuda) => cuda.synchronize(),
-            Kind::Reference(_) | Kind::Cpu(_) | Kind::Dry(..) => Ok(()),
+            Kind::Reference(_) | Kind::Cpu(_) | Kind::DryRun(_) => Ok(()),
         }
     }
 
@@ -131,7 +130,8 @@ impl Backend {
         }
         Ok(match &self.0 {
             Kind::Reference(reference) => reference,
-            Kind::Cpu(cpu) | Kind::Dry(cpu, _) => cpu,
+            Kind::Cpu(cpu) => cpu,
+            Kind::DryRun(dry_run) => dry_run,
             Kind::Cuda(cuda) => cuda,
         })
     }

@@ -34,6 +34,10 @@ pub enum Error {
     /// The back end's [`interrupt`](crate::Backend::interrupted_by) asked a long run to stop.
     #[error("the run was interrupted")]
     Interrupted,
+    /// The back end lacks a stage of this operation.
+    #[error("this back end cannot run the operation, since it has no {stage} stage")]
+    #[non_exhaustive]
+    Unsupported { stage: &'static str },
     /// The NVIDIA driver, the GPU or NVRTC is missing or too old. The message says what to install.
     #[error("{0}")]
     CudaUnavailable(String),
@@ -57,6 +61,10 @@ impl Error {
     }
 }
 
+/// The usual cause of a target that is one label too long.
+pub(crate) const MISSING_START: &str =
+    ": U labels need U + 1 states of the predictor, so its start state, from before any label, seems to be missing";
+
 /// A bad value among the labels, lengths or band starts of a batch.
 ///
 /// Values in host memory are refused at once. A GPU finds the others as it runs: see
@@ -74,9 +82,9 @@ pub enum Fault {
     #[non_exhaustive]
     BlankLabel { item: usize, position: usize, blank: usize },
     /// A length is outside its axis.
-    #[error("{argument}[{item}] is {value}, but must be between 0 and {limit}")]
+    #[error("{argument}[{item}] is {value}, but must be between 0 and {limit}{}", if *.lacks_start { MISSING_START } else { "" })]
     #[non_exhaustive]
-    Length { argument: &'static str, item: usize, value: i64, limit: usize },
+    Length { argument: &'static str, item: usize, value: i64, limit: usize, lacks_start: bool },
     /// The lengths do not account for the rows of packed logits.
     #[error("packed logits have {rows} rows, but logit_lengths * (target_lengths + 1) sums to {total}")]
     #[non_exhaustive]

@@ -44,10 +44,12 @@
 //! For another framework's GPU memory and stream, see [`View::from_raw`] and [`Backend::cuda`].
 
 mod backend;
+mod bookkeeping;
 mod cpu;
 pub mod cuda;
+mod driver;
+mod dry_run;
 mod error;
-mod host;
 mod ops;
 mod reference;
 #[doc(hidden)]

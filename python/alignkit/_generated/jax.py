@@ -53,6 +53,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Array:
     """The RNN-T loss: minus the log of the summed probability of every alignment.
@@ -76,6 +77,8 @@ def rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -95,6 +98,7 @@ def rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs = run(Request(SPECS["rnnt_loss"], options, validate, inplace), inputs, batch)
     return outputs[0]
@@ -262,6 +266,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Array:
     """The loss of a token-and-duration transducer (TDT).
@@ -285,6 +290,7 @@ def tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -303,6 +309,7 @@ def tdt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs = run(Request(SPECS["tdt_loss"], options, validate), inputs, batch)
     return outputs[0]
@@ -362,6 +369,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Array:
     """The loss of a multi-blank transducer: a regular RNN-T with more blanks, which each consume several frames.
@@ -382,6 +390,7 @@ def multiblank_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -402,6 +411,7 @@ def multiblank_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs = run(Request(SPECS["multiblank_loss"], options, validate), inputs, batch)
     return outputs[0]
@@ -429,6 +439,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Array:
     """The RNN-T loss of a joiner, without ever holding its logits or activations.
@@ -461,6 +472,8 @@ def joint_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -484,6 +497,7 @@ def joint_rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs = run(Request(SPECS["joint_rnnt_loss"], options, validate), inputs, batch)
     return outputs[0]
@@ -511,6 +525,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Array:
     """The loss of `tdt_loss` from the joiner of `joint_rnnt_loss`, without ever holding its logits or activations.
@@ -540,6 +555,7 @@ def joint_tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -563,6 +579,7 @@ def joint_tdt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs = run(Request(SPECS["joint_tdt_loss"], options, validate), inputs, batch)
     return outputs[0]
@@ -586,6 +603,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Array: ...
 @overload
@@ -606,6 +624,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> tuple[Array, ArcPosteriors[Array]]: ...
 @overload
@@ -626,6 +645,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Any: ...
 def simple_rnnt_loss(
@@ -645,6 +665,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Any:
     """The RNN-T loss of the logits `encoder_logits[:, :, None] + predictor_logits[:, None]`, without holding them.
@@ -667,6 +688,7 @@ def simple_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: As in `rnnt_loss`. It needs both scales to be 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -687,6 +709,7 @@ def simple_rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs = run(Request(SPECS["simple_rnnt_loss"], options, validate), inputs, batch)
     return (outputs[0], ArcPosteriors(*outputs[1:])) if return_posteriors else outputs[0]

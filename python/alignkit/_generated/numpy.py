@@ -52,6 +52,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -73,6 +74,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -94,6 +96,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -114,6 +117,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -138,6 +142,8 @@ def rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -159,6 +165,7 @@ def rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs, gradient = run_loss(Request(SPECS["rnnt_loss"], options, validate, inplace), inputs, batch, return_grad)
     result = outputs[0]
@@ -374,6 +381,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -393,6 +401,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -412,6 +421,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -430,6 +440,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -454,6 +465,7 @@ def tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -474,6 +486,7 @@ def tdt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs, gradient = run_loss(Request(SPECS["tdt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -535,6 +548,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -554,6 +568,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -573,6 +588,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -591,6 +607,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -612,6 +629,7 @@ def multiblank_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -634,6 +652,7 @@ def multiblank_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs, gradient = run_loss(Request(SPECS["multiblank_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -663,6 +682,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -689,6 +709,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -715,6 +736,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -740,6 +762,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -773,6 +796,8 @@ def joint_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -796,6 +821,7 @@ def joint_rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_rnnt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -825,6 +851,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -851,6 +878,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -877,6 +905,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -902,6 +931,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -932,6 +962,7 @@ def joint_tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -955,6 +986,7 @@ def joint_tdt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "delay_penalty": delay_penalty,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_tdt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -979,6 +1011,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -1000,6 +1033,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> tuple[Array, ArcPosteriors[Array]]: ...
@@ -1021,6 +1055,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -1042,6 +1077,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -1062,6 +1098,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -1085,6 +1122,7 @@ def simple_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: As in `rnnt_loss`. It needs both scales to be 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -1107,6 +1145,7 @@ def simple_rnnt_loss(
         "reduction": reduction,
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
+        "hat": hat,
     }
     outputs, gradient = run_loss(Request(SPECS["simple_rnnt_loss"], options, validate), inputs, batch, return_grad)
     result = (outputs[0], ArcPosteriors(*outputs[1:])) if return_posteriors else outputs[0]

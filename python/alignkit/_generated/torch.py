@@ -74,6 +74,7 @@ def rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Tensor:
     """The RNN-T loss: minus the log of the summed probability of every alignment.
@@ -97,6 +98,8 @@ def rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -116,6 +119,54 @@ def rnnt_loss(
         reduction,
         zero_infinity,
         skip_nan,
+        hat,
+        False,
+    )
+    outputs = _RNNT_LOSS.run(inputs, batch, options, validate, inplace)
+    return outputs[0]
+
+
+def rnnt_loss_for_drop_ins(
+    logits: Tensor,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    fused_log_softmax: bool = True,
+    inplace: bool = False,
+    topology: str = "regular",
+    delay_penalty: float = 0.0,
+    clamp: float | None = None,
+    fastemit_lambda: float = 0.0,
+    skip_below: float = 1e-8,
+    reduction: str = "mean_batch",
+    zero_infinity: bool = False,
+    skip_nan: bool = False,
+    hat: bool = False,
+    allows_blank_label: bool = False,
+    validate: bool = False,
+) -> Tensor:
+    """`rnnt_loss`, with the options that only drop-ins may use.
+
+    Args:
+        allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
+    """
+    inputs = (logits,)
+    batch = (targets, logit_lengths, target_lengths)
+    options = (
+        blank,
+        fused_log_softmax,
+        topology,
+        delay_penalty,
+        clamp,
+        fastemit_lambda,
+        skip_below,
+        reduction,
+        zero_infinity,
+        skip_nan,
+        hat,
+        allows_blank_label,
     )
     outputs = _RNNT_LOSS.run(inputs, batch, options, validate, inplace)
     return outputs[0]
@@ -157,7 +208,35 @@ def rnnt_logprobs(
         max_target_length = longest_concatenated(targets, target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, max_logit_length, max_target_length)
+    options = (blank, max_logit_length, max_target_length, False)
+    outputs = _RNNT_LOGPROBS.run(inputs, batch, options, validate)
+    return outputs[0], outputs[1]
+
+
+def rnnt_logprobs_for_drop_ins(
+    logits: Tensor,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    max_logit_length: int | None = None,
+    max_target_length: int | None = None,
+    allows_blank_label: bool = False,
+    validate: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`rnnt_logprobs`, with the options that only drop-ins may use.
+
+    Args:
+        allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
+    """
+    if max_logit_length is None and is_packed("logits", logits):
+        max_logit_length = longest("logit_lengths", logit_lengths)
+    if max_target_length is None and is_packed("logits", logits):
+        max_target_length = longest_concatenated(targets, target_lengths)
+    inputs = (logits,)
+    batch = (targets, logit_lengths, target_lengths)
+    options = (blank, max_logit_length, max_target_length, allows_blank_label)
     outputs = _RNNT_LOGPROBS.run(inputs, batch, options, validate)
     return outputs[0], outputs[1]
 
@@ -283,6 +362,7 @@ def tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Tensor:
     """The loss of a token-and-duration transducer (TDT).
@@ -306,6 +386,7 @@ def tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -314,7 +395,18 @@ def tdt_loss(
     """
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, durations, sigma, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
+    options = (
+        blank,
+        durations,
+        sigma,
+        clamp,
+        fastemit_lambda,
+        skip_below,
+        reduction,
+        zero_infinity,
+        skip_nan,
+        delay_penalty,
+    )
     outputs = _TDT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
 
@@ -373,6 +465,7 @@ def multiblank_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Tensor:
     """The loss of a multi-blank transducer: a regular RNN-T with more blanks, which each consume several frames.
@@ -393,6 +486,7 @@ def multiblank_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -402,7 +496,19 @@ def multiblank_loss(
     keys, values = keys_and_values("big_blanks", big_blanks)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, keys, values, sigma, clamp, fastemit_lambda, skip_below, reduction, zero_infinity, skip_nan)
+    options = (
+        blank,
+        keys,
+        values,
+        sigma,
+        clamp,
+        fastemit_lambda,
+        skip_below,
+        reduction,
+        zero_infinity,
+        skip_nan,
+        delay_penalty,
+    )
     outputs = _MULTIBLANK_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
 
@@ -429,6 +535,7 @@ def joint_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Tensor:
     """The RNN-T loss of a joiner, without ever holding its logits or activations.
@@ -461,6 +568,8 @@ def joint_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -485,6 +594,7 @@ def joint_rnnt_loss(
         reduction,
         zero_infinity,
         skip_nan,
+        hat,
     )
     outputs = _JOINT_RNNT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
@@ -512,6 +622,7 @@ def joint_tdt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    delay_penalty: float = 0.0,
     validate: bool = False,
 ) -> Tensor:
     """The loss of `tdt_loss` from the joiner of `joint_rnnt_loss`, without ever holding its logits or activations.
@@ -541,6 +652,7 @@ def joint_tdt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -565,6 +677,7 @@ def joint_tdt_loss(
         reduction,
         zero_infinity,
         skip_nan,
+        delay_penalty,
     )
     outputs = _JOINT_TDT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
@@ -588,6 +701,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Tensor: ...
 @overload
@@ -608,6 +722,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> tuple[Tensor, ArcPosteriors[Tensor]]: ...
 @overload
@@ -628,6 +743,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Any: ...
 def simple_rnnt_loss(
@@ -647,6 +763,7 @@ def simple_rnnt_loss(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
     validate: bool = False,
 ) -> Any:
     """The RNN-T loss of the logits `encoder_logits[:, :, None] + predictor_logits[:, None]`, without holding them.
@@ -669,6 +786,7 @@ def simple_rnnt_loss(
         reduction: "none", "sum", "mean_batch", "mean_volume" (over all labels) or "mean_per_label".
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
+        hat: As in `rnnt_loss`. It needs both scales to be 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -690,6 +808,8 @@ def simple_rnnt_loss(
         reduction,
         zero_infinity,
         skip_nan,
+        hat,
+        False,
     )
     operator = _SIMPLE_RNNT_LOSS_WITH_POSTERIORS if return_posteriors else _SIMPLE_RNNT_LOSS
     outputs = operator.run(inputs, batch, options, validate)
@@ -715,6 +835,8 @@ def simple_rnnt_loss_for_drop_ins(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
+    allows_blank_label: bool = False,
     validate: bool = False,
 ) -> Tensor: ...
 @overload
@@ -736,6 +858,8 @@ def simple_rnnt_loss_for_drop_ins(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
+    allows_blank_label: bool = False,
     validate: bool = False,
 ) -> tuple[Tensor, ArcPosteriors[Tensor]]: ...
 @overload
@@ -757,6 +881,8 @@ def simple_rnnt_loss_for_drop_ins(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
+    allows_blank_label: bool = False,
     validate: bool = False,
 ) -> Any: ...
 def simple_rnnt_loss_for_drop_ins(
@@ -777,12 +903,15 @@ def simple_rnnt_loss_for_drop_ins(
     reduction: str = "mean_batch",
     zero_infinity: bool = False,
     skip_nan: bool = False,
+    hat: bool = False,
+    allows_blank_label: bool = False,
     validate: bool = False,
 ) -> Any:
     """`simple_rnnt_loss`, with the options that only drop-ins may use.
 
     Args:
         prior_counts_padding: Takes the prior over the predictor's finite padding too, as k2 does.
+        allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
     """
     inputs = (encoder_logits, predictor_logits)
     batch = (targets, logit_lengths, target_lengths)
@@ -798,6 +927,8 @@ def simple_rnnt_loss_for_drop_ins(
         reduction,
         zero_infinity,
         skip_nan,
+        hat,
+        allows_blank_label,
     )
     operator = _SIMPLE_RNNT_LOSS_WITH_POSTERIORS if return_posteriors else _SIMPLE_RNNT_LOSS
     outputs = operator.run(inputs, batch, options, validate)
@@ -937,6 +1068,57 @@ def pruned_rnnt_loss(
         reduction,
         zero_infinity,
         skip_nan,
+        False,
+    )
+    outputs = _PRUNED_RNNT_LOSS.run(inputs, batch, options, validate)
+    return outputs[0]
+
+
+def pruned_rnnt_loss_for_drop_ins(
+    logits: Tensor,
+    starts: Integers,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    hat: bool = False,
+    max_target_length: int | None = None,
+    fused_log_softmax: bool = True,
+    topology: str = "regular",
+    delay_penalty: float = 0.0,
+    clamp: float | None = None,
+    fastemit_lambda: float = 0.0,
+    skip_below: float = 1e-8,
+    reduction: str = "mean_batch",
+    zero_infinity: bool = False,
+    skip_nan: bool = False,
+    allows_blank_label: bool = False,
+    validate: bool = False,
+) -> Tensor:
+    """`pruned_rnnt_loss`, with the options that only drop-ins may use.
+
+    Args:
+        allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
+    """
+    if max_target_length is None:
+        max_target_length = longest_concatenated(targets, target_lengths)
+    inputs = (logits, beside("starts", starts, logits))
+    batch = (targets, logit_lengths, target_lengths)
+    options = (
+        blank,
+        hat,
+        max_target_length,
+        fused_log_softmax,
+        topology,
+        delay_penalty,
+        clamp,
+        fastemit_lambda,
+        skip_below,
+        reduction,
+        zero_infinity,
+        skip_nan,
+        allows_blank_label,
     )
     outputs = _PRUNED_RNNT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
@@ -977,7 +1159,7 @@ def ctc_loss(
     """
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, fused_log_softmax, reduction, zero_infinity, skip_nan, False, None)
+    options = (blank, fused_log_softmax, reduction, zero_infinity, skip_nan, False, None, False)
     outputs = _CTC_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
 
@@ -995,6 +1177,7 @@ def ctc_loss_for_drop_ins(
     skip_nan: bool = False,
     has_pytorch_gradient: bool = False,
     ignore_index: int | None = None,
+    allows_blank_label: bool = False,
     validate: bool = False,
 ) -> Tensor:
     """`ctc_loss`, with the options that only drop-ins may use.
@@ -1002,10 +1185,20 @@ def ctc_loss_for_drop_ins(
     Args:
         has_pytorch_gradient: Gives raw scores the gradient `exp(score) - posterior`, as PyTorch does.
         ignore_index: Drops this value and the blank from padded targets, wherever they are, as `transformers` does.
+        allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
     """
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, fused_log_softmax, reduction, zero_infinity, skip_nan, has_pytorch_gradient, ignore_index)
+    options = (
+        blank,
+        fused_log_softmax,
+        reduction,
+        zero_infinity,
+        skip_nan,
+        has_pytorch_gradient,
+        ignore_index,
+        allows_blank_label,
+    )
     outputs = _CTC_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
 

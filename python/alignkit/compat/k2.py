@@ -15,7 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alignkit import torch as native
-from alignkit._generated.torch import simple_rnnt_loss_for_drop_ins
+from alignkit._generated.torch import (
+    pruned_rnnt_loss_for_drop_ins,
+    rnnt_logprobs_for_drop_ins,
+    rnnt_loss_for_drop_ins,
+    simple_rnnt_loss_for_drop_ins,
+)
 from alignkit.compat._errors import like_peer
 from alignkit.compat._k2_boundary import Boundary, check_shape, least_band
 from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, native_reduction
@@ -78,9 +83,8 @@ def _loss(
     function: Callable[..., Tensor], box: Boundary, blank: int, rnnt_type: str, delay_penalty: float, reduction: Any
 ) -> Tensor:
     name = native_reduction(reduction, BATCH_REDUCTIONS)
-    loss = function(
-        *box.lengths, blank=blank, topology=rnnt_type, delay_penalty=max(delay_penalty, 0.0), reduction=name
-    )
+    options = {"topology": rnnt_type, "delay_penalty": max(delay_penalty, 0.0), "reduction": name}
+    loss = function(*box.lengths, blank=blank, allows_blank_label=True, **options)
     return _with_delay(loss, box, delay_penalty, reduction)
 
 
@@ -100,11 +104,13 @@ def rnnt_loss(
     box = Boundary.of(boundary, logits, symbols)
     logits, symbols = box.from_first_column(box.from_first_frame(logits), 2), box.from_first_column(symbols)
     loss = _loss(
-        partial(native.rnnt_loss, logits, symbols), box, termination_symbol, rnnt_type, delay_penalty, reduction
+        partial(rnnt_loss_for_drop_ins, logits, symbols), box, termination_symbol, rnnt_type, delay_penalty, reduction
     )
     if not return_grad:
         return loss
-    scores = native.rnnt_logprobs(logits.detach(), symbols, *box.lengths, blank=termination_symbol)
+    scores = rnnt_logprobs_for_drop_ins(
+        logits.detach(), symbols, *box.lengths, blank=termination_symbol, allows_blank_label=True
+    )
     return loss, _posteriors(scores, box, rnnt_type, delay_penalty)
 
 
@@ -150,6 +156,7 @@ def rnnt_loss_smoothed(
         lm_only_scale=lm_only_scale,
         am_only_scale=am_only_scale,
         prior_counts_padding=True,
+        allows_blank_label=True,
         return_posteriors=return_grad,
         topology=rnnt_type,
         delay_penalty=max(delay_penalty, 0.0),
@@ -231,7 +238,7 @@ def rnnt_loss_pruned(
     check_axes("ranges", ranges, "B", "T", "s_range")
     box = Boundary.of(boundary, logits, symbols, is_later_step=True)
     inputs = (*box.band(logits, ranges[:, :, 0]), box.from_first_column(symbols))
-    function = partial(native.pruned_rnnt_loss, *inputs, hat=use_hat_loss)
+    function = partial(pruned_rnnt_loss_for_drop_ins, *inputs, hat=use_hat_loss)
     loss = _loss(function, box, termination_symbol, rnnt_type, delay_penalty, reduction)
     if not return_grad:
         return loss

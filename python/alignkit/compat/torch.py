@@ -44,6 +44,7 @@ def ctc_loss(
         reduction=native_reduction(reduction, CTC_REDUCTIONS),
         zero_infinity=bool(zero_infinity),
         has_pytorch_gradient=True,
+        allows_blank_label=True,
     )
     return loss if is_batched else loss.reshape(())
 

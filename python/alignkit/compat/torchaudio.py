@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
+from alignkit._generated.torch import rnnt_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, native_clamp, native_reduction
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
@@ -25,7 +26,7 @@ def rnnt_loss(
     fused_log_softmax: bool = True,
 ) -> Tensor:
     """The loss of logits `[B, T, U + 1, V]`. "mean" is over the items."""
-    return native.rnnt_loss(
+    return rnnt_loss_for_drop_ins(
         logits,
         targets,
         logit_lengths,
@@ -33,6 +34,7 @@ def rnnt_loss(
         blank=blank,
         clamp=native_clamp(clamp),
         reduction=native_reduction(reduction, BATCH_REDUCTIONS),
+        allows_blank_label=True,
         fused_log_softmax=bool(fused_log_softmax),
     )
 

@@ -1,15 +1,16 @@
 //! The CPU back end: SIMD chosen at run time, on a pool of threads.
 
-mod additive;
 mod admission;
 mod ctc;
 pub(crate) mod joint;
 mod pages;
+mod pruned;
 mod real;
 mod rnnt;
 mod rows;
 mod scaled;
 mod shared;
+mod softmax;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 
-use crate::host::{FaultSink, Host};
+use crate::bookkeeping::{FaultSink, InCpuMemory};
 use crate::{Error, Result};
 pub(crate) use threads::Threads;
 
@@ -45,28 +46,17 @@ pub(crate) struct Cpu {
     threads: Threads,
     pub interrupt: Interrupt,
     pub faults: Option<FaultSink>,
-    pub dry_run: Option<bool>,
 }
 
 impl Cpu {
     pub fn new(threads: NonZeroUsize) -> Self {
-        Self {
-            level: Level::new(),
-            threads: Threads(threads),
-            interrupt: Interrupt::default(),
-            faults: None,
-            dry_run: None,
-        }
+        Self { level: Level::new(), threads: Threads(threads), interrupt: Interrupt::default(), faults: None }
     }
 }
 
-impl Host for Cpu {
+impl InCpuMemory for Cpu {
     fn faults(&self) -> Option<&FaultSink> {
         self.faults.as_ref()
-    }
-
-    fn dry_run(&self) -> Option<bool> {
-        self.dry_run
     }
 }
 

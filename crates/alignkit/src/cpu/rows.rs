@@ -3,57 +3,12 @@
 use fearless_simd::prelude::*;
 
 use super::real::{Real, Vector, exp};
+use super::softmax::RowSum;
 
 /// A lane sums this many elements before the total moves to f64, so that long rows lose no digits.
 const BLOCK: usize = 1024;
-
-/// A row's softmax is `exp(logit - top) * inverse_sum`. The two stay apart, since their rounded combination
-/// loses digits on large logits. `inverse_sum` is NaN for a row with NaN or +inf, and 0 for a row of -inf.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(super) struct RowSum<R> {
-    pub top: R,
-    pub inverse_sum: R,
-}
-
-// SAFETY: two fields of one plain type leave no padding.
-unsafe impl<R: Real> bytemuck::Zeroable for RowSum<R> {}
-// SAFETY: as above.
-unsafe impl<R: Real> bytemuck::Pod for RowSum<R> {}
-
-impl<R: Real> RowSum<R> {
-    /// Takes raw scores as they are.
-    pub const IDENTITY: Self = Self { top: R::ZERO, inverse_sum: R::ONE };
-
-    /// What to subtract from a logit, and the factor of its exponential. The factor is always positive, so a
-    /// diverged row shows in the first instead.
-    #[inline(always)]
-    pub fn for_arcs(self) -> (f64, R) {
-        match self.inverse_sum {
-            factor if factor > R::ZERO => (self.top.wide(), factor),
-            factor if factor == R::ZERO => (self.top.wide(), R::ONE),
-            _ => (f64::NAN, R::ONE),
-        }
-    }
-
-    /// Of a row that has the logits of both.
-    pub fn joined(self, other: Self) -> Self {
-        let top = self.top.wide().max(other.top.wide());
-        let part = |sum: Self| {
-            if sum.inverse_sum == R::ZERO { 0.0 } else { (sum.top.wide() - top).exp() / sum.inverse_sum.wide() }
-        };
-        Self::of(R::of(top), part(self) + part(other))
-    }
-
-    #[inline(always)]
-    fn of(top: R, sum: f64) -> Self {
-        Self { top, inverse_sum: if sum == 0.0 { R::ZERO } else { R::of(1.0 / sum) } }
-    }
-
-    pub fn log_probability(self, logit: R) -> f64 {
-        (logit.wide() - self.top.wide()) + self.inverse_sum.wide().ln()
-    }
-}
+/// A class this far below the top makes a rest that the top's own term does not swallow.
+const NEAR_TOP: f64 = 2.0;
 
 /// What follows the row's whole vectors, with -inf in the other lanes.
 #[inline(always)]
@@ -85,18 +40,39 @@ pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
     for logits in groups.remainder().chunks_exact(lanes) {
         top = top.max(Vector::<R, S>::from_slice(simd, logits));
     }
-    let top = top.reduce_max();
+    let (lane_tops, top) = (top, top.reduce_max());
+    let near_lanes = lane_tops.simd_ge(top - R::of(NEAR_TOP)).to_bitmask();
+    let rest = if near_lanes.is_power_of_two() {
+        rest_of::<R, S, true>(simd, row, tail, top)
+    } else {
+        rest_of::<R, S, false>(simd, row, tail, top)
+    };
+    RowSum { top, rest: R::of(rest) }
+}
 
-    let mut sums = exp::<R, S>(simd, tail - top);
-    let mut sum = 0.0;
-    for block in row.chunks(BLOCK) {
-        for logits in block.chunks_exact(lanes) {
-            sums += exp::<R, S>(simd, Vector::<R, S>::from_slice(simd, logits) - top);
+/// The sum of `exp(logit - top)`, less 1. Counting the top's equals apart keeps a small result exact, but takes longer.
+#[inline(always)]
+fn rest_of<R: Real, S: Simd, const COUNTS_TOPS: bool>(simd: S, row: &[R], tail: Vector<R, S>, top: R) -> f64 {
+    let zeros = Vector::<R, S>::splat(simd, R::ZERO);
+    // The sums of the classes below the top, and of those at it.
+    let add = |[below, tops]: [Vector<R, S>; 2], logits: Vector<R, S>| {
+        let terms = exp::<R, S>(simd, logits - top);
+        if !COUNTS_TOPS {
+            return [below + terms, tops];
         }
-        sum += sums.reduce_sum().wide();
-        sums = Vector::<R, S>::splat(simd, R::ZERO);
+        let is_top = logits.simd_eq(top);
+        [below + is_top.select(zeros, terms), tops + is_top.select(terms, zeros)]
+    };
+    let (mut sums, mut totals) = (add([zeros; 2], tail), [0.0, -1.0]);
+    for block in row.chunks(BLOCK) {
+        for logits in block.chunks_exact(Vector::<R, S>::LEN) {
+            sums = add(sums, Vector::<R, S>::from_slice(simd, logits));
+        }
+        totals[0] += sums[0].reduce_sum().wide();
+        totals[1] += if COUNTS_TOPS { sums[1].reduce_sum().wide() } else { 0.0 };
+        sums = [zeros; 2];
     }
-    RowSum::of(top, sum)
+    totals[0] + totals[1]
 }
 
 /// `min(exp(logit - top) * factor, bound) * scale`: the gradient of every class that no arc reads.

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Range};
 
 use super::real::Real;
 use super::shared::Shared;
-use crate::host::typed;
+use crate::bookkeeping::typed;
 use crate::ops::item::Item;
 use crate::ops::{MIN_EXPONENT, ZERO_EXPONENT};
 

@@ -1,18 +1,24 @@
 //! Tensors and workspaces as kernels take them.
 
+use crate::cuda::runtime::mirror::{device_structs, mirror};
+use crate::ops::rnnt::Classes;
 use std::ops::Range;
 
-use crate::View;
+use super::constants::VECTOR_BYTES;
 use crate::ops::workspace::Workspace;
 use crate::schema::Region;
+use crate::{Layout, View};
 
-/// `Strided` in `item.cuh`. The default is an absent tensor.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(in crate::cuda) struct Strided {
-    pub data: u64,
-    pub strides: [i64; 3],
+device_structs! {
+    /// `Strided` in `item.cuh`. The default is an absent tensor.
+    #[derive(Clone, Copy, Default)]
+    pub(in crate::cuda) struct Strided {
+        pub data: u64,
+        pub strides: [i64; 3],
+    }
 }
+
+mirror!(Classes { count, values });
 
 impl From<&View<'_>> for Strided {
     fn from(view: &View) -> Self {
@@ -21,12 +27,13 @@ impl From<&View<'_>> for Strided {
     }
 }
 
-/// `Divisor` in `item.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(in crate::cuda) struct Divisor {
-    reciprocal: u64,
-    value: i64,
+device_structs! {
+    /// `Divisor` in `item.cuh`.
+    #[derive(Clone, Copy)]
+    pub(in crate::cuda) struct Divisor {
+        reciprocal: u64,
+        value: i64,
+    }
 }
 
 impl Divisor {
@@ -35,6 +42,12 @@ impl Divisor {
         let value = size.max(1) as u64;
         Self { reciprocal: u64::MAX / value, value: value as i64 }
     }
+}
+
+/// Whether a tensor is one run of aligned vectors. `layout` is its own, with the axes in the order in which a kernel
+/// counts rows.
+pub(super) fn is_flat(tensor: &View, layout: &Layout) -> bool {
+    layout.is_contiguous() && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES)
 }
 
 impl Workspace<'_> {

@@ -30,16 +30,17 @@ struct PrepareArguments {
     i64 packed_rows;          // -1 for padded items
     i64 concatenated_labels;  // -1 for padded targets
     i64 padded_nodes, padded_labels;
-    i64 dropped[2];  // Values that are left out of the targets, if `drops`.
-    int drops;
+    i64 ignored;  // It and the blank are left out of the targets, if `drops`.
+    int drops, allows_blank_label, is_normalised, may_lack_start;
     int item_count, items_per_warp, max_frames, max_labels, classes, blank;
-    Columns big_blanks;
+    Classes big_blanks;
 };
 
 DEVICE FaultRecord length_fault(const PrepareArguments& a, int b) {
     const i64 frames = a.logit_lengths.length(b, a.max_frames), labels = a.target_lengths.length(b, a.max_labels);
     if (frames < 0 || frames > a.max_frames) return {BAD_LOGIT_LENGTH, b, 0, frames, a.max_frames};
-    if (labels < 0 || labels > a.max_labels) return {BAD_TARGET_LENGTH, b, 0, labels, a.max_labels};
+    const bool lacks_start = a.may_lack_start && labels == a.max_labels + 1;
+    if (labels < 0 || labels > a.max_labels) return {BAD_TARGET_LENGTH, b, lacks_start, labels, a.max_labels};
     return {};
 }
 
@@ -83,6 +84,7 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
     const int lane = threadIdx.x % WARP, length = item.labels;
     int first_bad = length, kept = 0;
     i64 bad_value = 0;
+    bool has_blank = false;
     constexpr int DEPTH = 8;
     for (i64 first = lane; first - lane < length; first += DEPTH * WARP) {
         // Loaded together, before any store that might alias them.
@@ -93,14 +95,18 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
 #pragma unroll
         for (int i = 0; i < DEPTH; ++i) {
             const i64 u = first + i * WARP, value = values[i];
-            const bool is_kept = u < length && !(a.drops && (value == a.dropped[0] || value == a.dropped[1]));
+            const bool is_kept = u < length && !(a.drops && (value == a.ignored || value == a.blank));
             const unsigned lanes = __ballot_sync(ALL_LANES, is_kept);
-            const bool is_bad = value < 0 || value >= a.classes || value == a.blank || a.big_blanks.has(value);
+            const bool is_blank = is_kept && value == a.blank;
+            const bool is_bad =
+                value < 0 || value >= a.classes || (is_blank && !a.allows_blank_label) || a.big_blanks.has(value);
+            has_blank |= is_blank;
             if (is_kept && is_bad && u < first_bad) first_bad = u, bad_value = value;
             if (is_kept && !is_bad) a.labels[item.first_label + kept + __popc(lanes & ((1u << lane) - 1))] = int(value);
             kept += __popc(lanes);
         }
     }
+    if (__any_sync(ALL_LANES, has_blank)) item.least_loss = -infinity<f64>();
     first_bad = -group_max<WARP>(-first_bad);
     if (first_bad == length) {
         item.labels = kept;
@@ -118,6 +124,7 @@ DEVICE void prepare(const PrepareArguments& a) {
     Offsets next = is_packed || is_concatenated ? sum_lengths(a, first) : Offsets{};
     for (int b = first; b < min(first + a.items_per_warp, a.item_count); ++b) {
         Item item = {};
+        item.least_loss = a.is_normalised ? 0 : -infinity<f64>();
         item.first_node = is_packed ? 0 : b * a.padded_nodes;
         item.fault = next.fault.kind ? next.fault : length_fault(a, b);
         if (!item.fault.kind) {

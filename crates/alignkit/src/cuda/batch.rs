@@ -1,36 +1,35 @@
 //! The launchers of `batch.cuh`.
 
+use super::Cuda;
 use super::arguments::Strided;
+use super::constants::{REDUCE_THREADS, UPLOAD_VALUES, WARP};
 use super::runtime::kernel::{Kernel, Variant};
-use super::{Cuda, WARP};
-use crate::host::batch::{check, is_on_host};
+use crate::bookkeeping::batch::{check, is_on_host};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::BatchStages;
 use crate::ops::batch::Packing;
 use crate::ops::item::Item;
-use crate::ops::rnnt::Columns;
+use crate::ops::rnnt::Classes;
 use crate::ops::workspace::Workspace;
 use crate::{Batch, DType, LossOptions, Reduction, Result, TargetShape, View, ViewMut};
 
 const HEADER: &str = "batch.cuh";
-/// As many as fit the 4 KiB that a kernel's arguments may have.
-pub(super) const UPLOAD_VALUES: usize = 1000;
-pub(super) const REDUCE_THREADS: u32 = 256;
 const THREADS: u32 = 128;
 /// With packed input every warp sums all the lengths, so their number is bounded.
 const MAX_PREPARE_WARPS: usize = 1024;
 
-#[repr(C)]
-struct UploadArguments {
-    to: u64,
-    count: i64,
-    values: [i32; UPLOAD_VALUES],
-}
+device_structs! {
+    struct UploadArguments {
+        to: u64,
+        count: i64,
+        values: [i32; UPLOAD_VALUES],
+    }
 
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct Indices {
-    tensor: Strided,
-    is_64_bit: i64,
+    #[derive(Default)]
+    pub(super) struct Indices {
+        tensor: Strided,
+        is_64_bit: i64,
+    }
 }
 
 impl Indices {
@@ -43,36 +42,40 @@ impl Indices {
     }
 }
 
-#[repr(C)]
-struct PrepareArguments {
-    items: u64,
-    labels: u64,
-    targets: Indices,
-    lengths: [Indices; 2],
-    packed_rows: i64,
-    concatenated_labels: i64,
-    padded_nodes: i64,
-    padded_labels: i64,
-    dropped: [i64; 2],
-    drops: i32,
-    item_count: i32,
-    items_per_warp: i32,
-    max_frames: i32,
-    max_labels: i32,
-    classes: i32,
-    blank: i32,
-    big_blanks: Columns,
-}
+device_structs! {
+    struct PrepareArguments {
+        items: u64,
+        labels: u64,
+        targets: Indices,
+        logit_lengths: Indices,
+        target_lengths: Indices,
+        packed_rows: i64,
+        concatenated_labels: i64,
+        padded_nodes: i64,
+        padded_labels: i64,
+        ignored: i64,
+        drops: i32,
+        allows_blank_label: i32,
+        is_normalised: i32,
+        may_lack_start: i32,
+        item_count: i32,
+        items_per_warp: i32,
+        max_frames: i32,
+        max_labels: i32,
+        classes: i32,
+        blank: i32,
+        big_blanks: Classes,
+    }
 
-#[repr(C)]
-pub(super) struct FinishArguments {
-    items: u64,
-    mailbox: u64,
-    loss: Strided,
-    item_count: i32,
-    reduction: i32,
-    zero_infinity: i32,
-    is_f64: i32,
+    pub(super) struct FinishArguments {
+        items: u64,
+        mailbox: u64,
+        loss: Strided,
+        item_count: i32,
+        reduction: i32,
+        zero_infinity: i32,
+        is_f64: i32,
+    }
 }
 
 fn upload_kernel() -> Kernel<UploadArguments> {
@@ -124,9 +127,9 @@ impl Cuda {
         let targets = match plan.batch.vocabulary.zip(batch.targets.as_ref()) {
             None => Indices::default(),
             Some((vocabulary, targets)) if is_on_host(targets) => {
-                let narrow = |offset| match (targets.integer(offset), vocabulary.dropped) {
-                    (value, Some([ignored, blank])) if value == ignored => blank as i32,
-                    (value, _) => value.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+                let narrow = |offset| match targets.integer(offset) {
+                    value if vocabulary.drops(value) => vocabulary.blank as i32,
+                    value => value.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
                 };
                 let address = workspace.address(&plan.labels);
                 self.upload(&targets.layout().offsets().map(narrow).collect::<Vec<_>>(), address)?;
@@ -142,7 +145,7 @@ impl Cuda {
         let mut items = vec![Item::default(); workspace.plan.batch.items];
         // SAFETY: the stream is this GPU's, and the workspace has this many items.
         unsafe {
-            self.gpu.download(
+            self.gpu.context.download(
                 self.stream,
                 workspace.address(&workspace.plan.items),
                 bytemuck::cast_slice_mut(&mut items),
@@ -154,7 +157,7 @@ impl Cuda {
 
 impl BatchStages for Cuda {
     fn prepare(&self, batch: &Batch, workspace: &mut Workspace) -> Result<()> {
-        let (targets, lengths) = self.stage(batch, workspace)?;
+        let (targets, [logit_lengths, target_lengths]) = self.stage(batch, workspace)?;
         let plan = &workspace.plan.batch;
         let (packed_rows, padded_nodes) = match plan.packing {
             Packing::Padded { width } => (-1, (plan.max_frames * width) as i64),
@@ -164,19 +167,23 @@ impl BatchStages for Cuda {
             Some(TargetShape::Concatenated { total, .. }) => (total as i64, 0),
             targets => (-1, targets.map_or(0, TargetShape::longest) as i64),
         };
-        let dropped = plan.vocabulary.and_then(|vocabulary| vocabulary.dropped);
+        let ignored = plan.vocabulary.and_then(|vocabulary| vocabulary.ignored);
         let items_per_warp = plan.items.div_ceil(MAX_PREPARE_WARPS).max(1);
         let arguments = PrepareArguments {
             items: workspace.address(&workspace.plan.items),
             labels: workspace.address(&workspace.plan.labels),
             targets,
-            lengths,
+            logit_lengths,
+            target_lengths,
             packed_rows,
             concatenated_labels,
             padded_nodes,
             padded_labels,
-            dropped: dropped.unwrap_or_default(),
-            drops: dropped.is_some().into(),
+            ignored: ignored.unwrap_or_default(),
+            drops: ignored.is_some().into(),
+            allows_blank_label: plan.vocabulary.is_some_and(|vocabulary| vocabulary.allows_blank_label).into(),
+            is_normalised: plan.vocabulary.is_some_and(|vocabulary| vocabulary.is_normalised).into(),
+            may_lack_start: plan.may_lack_start().into(),
             item_count: plan.items as i32,
             items_per_warp: items_per_warp as i32,
             max_frames: plan.max_frames as i32,

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::runtime::driver::Driver;
 use super::runtime::nvrtc::Nvrtc;
 use super::runtime::target::OLDEST_ARCHITECTURE;
 use crate::Result;
+use crate::driver::library::Driver;
 
 /// The NVIDIA driver.
 #[derive(Clone, Debug)]

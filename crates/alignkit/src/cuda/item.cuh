@@ -27,8 +27,9 @@ struct alignas(16) Item {
     int frames, labels;
     unsigned flags;
     int total_exponent;
-    f64 total_mantissa, weight;
+    f64 total_mantissa, weight, least_loss;
     FaultRecord fault;
+    i64 padding;
 
     DEVICE int width() const { return labels + 1; }
     DEVICE i64 node(int t, int u) const { return first_node + i64(t) * width() + u; }
@@ -42,10 +43,9 @@ struct alignas(16) Item {
     DEVICE f64 loss(bool zero_infinity) const {
         if (flags & (BAD | DIVERGED)) return not_a_number<f64>();
         if (gradient_kind(false) == ZERO_GRADIENT) return zero_infinity ? 0 : infinity<f64>();
-        return 0 - total<f64>().ln();
+        return max(0 - total<f64>().ln(), least_loss);
     }
 };
-static_assert(sizeof(Item) == ITEM_BYTES);
 
 // A tensor's address and its first three strides, in elements. Absent axes have stride 0, an absent tensor no data.
 struct Strided {
@@ -72,14 +72,14 @@ struct Divisor {
     }
 };
 
-// A few columns of a row of logits.
-struct Columns {
+// A few classes of a row of logits.
+struct Classes {
     int count, values[MAX_EXTRAS];
 
-    DEVICE bool has(i64 column) const {
+    DEVICE bool has(i64 value) const {
         bool is_found = false;
 #pragma unroll 1
-        for (int i = 0; i < count; ++i) is_found |= values[i] == column;
+        for (int i = 0; i < count; ++i) is_found |= values[i] == value;
         return is_found;
     }
 };

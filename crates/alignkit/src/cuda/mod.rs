@@ -5,6 +5,7 @@
 
 mod arguments;
 mod batch;
+mod constants;
 mod ctc;
 mod inventory;
 pub(crate) mod joint;
@@ -22,19 +23,16 @@ use std::sync::OnceLock;
 
 pub use inventory::{DriverInfo, GpuInfo, NvrtcInfo, driver_info, nvrtc_info};
 pub use runtime::cache::cache_folder;
-pub use runtime::mailbox::take_fault;
-pub(crate) use runtime::memory::Buffer;
+pub use runtime::gpu::take_fault;
 pub use runtime::search::add_library_folder;
 
 use crate::Result;
 use crate::cpu::Threads;
-use runtime::driver::Driver;
-use runtime::gpu::{Gpu, Shared};
+use crate::driver::context::Shared;
+use crate::driver::library::Driver;
+use runtime::gpu::Gpu;
 use runtime::kernel::Kernel;
 use runtime::target::Target;
-
-const WARP: usize = 32;
-const VECTOR_BYTES: usize = 16;
 
 /// The number of NVIDIA GPUs, or an error that says what to install.
 pub fn device_count() -> Result<usize> {
@@ -86,12 +84,23 @@ impl Cuda {
     }
 
     pub fn ordinal(&self) -> usize {
-        self.gpu.ordinal
+        self.gpu.context.ordinal
+    }
+
+    /// Of the whole GPU, which is all that tuning needs.
+    fn multiprocessors(&self) -> usize {
+        self.gpu.context.multiprocessors
+    }
+
+    /// The most blocks that can be resident at once, if each takes a whole multiprocessor.
+    fn resident_blocks(&self) -> Result<usize> {
+        // SAFETY: the stream is this GPU's.
+        unsafe { self.gpu.context.multiprocessors_of(self.stream) }
     }
 
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is this GPU's, and nothing is copied.
-        unsafe { self.gpu.download(self.stream, 0, &mut []) }
+        unsafe { self.gpu.context.download(self.stream, 0, &mut []) }
     }
 
     /// For the stages, whose arguments come from tensors that a plan has checked.

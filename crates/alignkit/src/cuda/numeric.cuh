@@ -47,9 +47,6 @@ DEVICE f64 fast_exp2(f64 x) { return exp2(x); }
 DEVICE f32 fast_exp(f32 x) { return fast_exp2(x * f32(LOG2_E)); }
 DEVICE f64 fast_exp(f64 x) { return exp(x); }
 
-// The log of the logistic function.
-template <class Real> DEVICE Real log_sigmoid(Real x) { return min(x, Real(0)) - log1p(exp(-abs(x))); }
-
 DEVICE f32 widen(f32 x) { return x; }
 DEVICE f64 widen(f64 x) { return x; }
 DEVICE f32 widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
@@ -103,12 +100,21 @@ DEVICE unsigned narrow_pair(bf16, const f32* pair) {
     return word;
 }
 
+// The maximum ignores NaN, and the minimum keeps it.
 DEVICE unsigned max_pair(f16, unsigned a, unsigned b) {
     asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
 }
 DEVICE unsigned max_pair(bf16, unsigned a, unsigned b) {
     asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+DEVICE unsigned min_pair(f16, unsigned a, unsigned b) {
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+DEVICE unsigned min_pair(bf16, unsigned a, unsigned b) {
+    asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
 }
 #endif

@@ -4,15 +4,6 @@
 
 template <class T, bool IS_VECTOR> struct Pack;
 
-template <class Real, class P, int COUNT> DEVICE Real largest_unpacked(const P (&packs)[COUNT]) {
-    Real values[COUNT * P::WIDTH];
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) packs[i].unpack(values + i * P::WIDTH);
-#pragma unroll
-    for (int i = 1; i < COUNT * P::WIDTH; ++i) values[0] = max(values[0], values[i]);
-    return values[0];
-}
-
 template <class T> struct Pack<T, false> {
     static constexpr int WIDTH = 1;
     T value;
@@ -21,9 +12,6 @@ template <class T> struct Pack<T, false> {
     DEVICE void store(T* to) const { *to = value; }
     DEVICE static Pack of(const RealOf<T>* values) { return {narrow<T>(values[0])}; }
     DEVICE void unpack(RealOf<T>* values) const { values[0] = widen(value); }
-    template <int COUNT> DEVICE static RealOf<T> largest(const Pack (&packs)[COUNT]) {
-        return largest_unpacked<RealOf<T>>(packs);
-    }
 };
 
 template <class T> struct Pack<T, true> {
@@ -32,24 +20,6 @@ template <class T> struct Pack<T, true> {
 
     DEVICE static Pack load(const T* from) { return {*reinterpret_cast<const uint4*>(from)}; }
     DEVICE void store(T* to) const { *reinterpret_cast<uint4*>(to) = bits; }
-
-    // The largest element of all, ignoring NaN. Half precision is compared two at a time, unconverted.
-    template <int COUNT> DEVICE static RealOf<T> largest(const Pack (&packs)[COUNT]) {
-#if __CUDA_ARCH__ >= 800
-        if constexpr (sizeof(T) == 2) {
-            unsigned top = packs[0].bits.x;
-#pragma unroll
-            for (const Pack& pack : packs) {
-                const uint4 bits = pack.bits;
-                top = max_pair(T(), top, max_pair(T(), max_pair(T(), bits.x, bits.y), max_pair(T(), bits.z, bits.w)));
-            }
-            f32 pair[2];
-            widen_pair(T(), top, pair);
-            return max(pair[0], pair[1]);
-        } else
-#endif
-            return largest_unpacked<RealOf<T>>(packs);
-    }
 
     DEVICE static Pack of(const RealOf<T>* values) {
         unsigned words[4];

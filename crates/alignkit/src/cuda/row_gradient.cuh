@@ -6,27 +6,14 @@
 // afterwards where they are few, and otherwise on the way. IS_FLAT means that logits and gradient are contiguous and
 // aligned, so that accesses can be vectors.
 #pragma once
+#include "item.cuh"
 #include "pack.cuh"
 #include "predicated.cuh"
-
-// min(exp(logit - top) * factor, bound) * scale: the gradient of every class that no arc reads.
-template <class Real> struct alignas(16) Softmax {
-    Real top, factor, bound, scale;
-
-    // One value throughout, 0 or NaN, whatever the logits hold: `min` prefers the bound to a NaN.
-    DEVICE static Softmax constant(Real value) { return {0, not_a_number<Real>(), 0, value}; }
-    // Field by field, which keeps both in registers.
-    DEVICE static Softmax select(bool is_first, Softmax a, Softmax b) {
-        return {is_first ? a.top : b.top, is_first ? a.factor : b.factor, is_first ? a.bound : b.bound,
-                is_first ? a.scale : b.scale};
-    }
-    DEVICE bool reads_logits() const { return bound != 0; }
-    DEVICE Real of(Real logit) const { return min(fast_exp(logit - top) * factor, bound) * scale; }
-};
+#include "softmax.cuh"
 
 struct SpanShape {
     i64 elements;  // Of the whole gradient.
-    int classes;
+    Divisor classes;
     int length;  // Of one span: a multiple of 16 bytes that touches at most SPAN_THREADS rows.
 };
 
@@ -45,9 +32,9 @@ template <class T, bool IS_FLAT> struct Span {
     i64 first_element, first_row;
     int classes, length, first_column;
 
-    DEVICE Span(const SpanShape& shape) : first_element(i64(blockIdx.x) * shape.length), classes(shape.classes) {
-        first_row = (unsigned long long)first_element / unsigned(classes);
-        first_column = first_element - first_row * classes;
+    DEVICE Span(const SpanShape& shape)
+        : first_element(i64(blockIdx.x) * shape.length), first_row(first_element), classes(shape.classes.value) {
+        first_column = shape.classes.take_remainder(first_row);
         length = min(i64(shape.length), shape.elements - first_element);
     }
 
@@ -70,7 +57,8 @@ template <class T, bool IS_FLAT> struct Span {
     }
 
     // Likewise, less what `take(taken)` puts at each `position` of an array of zeros, returning whether it put any.
-    // It sees what the block has written to shared memory before this call.
+    // That is subtracted before the scale, which may be infinite. `take` sees what the block has written to shared
+    // memory before this call.
     template <class Take> DEVICE void write_less(Softmax<Real> own, const T* logits, T* gradient, Take take) const {
         typedef Pack<Real, true> Reals;
         __shared__ Rows rows;
@@ -82,6 +70,7 @@ template <class T, bool IS_FLAT> struct Span {
             prefetch_if(rows.softmax[unsigned(first_column + i) / classes].reads_logits(), logits + first_element + i);
         const bool has_taken = __syncthreads_or(take(reinterpret_cast<Real*>(taken)));
         finish<true>(rows, is_zero && !has_taken, logits, gradient, reinterpret_cast<const Real*>(taken));
+        __syncthreads();  // As in `write`.
     }
 
   private:
@@ -104,8 +93,8 @@ template <class T, bool IS_FLAT> struct Span {
             stream<HAS_TAKEN>(rows, whole, logits, gradient, taken);
         }
         if (const int i = whole + threadIdx.x; IS_FLAT && i < length) {
-            const Real value = rows.softmax[(first_column + i) / classes].of(widen(logits[i]));
-            gradient[i] = narrow<T>(HAS_TAKEN ? value - taken[i] : value);
+            const Softmax<Real> own = rows.softmax[(first_column + i) / classes];
+            gradient[i] = narrow<T>((own.unscaled(widen(logits[i])) - (HAS_TAKEN ? taken[i] : 0)) * own.scale);
         }
     }
 
@@ -137,24 +126,24 @@ template <class T, bool IS_FLAT> struct Span {
                 if (first + i * STRIDE >= whole) break;
                 const Softmax<Real> own = rows.softmax[pack_rows[i]], next = rows.softmax[pack_rows[i] + (WIDTH > 1)];
                 const int in_own = classes - pack_columns[i];
-                Real values[WIDTH];
+                Real values[WIDTH], less[WIDTH] = {};
                 packs[i].unpack(values);
-                if (is_read[i]) {
-#pragma unroll
-                    for (int j = 0; j < WIDTH; ++j)
-                        values[j] = Softmax<Real>::select(j == 0 || j < in_own, own, next).of(values[j]);
-                } else {
-#pragma unroll
-                    for (int j = 0; j < WIDTH; ++j) values[j] = 0 * (j == 0 || j < in_own ? own.scale : next.scale);
-                }
                 if constexpr (HAS_TAKEN) {
                     typedef Pack<Real, IS_FLAT> Reals;
-                    Real less[WIDTH];
 #pragma unroll
                     for (int j = 0; j < WIDTH; j += Reals::WIDTH)
                         Reals::load(taken + first + i * STRIDE + j).unpack(less + j);
+                }
+                if (is_read[i]) {
 #pragma unroll
-                    for (int j = 0; j < WIDTH; ++j) values[j] -= less[j];
+                    for (int j = 0; j < WIDTH; ++j) {
+                        const Softmax<Real> softmax = Softmax<Real>::select(j == 0 || j < in_own, own, next);
+                        values[j] = (softmax.unscaled(values[j]) - less[j]) * softmax.scale;
+                    }
+                } else {
+#pragma unroll
+                    for (int j = 0; j < WIDTH; ++j)
+                        values[j] = (0 - less[j]) * (j == 0 || j < in_own ? own.scale : next.scale);
                 }
                 Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE
                                                : rows.gradient[pack_rows[i]] + pack_columns[i]);

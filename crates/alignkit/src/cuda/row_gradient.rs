@@ -1,26 +1,24 @@
 //! Chooses how `row_gradient.cuh` cuts a gradient into spans.
 
-use super::VECTOR_BYTES;
+use super::arguments::{Divisor, is_flat};
+use super::constants::{LINE_BYTES, SPAN_THREADS, TAKEN_SPAN_BYTES, VECTOR_BYTES};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::{DType, Layout, View};
 
-pub(super) const SPAN_THREADS: u32 = 128;
 /// Larger spans share the owners' latency among more bytes; smaller ones keep the writes in flight closer together.
 const SPAN_BYTES: usize = 16 << 10;
-/// The most for a span that keeps an accumulator for each element in shared memory.
-pub(super) const TAKEN_SPAN_BYTES: usize = 8 << 10;
 /// A small gradient gets smaller spans, down to a vector for each thread, until it keeps the whole GPU busy.
 const MIN_SPAN_BYTES: usize = SPAN_THREADS as usize * VECTOR_BYTES;
 const MIN_SPANS_PER_MULTIPROCESSOR: usize = 8;
-/// Spans start on a line of the cache.
-pub(super) const LINE_BYTES: usize = 128;
 
-/// `SpanShape` in `row_gradient.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct SpanShape {
-    elements: i64,
-    classes: i32,
-    length: i32,
+device_structs! {
+    /// `SpanShape` in `row_gradient.cuh`.
+    #[derive(Clone, Copy)]
+    pub(super) struct SpanShape {
+        elements: i64,
+        classes: Divisor,
+        length: i32,
+    }
 }
 
 impl SpanShape {
@@ -28,9 +26,9 @@ impl SpanShape {
         let (classes, size) = (classes(gradient), gradient.dtype().size());
         let shared_out = (gradient.count() * size / (multiprocessors * MIN_SPANS_PER_MULTIPROCESSOR))
             .clamp(MIN_SPAN_BYTES, SPAN_BYTES);
-        // A span that starts inside a row touches one row more than it is long.
+        // A span starts on a line of the cache, and if that is inside a row, touches one row more than it is long.
         let bytes = shared_out.min((SPAN_THREADS as usize - 1) * classes * size) / LINE_BYTES * LINE_BYTES;
-        Self { elements: gradient.count() as i64, classes: classes as i32, length: (bytes / size) as i32 }
+        Self { elements: gradient.count() as i64, classes: Divisor::of(classes), length: (bytes / size) as i32 }
     }
 
     /// For `write_less`.
@@ -47,10 +45,7 @@ fn classes(layout: &Layout) -> usize {
     *layout.shape().last().expect("logits have a class axis")
 }
 
-/// Whether the tensor is one run of vectors, none of which touches more than two rows. `layout` is its own, with
-/// the axes in the order in which the kernel counts rows.
-pub(super) fn is_flat(tensor: &View, layout: &Layout) -> bool {
-    layout.is_contiguous()
-        && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES)
-        && classes(layout) * layout.dtype().size() >= VECTOR_BYTES
+/// Whether the tensor is flat, and none of its vectors touches more than two rows.
+pub(super) fn has_flat_spans(tensor: &View, layout: &Layout) -> bool {
+    is_flat(tensor, layout) && classes(layout) * layout.dtype().size() >= VECTOR_BYTES
 }

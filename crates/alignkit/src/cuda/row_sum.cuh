@@ -5,22 +5,7 @@
 // in each, a group of GROUP lanes takes one row, with DEPTH accesses per lane in flight. With vector accesses, the
 // elements before and after a row's aligned middle are its edges, and go one to a lane.
 #pragma once
-#include "pack.cuh"
-
-// A row's softmax is exp(logit - top) * inverse_sum. The two stay apart, since their rounded combination loses
-// digits on large logits. inverse_sum is NaN for a row with NaN or +inf, and 0 for a row of -inf.
-template <class Real> struct alignas(2 * sizeof(Real)) RowSum {
-    Real top, inverse_sum;
-
-    DEVICE static RowSum of(Real top, Real sum) { return {top, sum == 0 ? 0 : 1 / sum}; }
-
-    // Of a row that has the logits of both.
-    DEVICE RowSum joined(RowSum other) const {
-        const Real both = max(top, other.top);
-        auto part = [&](RowSum own) { return own.inverse_sum == 0 ? 0 : exp(own.top - both) / own.inverse_sum; };
-        return of(both, part(*this) + part(other));
-    }
-};
+#include "leader.cuh"
 
 template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
     typedef RealOf<T> Real;
@@ -41,27 +26,29 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
     // The sum of this lane's own row, which may be null. The whole warp calls this together.
     // Each lane's `while_cached` is called once, when its row is about to pass through the cache.
     template <class Read> DEVICE RowSum<Real> sum(const T* own, Read while_cached) const {
-        Real top = 0, sum = 0;
+        RowSum<Real> sum = {};
         if (!IS_VECTOR) while_cached();
 #pragma unroll 1
         for (int pass = 0; pass < passes; ++pass) {
             if (IS_VECTOR && member() == pass) while_cached();
-            Real group_top, group_sum;
-            sum_in_group(reinterpret_cast<const T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), pass, GROUP)),
-                         group_top, group_sum);
-            if (member() == pass) top = group_top, sum = group_sum;
+            const i64 row = __shfl_sync(ALL_LANES, reinterpret_cast<i64>(own), pass, GROUP);
+            const RowSum<Real> of_group = sum_of_group(reinterpret_cast<const T*>(row));
+            if (member() == pass) sum = of_group;
         }
-        return RowSum<Real>::of(top, sum);
+        return sum;
+    }
+
+    // Likewise without one class, from the parts on either side of it.
+    template <class Read> DEVICE RowSum<Real> sum_without(int left_out, const T* own, Read while_cached) const {
+        const RowTile before = {passes, left_out}, after = {passes, classes - left_out - 1};
+        // The blank is usually the first class or the last.
+        if (before.classes == 0 || after.classes == 0)
+            return RowTile{passes, classes - 1}.sum(own ? own + (left_out == 0) : nullptr, while_cached);
+        return before.sum(own, while_cached).joined(after.sum(own ? own + left_out + 1 : nullptr, [] {}));
     }
 
     // The sum of the one row, which may be null, that all of this lane's group are given.
     DEVICE RowSum<Real> sum_of_group(const T* row) const {
-        Real top, sum;
-        sum_in_group(row, top, sum);
-        return RowSum<Real>::of(top, sum);
-    }
-
-    DEVICE void sum_in_group(const T* row, Real& row_top, Real& row_sum) const {
         const int length = row ? classes : 0;
         const int head = min(length, int(-reinterpret_cast<i64>(row) / i64(sizeof(T)) & (WIDTH - 1)));
         const int body = (length - head) & -WIDTH;
@@ -72,8 +59,9 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
             edges[slot] = column < length ? row[column] : narrow<T>(-infinity<Real>());
         }
 
-        // Each lane keeps its own running top. A finite start keeps -inf minus the top from being NaN.
-        Real top = lowest<Real>(), sum = 0;
+        // An online softmax in each lane.
+        PackLeader<T, IS_VECTOR> held;
+        Real origin = lowest<Real>(), sum = 0;
         const Body absent = splat<Body>(-infinity<Real>());
         constexpr int STRIDE = GROUP * WIDTH;
         const T* next = row + head + member() * WIDTH;
@@ -82,26 +70,24 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
             Body packs[DEPTH];
 #pragma unroll
             for (int i = 0; i < DEPTH; ++i) packs[i] = i * STRIDE < left ? Body::load(next + i * STRIDE) : absent;
-            const Real old_top = top;
-            top = max(top, Body::largest(packs));
-            Real added = 0;
+            Real beaten[DEPTH * WIDTH], added = 0;
 #pragma unroll
-            for (const Body& pack : packs) {
-                Real logits[WIDTH];
-                pack.unpack(logits);
+            for (int i = 0; i < DEPTH; ++i) held.meet(packs[i], beaten + i * WIDTH);
+            const Real old_origin = origin;
+            origin = held.leader().origin();
 #pragma unroll
-                for (Real logit : logits) added += fast_exp(logit - top);
-            }
-            sum = fma(sum, fast_exp(old_top - top), added);
+            for (Real logit : beaten) added += fast_exp(logit - origin);
+            sum = fma(sum, fast_exp(old_origin - origin), added);
         }
 
-        row_top = top;
+        Leader<Real> leader = held.leader();
+        Real beaten[EDGE_SLOTS + 1];
 #pragma unroll
-        for (int slot = 0; slot < EDGE_SLOTS; ++slot) row_top = max(row_top, widen(edges[slot]));
-        row_top = group_max<GROUP>(row_top);
-        sum *= fast_exp(top - row_top);
+        for (int slot = 0; slot < EDGE_SLOTS; ++slot) beaten[slot] = leader.meet(widen(edges[slot]));
+        if (held.HAS_SECOND) sum += fast_exp(held.second() - origin);
+        if (EDGE_SLOTS > 0) sum *= fast_exp(origin - leader.origin());
 #pragma unroll
-        for (int slot = 0; slot < EDGE_SLOTS; ++slot) sum += fast_exp(widen(edges[slot]) - row_top);
-        row_sum = group_sum<GROUP>(sum);
+        for (int slot = 0; slot < EDGE_SLOTS; ++slot) sum += fast_exp(beaten[slot] - leader.origin());
+        return sum_over_group<GROUP>(leader, sum);
     }
 };

@@ -1,7 +1,8 @@
 //! Chooses how `row_sum.cuh` maps lanes onto rows of logits.
 
+use super::constants::{VECTOR_BYTES, WARP};
 use super::runtime::kernel::{Kernel, Parameter};
-use super::{VECTOR_BYTES, WARP};
+use super::runtime::mirror::Mirror;
 use crate::DType;
 
 pub(super) const THREADS: u32 = 128;
@@ -36,7 +37,7 @@ impl Mapping {
         if classes < MIN_VECTOR_CLASSES { short } else { vectors.into_iter().find(fits).unwrap_or(widest) }
     }
 
-    pub fn kernel<A>(self, header: &'static str, function: &'static str, dtype: DType) -> Kernel<A> {
+    pub fn kernel<A: Mirror>(self, header: &'static str, function: &'static str, dtype: DType) -> Kernel<A> {
         let [group, is_vector, depth] = [self.group, self.is_vector.into(), self.depth].map(Parameter::Number);
         Kernel::new(header, function, &[Parameter::Type(dtype), group, is_vector, depth], THREADS)
     }

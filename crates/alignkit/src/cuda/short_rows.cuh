@@ -3,8 +3,9 @@
 // A warp takes a tile of 32 consecutive rows, one to a lane. The tile moves between device and shared memory as a
 // whole, in address order, and each lane works through its own row. Warps never wait for each other.
 #pragma once
+#include "pack.cuh"
 #include "predicated.cuh"
-#include "row_sum.cuh"
+#include "softmax.cuh"
 #include "staging.cuh"
 
 struct ShortShape {
@@ -68,10 +69,22 @@ template <class T, int MAX_CLASSES> struct ShortRows {
         group_copies();
     }
 
-    // Waits for the tile, and returns the own row's sum.
-    DEVICE RowSum<f32> sum() const {
+    DEVICE void wait() const {
         wait_for_copies<0>();
         __syncwarp();
+    }
+
+    // Returns a logit of the own row, and leaves -inf in its place.
+    DEVICE f32 take(int index) const {
+        T& place = own(index);
+        const f32 logit = widen(place);
+        place = narrow<T>(-infinity<f32>());
+        return logit;
+    }
+
+    // Of what has not been taken from the own row.
+    DEVICE RowSum<f32> sum() const {
+        __syncwarp();  // Elements that were just written are now read as vectors.
         // A finite start keeps -inf minus the top from being NaN.
         f32 top = lowest<f32>(), sum = 0;
         each_run([&](f32(&logits)[RUN]) {
@@ -131,7 +144,7 @@ template <class T, int MAX_CLASSES> struct ShortRows {
             }
             return;
         }
-        auto take = [&](T* run, int count) {
+        auto visit = [&](T* run, int count) {
 #pragma unroll
             for (int i = 0; i < RUN; ++i) values[i] = i < count ? widen(run[i]) : -infinity<f32>();
             work(values);
@@ -142,8 +155,8 @@ template <class T, int MAX_CLASSES> struct ShortRows {
         };
         T* run = tile + lane() * classes;
 #pragma unroll 1
-        for (int left = classes / RUN; left > 0; --left, run += RUN) take(run, RUN);
-        take(run, classes % unsigned(RUN));
+        for (int left = classes / RUN; left > 0; --left, run += RUN) visit(run, RUN);
+        visit(run, classes % unsigned(RUN));
     }
 
     template <class Source> DEVICE void store_vectors(T* all, Source source) const {

@@ -1,10 +1,12 @@
 //! Chooses how `short_rows.cuh` cuts logits into tiles.
 
+use super::arguments::is_flat;
+use super::constants::{SHORT_THREADS, WARP};
 use super::runtime::kernel::{Kernel, Parameter};
-use super::{VECTOR_BYTES, WARP};
+use super::runtime::mirror::Mirror;
+use crate::cuda::runtime::mirror::device_structs;
 use crate::{DType, View};
 
-pub(super) const SHORT_THREADS: u32 = 128;
 /// The classes for which a tile has room, in each form of the kernels.
 const MAX_CLASSES: [usize; 3] = [32, 64, 128];
 /// Longer rows would crowd shared memory.
@@ -30,34 +32,33 @@ impl ShortRows {
         Self::all().find(|form| form.dtype == dtype && classes <= form.max_classes)
     }
 
-    pub fn kernel<A>(self, header: &'static str, function: &'static str) -> Kernel<A> {
+    pub fn kernel<A: Mirror>(self, header: &'static str, function: &'static str) -> Kernel<A> {
         let parameters = [Parameter::Type(self.dtype), Parameter::Number(self.max_classes as u32)];
         Kernel::new(header, function, &parameters, SHORT_THREADS)
     }
 }
 
-/// `ShortShape` in `short_rows.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct ShortShape {
-    rows: i64,
-    classes: i32,
-    is_source_flat: i32,
-    is_result_flat: i32,
-    tile_step: i32,
+device_structs! {
+    /// `ShortShape` in `short_rows.cuh`.
+    #[derive(Clone, Copy)]
+    pub(super) struct ShortShape {
+        rows: i64,
+        classes: i32,
+        is_source_flat: i32,
+        is_result_flat: i32,
+        tile_step: i32,
+    }
 }
 
 impl ShortShape {
     /// Of logits, and any gradient, with these rows. A block's tiles are about `row_step` rows apart.
     pub fn of(source: &View, result: Option<&View>, rows: usize, classes: usize, row_step: usize) -> Self {
-        let is_flat =
-            |tensor: &View| tensor.layout().is_contiguous() && tensor.as_ptr().addr().is_multiple_of(VECTOR_BYTES);
         let tile_step = ((row_step + WARP / 2) / WARP).max(1);
         Self {
             rows: rows as i64,
             classes: classes as i32,
-            is_source_flat: is_flat(source).into(),
-            is_result_flat: result.is_some_and(is_flat).into(),
+            is_source_flat: is_flat(source, source.layout()).into(),
+            is_result_flat: result.is_some_and(|result| is_flat(result, result.layout())).into(),
             tile_step: tile_step as i32,
         }
     }

@@ -1,5 +1,6 @@
 use super::check;
-use super::rnnt::Columns;
+use super::rnnt::Classes;
+use crate::error::MISSING_START;
 use crate::schema::{Axis, Facts};
 use crate::{DType, Device, Error, Layout, Result, View};
 
@@ -93,9 +94,13 @@ pub(crate) struct Vocabulary {
     pub classes: usize,
     pub blank: usize,
     /// More classes that cannot be labels.
-    pub big_blanks: Columns,
-    /// Values that are dropped from padded targets, wherever they are. The second is the blank as it was given.
-    pub dropped: Option<[i64; 2]>,
+    pub big_blanks: Classes,
+    /// A value that is dropped from padded targets wherever it is, and the blank with it.
+    pub ignored: Option<i64>,
+    /// Whether the blank is a label like any other, as in PyTorch and k2.
+    pub allows_blank_label: bool,
+    /// Whether the paths' probabilities sum to at most 1, unless a label is the blank.
+    pub is_normalised: bool,
 }
 
 impl Vocabulary {
@@ -116,13 +121,15 @@ impl Vocabulary {
             targets,
             classes,
             blank: blank.rem_euclid(limit) as usize,
-            big_blanks: Columns::default(),
-            dropped: None,
+            big_blanks: Classes::default(),
+            ignored: None,
+            allows_blank_label: false,
+            is_normalised: false,
         })
     }
 
     pub fn drops(&self, value: i64) -> bool {
-        self.dropped.is_some_and(|dropped| dropped.contains(&value))
+        self.ignored.is_some_and(|ignored| value == ignored || value == self.blank as i64)
     }
 }
 
@@ -176,8 +183,17 @@ impl BatchPlan {
         self.vocabulary.as_ref().expect("a source with classes comes with targets")
     }
 
+    pub fn allow_blank_label(&mut self, is_allowed: bool) {
+        self.vocabulary.iter_mut().for_each(|vocabulary| vocabulary.allows_blank_label = is_allowed);
+    }
+
     pub fn label_count(&self) -> usize {
         self.vocabulary.map_or(0, |vocabulary| vocabulary.targets.count())
+    }
+
+    /// Whether a target that is one label too long points to a source that lacks its start row.
+    pub fn may_lack_start(&self) -> bool {
+        self.vocabulary.is_none_or(|own| self.source_labels.is_some_and(|labels| own.targets.longest() > labels))
     }
 
     /// Checks all that can be known about `batch` without reading it.
@@ -200,6 +216,10 @@ impl BatchPlan {
         let targets = batch.targets.as_ref().expect("targets have a shape").layout();
         check::indices("targets", targets, self.device)?;
         match self.source_labels {
+            Some(labels) if batch.target_lengths.is_none() && found.longest() == labels + 1 => Err(Error::shape(
+                "targets",
+                format!("has {} labels an item, but must have {labels}{MISSING_START}", labels + 1),
+            )),
             Some(labels) if batch.target_lengths.is_none() && found.longest() != labels => {
                 let expected = format!("[{}, {labels}] to match the logits, or come with target_lengths", self.items);
                 Err(check::wrong_shape("targets", targets, expected))

@@ -35,6 +35,17 @@ pub(crate) fn wrong_shape(argument: &'static str, found: &Layout, expected: impl
     Error::shape(argument, format!("has shape {:?}, but must be {expected}", found.shape()))
 }
 
+/// Recognises scores whose first two axes are swapped, as PyTorch's CTC loss has them.
+pub(crate) fn batch_first(argument: &'static str, found: &Layout, items: usize, expected: &str) -> Result<()> {
+    match *found.shape() {
+        [first, second, _, ..] if first != items && second == items => {
+            let advice = format!("{expected} for {items} items: it looks time-major, so swap its first two axes");
+            Err(wrong_shape(argument, found, advice))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The same element type, device and shape. Strides may differ.
 pub(crate) fn like(argument: &'static str, found: &Layout, expected: &Layout) -> Result<()> {
     if found.dtype() != expected.dtype() {

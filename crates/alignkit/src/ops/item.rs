@@ -18,8 +18,11 @@ pub(crate) struct Item {
     pub total_mantissa: f64,
     /// The item's factor in the reduction.
     pub weight: f64,
+    /// 0 if the item is normalised, so that rounding cannot make its loss negative, and otherwise -inf.
+    pub least_loss: f64,
     /// What a GPU found wrong with the item's labels or lengths.
     pub fault: FaultRecord,
+    pub padding: i64,
 }
 
 /// A [`Fault`](crate::Fault) as a kernel writes it.
@@ -136,7 +139,7 @@ impl Item {
             GradientKind::Nan => f64::NAN,
             GradientKind::Zero if zero_infinity => 0.0,
             GradientKind::Zero => f64::INFINITY,
-            GradientKind::Posteriors => 0.0 - self.log_total(),
+            GradientKind::Posteriors => (0.0 - self.log_total()).max(self.least_loss),
         }
     }
 }

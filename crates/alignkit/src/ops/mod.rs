@@ -14,7 +14,11 @@ pub(crate) mod rnnt;
 pub(crate) mod spec;
 pub(crate) mod workspace;
 
-use crate::{Batch, LossOptions, Result, ViewMut};
+use crate::{Batch, Error, LossOptions, Result, ViewMut};
+use ctc::CtcStages;
+use joint::JointStages;
+use pruned::{AdditiveStages, BandStages};
+use rnnt::RnntStages;
 use workspace::Workspace;
 
 /// A score below this, after any softmax, is an absent arc.
@@ -33,19 +37,17 @@ pub(crate) trait BatchStages {
 
     /// Turns the items' totals into the loss, if there is one, and reports a bad item.
     fn finish(&self, loss: Option<(&LossOptions, &mut ViewMut)>, workspace: &mut Workspace) -> Result<()>;
+
+    /// What every other stage does in a back end that does not define it.
+    fn lack(&self, stage: &'static str) -> Result<()> {
+        Err(Error::Unsupported { stage })
+    }
 }
 
 /// All that a back end does.
-pub(crate) trait Stages:
-    BatchStages + rnnt::RnntStages + joint::JointStages + pruned::AdditiveStages + pruned::BandStages + ctc::CtcStages
-{
-}
+pub(crate) trait Stages: RnntStages + JointStages + AdditiveStages + BandStages + CtcStages {}
 
-impl<
-    T: BatchStages + rnnt::RnntStages + joint::JointStages + pruned::AdditiveStages + pruned::BandStages + ctc::CtcStages,
-> Stages for T
-{
-}
+impl<T: RnntStages + JointStages + AdditiveStages + BandStages + CtcStages> Stages for T {}
 
 /// What every plan reports.
 pub trait Plan {

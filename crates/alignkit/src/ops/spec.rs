@@ -31,6 +31,9 @@ pub(crate) const LENGTHS: &[Input] = BATCH.split_at(1).1;
 
 pub(crate) const BLANK: OptionSpec =
     OptionSpec::required("blank", Kind::Class, "The blank class. A negative value counts from the end.");
+pub(crate) const ALLOWS_BLANK_LABEL: OptionSpec =
+    OptionSpec::flag("allows_blank_label", false, "Takes the blank as a label like any other, as PyTorch and k2 do.")
+        .role(Role::Private);
 pub(crate) const FUSED_LOG_SOFTMAX: OptionSpec = OptionSpec::flag(
     "fused_log_softmax",
     true,

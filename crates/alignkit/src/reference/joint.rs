@@ -1,7 +1,7 @@
 //! The joiner, unfused: it holds all the logits, and hands them to the RNN-T stages.
 
 use super::Reference;
-use crate::host::Parts;
+use crate::bookkeeping::Parts;
 use crate::ops::item::{GradientKind, Item};
 use crate::ops::joint::{Dropout, Joint, JointStages, Scratch, Upstream};
 use crate::ops::rnnt::{RnntStages, RowWeights, ScoreSink};

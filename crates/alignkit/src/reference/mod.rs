@@ -1,18 +1,24 @@
 //! The definitions: scalar f64 in the log domain, one node at a time.
 
-mod additive;
 mod ctc;
 mod joint;
+mod pruned;
 mod rnnt;
 
-use crate::host::Host;
+use crate::View;
+use crate::bookkeeping::InCpuMemory;
 use crate::ops::ZERO_EXPONENT;
 use crate::ops::item::Item;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reference;
 
-impl Host for Reference {}
+impl InCpuMemory for Reference {}
+
+/// Row (b, index) of a tensor with three axes.
+fn row(scores: &View, b: usize, index: usize) -> Vec<f64> {
+    (0..scores.layout().shape()[2]).map(|class| scores.float(scores.layout().offset(&[b, index, class]))).collect()
+}
 
 fn log_add(a: f64, b: f64) -> f64 {
     let top = a.max(b);

@@ -1,4 +1,4 @@
-use crate::cuda::Buffer;
+use crate::driver::memory::Buffer;
 use crate::{Device, Element, Error, Layout, Result, View, ViewMut};
 
 /// The unit of host allocations, aligned as workspaces must be.

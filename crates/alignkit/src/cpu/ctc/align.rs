@@ -5,14 +5,14 @@ use std::ops::Range;
 use fearless_simd::dispatch;
 
 use super::block::{Window, advance_tile, trace_block};
-use super::tile::{Frame, Source, TILE_COLUMNS, Tile, UNREACHABLE};
+use super::viterbi::{Frame, Source, TILE_COLUMNS, Tile, UNREACHABLE};
+use crate::bookkeeping::alignment::{class_of, clear_trellis, conclude, write_path};
+use crate::bookkeeping::{Parts, typed};
 use crate::cpu::Cpu;
 use crate::cpu::admission::Flags;
 use crate::cpu::real::{Real, Storage};
 use crate::cpu::rows::row_sum;
 use crate::cpu::shared::Shared;
-use crate::host::alignment::{class_of, clear_trellis, conclude, write_path};
-use crate::host::{Parts, typed};
 use crate::ops::ctc::spec::{CURSORS, KEPT_ROWS, PATH, ROW_SUMS};
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS, Column, Level, Step};
 use crate::ops::item::Item;
@@ -45,7 +45,7 @@ fn read_frames<T: Storage>(
                 let mut frame = [T::Real::ZERO; 2];
                 if plan.fused_log_softmax {
                     let sum = row_sum(simd, scores);
-                    frame = [sum.top, T::Real::of(sum.inverse_sum.wide().ln())];
+                    frame = [sum.top, T::Real::of(sum.log_inverse())];
                 }
                 // SAFETY: the ranges are disjoint.
                 unsafe { frames.set(row, frame) };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::tile::{Source, Tile, UNREACHABLE, moves};
+use super::viterbi::{Source, Tile, UNREACHABLE, moves};
 use crate::cpu::real::{Real, Storage};
 use crate::ops::ctc::Column;
 use crate::{Trellis, ViewMut};

@@ -3,10 +3,10 @@
 use fearless_simd::dispatch;
 
 use super::Frames;
+use crate::bookkeeping::upstream_scale;
 use crate::cpu::Cpu;
 use crate::cpu::real::{Real, Storage};
 use crate::cpu::rows::Softmax;
-use crate::host::upstream_scale;
 use crate::ops::item::GradientKind;
 use crate::{View, ViewMut};
 
@@ -40,7 +40,7 @@ pub(super) fn gradient<T: Storage>(
                     if plan.options.adds_probabilities() {
                         let sum = frames.row_sums[b * batch.max_frames + t];
                         let logits = logits.run(logits.layout().offset(&[b, t]), classes);
-                        let softmax = Softmax { top: sum.top, factor: sum.inverse_sum, bound: T::Real::INFINITY, scale };
+                        let softmax = Softmax { top: sum.top, factor: sum.inverse(), bound: T::Real::INFINITY, scale };
                         softmax.write(simd, T::widened(logits, &mut wide_logits), out);
                     } else {
                         out.fill(T::Real::ZERO);

@@ -3,15 +3,14 @@ mod block;
 mod gradient;
 mod score;
 mod sweep;
-mod tile;
+mod viterbi;
 
 use super::pages::prefer_huge_pages;
 use super::real::{Real, Storage};
-use super::rows::RowSum;
 use super::scaled::RunMut;
+use super::softmax::RowSum;
 use super::{Cpu, with_storage};
-use crate::host::{Parts, typed};
-use crate::ops::BatchStages;
+use crate::bookkeeping::{Parts, typed};
 use crate::ops::ctc::CtcStages;
 use crate::ops::ctc::spec::{ROW_SUMS, TABLE};
 use crate::ops::item::Item;
@@ -38,20 +37,14 @@ impl<'a, R: Real> Frames<'a, R> {
 }
 
 impl CtcStages for Cpu {
-    fn ctc_forward(
-        &self,
-        plan: &CtcLossPlan,
-        logits: &View,
-        loss: &mut ViewMut,
-        workspace: &mut Workspace,
-    ) -> Result<()> {
+    fn ctc_score(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
-        with_storage!(plan.logits.dtype(), T => {
-            let mut frames = Frames::<<T as Storage>::Real>::of(plan, workspace)?;
-            score::score::<T>(self, &mut frames, logits);
-            sweep::sweep(self, frames)
-        })?;
-        self.finish(Some((&plan.options.loss, loss)), workspace)
+        with_storage!(plan.logits.dtype(), T => score::score::<T>(self, &mut Frames::of(plan, workspace)?, logits));
+        Ok(())
+    }
+
+    fn ctc_sweep(&self, plan: &CtcLossPlan, workspace: &mut Workspace) -> Result<()> {
+        with_storage!(plan.logits.dtype(), T => sweep::sweep(self, Frames::<<T as Storage>::Real>::of(plan, workspace)?))
     }
 
     fn ctc_gradient(

@@ -7,9 +7,10 @@ use crate::View;
 use crate::cpu::Cpu;
 use crate::cpu::admission::{Flags, admit};
 use crate::cpu::real::{Real, Storage};
-use crate::cpu::rows::{RowSum, row_sum};
+use crate::cpu::rows::row_sum;
 use crate::cpu::scaled::Scaled;
 use crate::cpu::shared::Shared;
+use crate::cpu::softmax::RowSum;
 
 /// The work of one slot, in elements.
 const SLOT_COST: usize = 4;

@@ -10,6 +10,7 @@ use crate::cpu::Cpu;
 use crate::cpu::real::Real;
 use crate::cpu::scaled::{Planes, Run, RunMut, Scaled};
 use crate::cpu::shared::Shared;
+use crate::cpu::softmax::RowSum;
 use crate::ops::MIN_EXPONENT;
 use crate::ops::item::Item;
 use crate::tensor::zeros;
@@ -38,7 +39,7 @@ fn with_scratch<T>(bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T>
 }
 
 pub(super) fn sweep<R: Real>(cpu: &Cpu, frames: Frames<R>) -> Result<()> {
-    let Frames { plan, items, labels, mut table, .. } = frames;
+    let Frames { plan, items, labels, mut table, row_sums } = frames;
     let work = items.iter().map(|item| item.frames() * item.width() * COLUMN_COST).sum();
     let (count, table, items, failure) = (items.len(), table.shared(), Shared::new(items), OnceLock::new());
     cpu.threads.each(count, work, |b| {
@@ -55,7 +56,7 @@ pub(super) fn sweep<R: Real>(cpu: &Cpu, frames: Frames<R>) -> Result<()> {
             let mut alpha = RunMut::over(scratch);
             let total = dispatch!(cpu.level, _ => sweep.forward(&mut alpha, rows));
             if plan.options.loss.with_gradient && total.exponent >= MIN_EXPONENT {
-                dispatch!(cpu.level, _ => sweep.backward(alpha.run(), total));
+                dispatch!(cpu.level, _ => sweep.backward(alpha.run(), total, &row_sums[item.first_node as usize..]));
             }
             total
         });
@@ -75,7 +76,7 @@ struct Sweep<'a, R> {
     /// U + 1, rounded up to whole vectors.
     width: usize,
     table: RunMut<'a, R>,
-    /// The slot of each label and of blank: the first with that class.
+    /// The slot of each label and of blank: the first with that class, but the blank's own for a label that is blank.
     label_slots: Vec<u32>,
     blank_slot: usize,
     /// Each slot's class, or -1 where no state uses the slot.
@@ -105,7 +106,8 @@ impl<'a, R: Real> Sweep<'a, R> {
             let mut order: Vec<u32> = (0..targets.len() as u32).collect();
             order.sort_by_key(|&u| targets[u as usize]);
             for same in order.chunk_by(|&a, &b| targets[a as usize] == targets[b as usize]) {
-                same.iter().for_each(|&u| label_slots[u as usize] = same[0]);
+                let slot = if targets[same[0] as usize] == blank as i32 { targets.len() as u32 } else { same[0] };
+                same.iter().for_each(|&u| label_slots[u as usize] = slot);
             }
         }
         let blank_slot = if plan.has_class_slots { blank } else { targets.len() };
@@ -191,7 +193,7 @@ impl<'a, R: Real> Sweep<'a, R> {
 
     /// Replaces each frame's slots by their gradients.
     #[inline(always)]
-    fn backward(&mut self, alpha: Run<R>, total: Scaled<R>) {
+    fn backward(&mut self, alpha: Run<R>, total: Scaled<R>, row_sums: &[RowSum<R>]) {
         let (pitch, width, labels) = (self.pitch(), self.width, self.label_slots.len());
         let (mut before, mut after, inverse_total) = (Planes::zeros(pitch), Planes::zeros(pitch), Scaled::ONE / total);
         before.run_mut().set(labels, Scaled::ONE);
@@ -219,26 +221,46 @@ impl<'a, R: Real> Sweep<'a, R> {
             std::mem::swap(&mut before, &mut after);
 
             of_slots.fill(R::ZERO);
-            of_slots[self.blank_slot] = blank_sums.into_iter().sum();
+            let of_blanks = blank_sums.into_iter().sum();
+            of_slots[self.blank_slot] = of_blanks;
             self.label_slots
                 .iter()
                 .zip(&of_labels[1..])
                 .for_each(|(&slot, &posterior)| of_slots[slot as usize] += posterior);
             // A frame's posteriors sum to 1. Dividing by their computed sum removes the sweeps' shared rounding drift.
-            let factor = R::ONE / (of_slots[self.blank_slot] + label_sums.into_iter().sum::<R>());
-            self.replace_slots(t, &of_slots, factor);
+            let factor = R::ONE / (of_blanks + label_sums.into_iter().sum::<R>());
+            self.replace_slots(t, &of_slots, factor, row_sums[t]);
         }
     }
 
     #[inline(always)]
-    fn replace_slots(&mut self, t: usize, posteriors: &[R], factor: R) {
+    fn replace_slots(&mut self, t: usize, posteriors: &[R], factor: R, sum: RowSum<R>) {
         let (slots, adds) = (t * posteriors.len()..(t + 1) * posteriors.len(), self.plan.options.adds_probabilities());
         let (values, classes) = (&mut self.table.mantissas[slots.clone()], &mut self.table.exponents[slots]);
+        // Where one class has most of both the softmax and the posterior, their difference has few digits left.
+        let has_leader = self.plan.options.fused_log_softmax && sum.rest < R::ONE;
+        let dominant = has_leader.then(|| posteriors.iter().position(|&posterior| posterior * factor > R::of(0.5)));
+        let exact = dominant.flatten().map(|slot| {
+            let rival_weight = (sum_of(&posteriors[..slot]) + sum_of(&posteriors[slot + 1..])) * factor;
+            let share = sum.share_at(Scaled { mantissa: values[slot], exponent: classes[slot] }.value());
+            (slot, share.gradient(R::ONE - rival_weight, rival_weight))
+        });
         for ((value, &exponent), &posterior) in values.iter_mut().zip(&*classes).zip(posteriors) {
             *value = if adds { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
         }
+        if let Some((slot, value)) = exact {
+            values[slot] = value;
+        }
         classes.copy_from_slice(&self.slot_classes);
     }
+}
+
+/// Adds a vector at a time, which the compiler may not do by itself.
+#[inline(always)]
+fn sum_of<R: Real>(values: &[R]) -> R {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let sums = vectors.iter().fold([R::ZERO; LANES], |sums, vector| std::array::from_fn(|i| sums[i] + vector[i]));
+    sums.iter().chain(rest).copied().sum()
 }
 
 /// One vector of numbers. Loops of a fixed length over it become single instructions.

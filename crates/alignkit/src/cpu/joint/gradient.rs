@@ -14,7 +14,6 @@ use crate::cpu::rnnt::lattice::Nodes;
 use crate::cpu::rnnt::lines;
 use crate::cpu::rnnt::score::NODE_COST;
 use crate::cpu::rnnt::weights::{Row, Weigher};
-use crate::cpu::rows::row_sum;
 use crate::cpu::shared::Shared;
 use crate::ops::joint::{Joint, Pass, Scratch, Upstream};
 use crate::ops::rnnt::RowWeights;
@@ -51,18 +50,14 @@ fn run_tile<R: Real, S: Simd>(
         layer.form(simd, node, row);
     }
     layer.logits(hidden, logits);
+    let (lattice, vocabulary) = (&layer.joint.lattice, layer.joint.lattice.vocabulary());
     let mut copy = vec![R::ZERO; layer.joint.classes()];
     for (&node, row) in nodes.iter().zip(logits.chunks_exact_mut(copy.len())) {
-        let Row::Weighted(weighted) = weigher.weigh(node) else { unreachable!("the node is live") };
+        let Row::Weighted(rule) = weigher.weigh(node) else { unreachable!("the node is live") };
         copy.copy_from_slice(row);
         // A product's rounding depends on its shape, so the forward pass's sum might not fit these logits.
-        weigher.write(
-            simd,
-            node,
-            weighted,
-            Some((&copy, row_sum(simd, &copy[..layer.joint.lattice.vocabulary().classes]))),
-            row,
-        );
+        let sum = lattice.normaliser.sum(simd, &copy[..vocabulary.classes], vocabulary.blank);
+        weigher.write(simd, node, rule, Some((&copy, sum)), row);
     }
     if let Some(of_sums) = of_sums {
         layer.backpropagate(logits, hidden, of_sums);

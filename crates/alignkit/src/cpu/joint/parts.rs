@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use crate::bookkeeping::typed;
 use crate::cpu::pages::prefer_huge_pages;
 use crate::cpu::real::Real;
-use crate::host::typed;
 use crate::ops::joint::{Carver, Joint, Pass, Scratch, ScratchSizes};
 
 /// Enough to share the cost of reading the weight, and few enough to stay in a core's cache.

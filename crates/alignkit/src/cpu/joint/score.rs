@@ -46,7 +46,8 @@ impl<R: Real> ScorePass<'_, R> {
             for ((index, u), row) in line.nodes.clone().enumerate().zip(&mut rows) {
                 let label = line.item.label(self.labels, u).map(|label| row[label]);
                 // SAFETY: passed on to the caller.
-                scores.set(index, unsafe { self.writer.normalise(simd, &line, u, row) }, label, row[blank]);
+                let sum = unsafe { self.writer.normalise(simd, &line, u, row) };
+                scores.set(index, self.layer.joint.lattice.normaliser.scores(sum, label, row[blank]));
             }
             // SAFETY: passed on to the caller.
             unsafe { self.writer.write(&line, &mut scores) };

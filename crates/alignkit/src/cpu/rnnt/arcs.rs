@@ -4,19 +4,20 @@ use fearless_simd::Simd;
 
 use super::lattice::{skew, slot};
 use super::lines::Line;
+use super::normaliser::ArcScores;
 use crate::Arcs;
 use crate::cpu::admission::{Flags, admit};
 use crate::cpu::real::Real;
-use crate::cpu::rows::{RowSum, row_sum};
+use crate::cpu::rows::row_sum;
 use crate::cpu::scaled::{Planes, RunMut, Scaled, SharedRun};
-use crate::host::bands::hat_scores;
+use crate::cpu::softmax::RowSum;
 use crate::ops::rnnt::Lattice;
 
-/// The scores of one line's nodes, before normalisation. The last column's label score is -inf.
+/// The [`ArcScores`] of one line's nodes. The last column's label score is -inf.
 pub(in crate::cpu) struct LineScores<R> {
     labels: Vec<f64>,
     blanks: Vec<f64>,
-    inverse_sums: Vec<R>,
+    factors: Vec<R>,
     converted: Planes<Vec<R>, Vec<i32>>,
 }
 
@@ -24,27 +25,12 @@ impl<R: Real> LineScores<R> {
     /// With room for lines of `length` nodes.
     pub fn new(length: usize) -> Self {
         let (labels, blanks) = (vec![0.0; length], vec![0.0; length]);
-        Self { labels, blanks, inverse_sums: vec![R::ONE; length], converted: Planes::zeros(length) }
+        Self { labels, blanks, factors: vec![R::ONE; length], converted: Planes::zeros(length) }
     }
 
-    /// Sets the line's node `index` from its row's sum and two logits.
     #[inline(always)]
-    pub fn set(&mut self, index: usize, sum: RowSum<R>, label: Option<R>, blank: R) {
-        let (top, inverse_sum) = sum.for_arcs();
-        self.labels[index] = label.map_or(f64::NEG_INFINITY, |logit| logit.wide() - top);
-        self.blanks[index] = blank.wide() - top;
-        self.inverse_sums[index] = inverse_sum;
-    }
-
-    /// For a node whose sum leaves out the blank.
-    pub fn apply_hat(&mut self, index: usize, blank: R) {
-        let [of_blank, of_others] = hat_scores(blank.wide());
-        self.labels[index] += of_others + self.inverse_sums[index].wide().ln();
-        self.inverse_sums[index] = R::ONE;
-        // NaN is how a diverged row shows.
-        if !self.blanks[index].is_nan() {
-            self.blanks[index] = of_blank;
-        }
+    pub fn set(&mut self, index: usize, ArcScores { scores, factor }: ArcScores<R>) {
+        (self.labels[index], self.blanks[index], self.factors[index]) = (scores.label, scores.blank, factor);
     }
 }
 
@@ -68,18 +54,14 @@ impl<'a, R: Real> ArcWriter<'a, R> {
     #[inline(always)]
     pub unsafe fn normalise<S: Simd>(&self, simd: S, line: &Line, u: usize, row: &[R]) -> RowSum<R> {
         let (tokens, durations) = row.split_at(self.lattice.vocabulary().classes);
-        if self.lattice.is_hat() {
-            let blank = self.lattice.vocabulary().blank;
-            return row_sum(simd, &tokens[..blank]).joined(row_sum(simd, &tokens[blank + 1..]));
-        }
-        let sum = row_sum(simd, tokens);
+        let sum = self.lattice.normaliser.sum(simd, tokens, self.lattice.vocabulary().blank);
         let Some(jumps) = &self.lattice.jumps else { return sum };
-        let (top, inverse_sum) = if jumps.are_durations { row_sum(simd, durations) } else { sum }.for_arcs();
-        for (index, column) in (line.item.node(line.t, u) * jumps.frames.len()..).zip(jumps.columns.iter()) {
-            let mut score = [row[column].wide() - top];
-            self.flags.raise(line.b, admit(line.item, &mut score, |_| inverse_sum, 0.0));
+        let (top, factor) = if jumps.are_durations { row_sum(simd, durations) } else { sum }.for_arcs();
+        for (index, class) in (line.item.node(line.t, u) * jumps.frames.len()..).zip(jumps.classes.iter()) {
+            let mut score = [row[class].wide() - top];
+            self.flags.raise(line.b, admit(line.item, &mut score, |_| factor, 0.0));
             // SAFETY: passed on to the caller.
-            unsafe { self.extras.set(index, Scaled::from_log(score[0], inverse_sum)) };
+            unsafe { self.extras.set(index, Scaled::from_log(score[0], factor)) };
         }
         sum
     }
@@ -89,17 +71,17 @@ impl<'a, R: Real> ArcWriter<'a, R> {
     #[inline(always)]
     pub unsafe fn write(&self, line: &Line, scores: &mut LineScores<R>) {
         let (length, item, skew) = (line.nodes.len(), line.item, skew(self.lattice.topology));
-        let LineScores { labels, blanks, inverse_sums, converted } = scores;
-        let bonus = self.lattice.delay(item, line.t);
+        let LineScores { labels, blanks, factors, converted } = scores;
+        let bonus = self.lattice.modifiers.label_bonus(item, line.t);
         for (scores, bonus, arcs) in [(labels, bonus, self.arcs.label), (blanks, 0.0, self.arcs.blank)] {
-            let (scores, inverse_sums) = (&mut scores[..length], &inverse_sums[..length]);
-            self.flags.raise(line.b, admit(item, scores, |i| inverse_sums[i], bonus));
+            let (scores, factors) = (&mut scores[..length], &factors[..length]);
+            self.flags.raise(line.b, admit(item, scores, |i| factors[i], bonus));
             let scores = &*scores;
             converted.run_mut().fill_with(
                 0,
                 length,
                 #[inline(always)]
-                |i| Scaled::from_log(scores[i], inverse_sums[i]),
+                |i| Scaled::from_log(scores[i], factors[i]),
             );
             for (i, u) in line.nodes.clone().enumerate() {
                 // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.

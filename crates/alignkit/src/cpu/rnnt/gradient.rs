@@ -8,9 +8,9 @@ use super::lattice::{Nodes, skew, slot};
 use super::lines::{self, Line};
 use super::score::NODE_COST;
 use super::weights::{Row, Weigher};
+use crate::bookkeeping::upstream_scale;
 use crate::cpu::Cpu;
 use crate::cpu::real::{Real, Storage};
-use crate::host::upstream_scale;
 use crate::ops::rnnt::{NodeValues, RowWeights};
 use crate::{View, ViewMut};
 
@@ -26,7 +26,7 @@ impl<R: Real> LogitPass<'_, R> {
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
         let Nodes { lattice, items, starts, row_sums, .. } = self.weigher.nodes;
-        let classes = lattice.columns();
+        let classes = lattice.row_length();
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
         for line in lines::of_source(lattice, items, starts, rows) {
             let offset = |view: &View, u: usize| line.item.row_offset(view.layout(), line.b, line.t, u - line.start);
@@ -36,9 +36,9 @@ impl<R: Real> LogitPass<'_, R> {
                 match if u < line.nodes.end { self.weigher.weigh([line.b, line.t, u]) } else { Row::Zero } {
                     Row::Zero => bytemuck::fill_zeroes(out),
                     Row::Nan => T::fill_with_nan(out),
-                    Row::Weighted(row) => {
+                    Row::Weighted(rule) => {
                         let logits = match self.logits {
-                            _ if !lattice.fused_log_softmax => None,
+                            _ if !lattice.normaliser.reads_row() => None,
                             Some(logits) => Some(T::widened(logits.run(offset(logits, u), classes), &mut wide_logits)),
                             None => Some(T::copied(out, &mut wide_logits)),
                         };
@@ -47,7 +47,7 @@ impl<R: Real> LogitPass<'_, R> {
                             out,
                             &mut wide_gradient,
                             #[inline(always)]
-                            |out| self.weigher.write(simd, [line.b, line.t, u], row, sum, out),
+                            |out| self.weigher.write(simd, [line.b, line.t, u], rule, sum, out),
                         );
                     }
                 }

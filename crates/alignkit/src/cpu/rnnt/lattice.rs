@@ -1,9 +1,9 @@
 //! How the CPU stores a lattice, and the posteriors that follow from it.
 
+use crate::bookkeeping::{Parts, typed};
 use crate::cpu::real::Real;
-use crate::cpu::rows::RowSum;
 use crate::cpu::scaled::{RunMut, Scaled};
-use crate::host::{Parts, typed};
+use crate::cpu::softmax::RowSum;
 use crate::ops::item::Item;
 use crate::ops::rnnt::Lattice;
 use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, ROW_SUMS};

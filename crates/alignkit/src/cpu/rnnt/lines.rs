@@ -25,6 +25,11 @@ impl<'a> Line<'a> {
         let end = if t < item.frames() { item.width() } else { 0 }.clamp(columns.start, columns.end);
         Self { b, item, t, nodes: columns.start..end, padding: end..columns.end, start }
     }
+
+    /// All the nodes of a frame.
+    pub fn whole(b: usize, item: &'a Item, t: usize) -> Self {
+        Self::new(b, item, t, 0..item.width(), 0)
+    }
 }
 
 /// The lines that make up `rows` of a `[B, frames, width]` grid.

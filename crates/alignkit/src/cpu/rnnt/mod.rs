@@ -1,16 +1,19 @@
 pub(super) mod arcs;
 mod gradient;
-mod jumps;
 pub(super) mod lattice;
 pub(super) mod lines;
+mod moves;
+pub(super) mod normaliser;
+pub(super) mod row_rule;
 pub(super) mod score;
+mod semiring;
 mod sweep;
 pub(super) mod weights;
 
 use super::pages::prefer_huge_pages;
 use super::real::Storage;
 use super::{Cpu, with_storage};
-use crate::host::{Parts, typed};
+use crate::bookkeeping::{Parts, typed};
 use crate::ops::rnnt::spec::ALPHA;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
@@ -61,9 +64,9 @@ impl RnntStages for Cpu {
         let mut parts = Parts::of(workspace)?;
         let [room] = parts.regions.take([&ALPHA]).map(typed);
         if lattice.dtype == DType::F64 {
-            jumps::best_path(self, &Nodes::<f64>::from_parts(lattice, parts), room, outputs);
+            moves::best_path(self, &Nodes::<f64>::from_parts(lattice, parts), room, outputs);
         } else {
-            jumps::best_path(self, &Nodes::<f32>::from_parts(lattice, parts), room, outputs);
+            moves::best_path(self, &Nodes::<f32>::from_parts(lattice, parts), room, outputs);
         }
         Ok(())
     }

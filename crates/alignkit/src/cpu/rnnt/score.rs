@@ -7,15 +7,15 @@ use fearless_simd::{Simd, dispatch};
 use super::arcs::{ArcWriter, LineScores};
 use super::lattice::Nodes;
 use super::lines::{self, Line};
+use crate::bookkeeping::InCpuMemory;
+use crate::bookkeeping::starts::read_starts;
 use crate::cpu::Cpu;
 use crate::cpu::real::{Real, Storage};
-use crate::cpu::rows::RowSum;
 use crate::cpu::scaled::Scaled;
 use crate::cpu::shared::Shared;
-use crate::host::Host;
-use crate::host::bands::read_starts;
+use crate::cpu::softmax::RowSum;
 use crate::ops::item::Item;
-use crate::ops::rnnt::{Lattice, ScoreSink};
+use crate::ops::rnnt::{Lattice, Normaliser, ScoreSink};
 use crate::{Arcs, Result, View, ViewMut};
 
 /// The work of one node beside its row, in elements.
@@ -39,14 +39,14 @@ impl<R: Real> LogitPass<'_, R> {
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
         let lattice = self.lattice;
-        let (classes, blank) = (lattice.columns(), lattice.vocabulary().blank);
+        let (classes, blank) = (lattice.row_length(), lattice.vocabulary().blank);
         let (mut scores, mut scratch) = (LineScores::new(rows.len().min(lattice.batch().max_labels + 1)), Vec::new());
         for line in lines::of_source(lattice, self.items, self.starts, rows) {
             let Line { b, item, t, .. } = line;
             for (i, u) in line.nodes.clone().enumerate() {
                 let offset = item.row_offset(self.logits.layout(), b, t, u - line.start);
                 let label = item.label(self.labels, u);
-                let (sum, label_logit, blank_logit) = if lattice.fused_log_softmax {
+                let (sum, label_logit, blank_logit) = if lattice.normaliser.reads_row() {
                     let row = T::widened(self.logits.run(offset, classes), &mut scratch);
                     // SAFETY: this node is this thread's.
                     (unsafe { self.writer.normalise(simd, &line, u, row) }, label.map(|label| row[label]), row[blank])
@@ -65,10 +65,7 @@ impl<R: Real> LogitPass<'_, R> {
                         unsafe { tensor.set_shared_float(tensor.layout().offset(&[b, t, u]), score) };
                     }
                 }
-                scores.set(i, sum, label_logit, blank_logit);
-                if lattice.is_hat() {
-                    scores.apply_hat(i, blank_logit);
-                }
+                scores.set(i, lattice.normaliser.scores(sum, label_logit, blank_logit));
             }
             if self.tensors.is_none() {
                 // SAFETY: this line is this thread's.
@@ -87,7 +84,7 @@ pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View
     };
     let pass =
         LogitPass { lattice, logits, items, labels, starts, row_sums: Shared::new(row_sums), writer: &writer, tensors };
-    let cost = NODE_COST + if lattice.fused_log_softmax { lattice.vocabulary().classes } else { 0 };
+    let cost = NODE_COST + if lattice.normaliser.reads_row() { lattice.vocabulary().classes } else { 0 };
     cpu.threads.ranges(lattice.rows(), cost, |rows| {
         // SAFETY: the ranges are disjoint.
         dispatch!(cpu.level, simd => unsafe { pass.run::<T, _>(simd, rows) });
@@ -103,7 +100,8 @@ pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
         for line in lines::of_source(lattice, items, &[], rows) {
             let [label, blank] = [&given.label, &given.blank].map(|view| view.line([line.b, line.t]));
             for (i, u) in line.nodes.clone().enumerate() {
-                scores.set(i, RowSum::IDENTITY, (u < line.item.labels()).then(|| R::of(label(u))), R::of(blank(u)));
+                let label = (u < line.item.labels()).then(|| R::of(label(u)));
+                scores.set(i, Normaliser::Raw.scores(RowSum::IDENTITY, label, R::of(blank(u))));
             }
             // SAFETY: the ranges are disjoint.
             dispatch!(cpu.level, _ => unsafe { writer.write(&line, &mut scores) });

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use fearless_simd::dispatch;
 
-use super::jumps::{MOVE_COST, Scores};
 use super::lattice::{Nodes, skew};
+use super::moves::{MOVE_COST, Scores};
 use crate::cpu::Cpu;
 use crate::cpu::real::Real;
 use crate::cpu::scaled::{Planes, Run, RunMut, Scaled};

@@ -1,31 +1,20 @@
-//! The gradient of one row of logits, whatever their source.
+//! What flows back into each node, and the gradient of its row of logits.
 
 use fearless_simd::Simd;
 
 use super::lattice::{Flow, Nodes};
+use super::row_rule::RowRule;
+use crate::View;
+use crate::bookkeeping::upstream_scale;
 use crate::cpu::real::Real;
-use crate::cpu::rows::{RowSum, Softmax};
-use crate::cpu::scaled::Scaled;
-use crate::host::bands::hat_scores;
-use crate::host::upstream_scale;
+use crate::cpu::softmax::{RowSum, Share};
 use crate::ops::item::{GradientKind, Item};
-use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, Moves, RowWeights};
-use crate::{Arcs, View};
-
-/// A row's gradient is `clamp(softmax * total - the arcs' weights at their classes, bound) * scale`.
-#[derive(Clone, Copy)]
-pub(in crate::cpu) struct Weighted<R> {
-    arcs: Arcs<R>,
-    /// The weight of any big blanks.
-    others: R,
-    bound: R,
-    scale: R,
-}
+use crate::ops::rnnt::{BLANK, FIRST_EXTRA, Jumps, LABEL, Moves, RowWeights};
 
 pub(in crate::cpu) enum Row<R> {
     Zero,
     Nan,
-    Weighted(Weighted<R>),
+    Weighted(RowRule<R>),
 }
 
 pub(in crate::cpu) struct Weigher<'a, R> {
@@ -48,7 +37,7 @@ impl<'a, R: Real> Weigher<'a, R> {
         }
     }
 
-    /// And that of any big blanks.
+    /// The posteriors of the arcs that read a node's label and blank, and the sum of those of any big blanks.
     #[inline(always)]
     fn flow(&self, item: &Item, t: usize, u: usize) -> (Flow<R>, R) {
         let Some(moves) = &self.moves else { return (self.nodes.flow(item, t, u), R::ZERO) };
@@ -59,18 +48,24 @@ impl<'a, R: Real> Weigher<'a, R> {
 
     #[inline(always)]
     pub fn weigh(&self, [b, t, u]: [usize; 3]) -> Row<R> {
-        let item = &self.nodes.items[b];
+        let (item, normaliser) = (&self.nodes.items[b], self.nodes.lattice.normaliser);
         match self.weights {
             RowWeights::Given(_) if item.is_bad() => Row::Zero,
             RowWeights::Given(upstream) => {
                 let read = |view: &View| -R::of(view.float(view.layout().offset(&[b, t, u])));
                 let label = if u < item.labels() { read(&upstream.label) } else { R::ZERO };
-                let arcs = Arcs { label, blank: read(&upstream.blank) };
-                let inverse_sum = self.nodes.row_sums[item.node(t, u)].inverse_sum;
-                if (arcs.label == R::ZERO && arcs.blank == R::ZERO) || inverse_sum == R::ZERO {
+                let (blank, sum) = (read(&upstream.blank), self.nodes.row_sums[item.node(t, u)]);
+                if (label == R::ZERO && blank == R::ZERO) || sum.is_empty() {
                     Row::Zero
-                } else if inverse_sum > R::ZERO {
-                    Row::Weighted(Weighted { arcs, others: R::ZERO, bound: R::INFINITY, scale: R::ONE })
+                } else if sum.is_finite() {
+                    Row::Weighted(RowRule {
+                        normaliser,
+                        label,
+                        blank,
+                        others: R::ZERO,
+                        bound: R::INFINITY,
+                        scale: R::ONE,
+                    })
                 } else {
                     Row::Nan
                 }
@@ -86,8 +81,10 @@ impl<'a, R: Real> Weigher<'a, R> {
                         return Row::Zero;
                     }
                     let boost = R::of(1.0 + options.fastemit_lambda);
-                    Row::Weighted(Weighted {
-                        arcs: Arcs { label: boost * label, blank: blank + boost * paying },
+                    Row::Weighted(RowRule {
+                        normaliser,
+                        label: boost * label,
+                        blank: blank + boost * paying,
                         others,
                         bound: options.clamp.map_or(R::INFINITY, R::of),
                         scale: R::of(upstream_scale(upstream, b, item)),
@@ -103,62 +100,60 @@ impl<'a, R: Real> Weigher<'a, R> {
         &self,
         simd: S,
         [b, t, u]: [usize; 3],
-        row: Weighted<R>,
+        rule: RowRule<R>,
         sum: Option<(&[R], RowSum<R>)>,
         out: &mut [R],
     ) {
-        let Weighted { arcs, others, bound, scale } = row;
-        let (blank, label) = (self.nodes.lattice.vocabulary().blank, self.nodes.items[b].label(self.nodes.labels, u));
-        let is_hat = self.nodes.lattice.is_hat();
-        let total = if is_hat { arcs.label } else { arcs.label + arcs.blank + others };
-        let tokens = ..self.nodes.lattice.vocabulary().classes;
+        let (lattice, item) = (self.nodes.lattice, &self.nodes.items[b]);
+        let (blank, label) = (lattice.vocabulary().blank, item.label(self.nodes.labels, u));
+        let rule = if label == Some(blank) { rule.with_arcs_merged() } else { rule };
+        let tokens = ..lattice.vocabulary().classes;
         match sum {
-            // Without a bound the weights may have any sign or be NaN, which `min` must not see.
-            Some((logits, sum)) if bound == R::INFINITY => {
-                Softmax { top: sum.top, factor: sum.inverse_sum, bound, scale: total * scale }.write(
-                    simd,
-                    &logits[tokens],
-                    &mut out[tokens],
-                );
-            }
-            Some((logits, sum)) => {
-                Softmax { top: sum.top, factor: sum.inverse_sum * total, bound, scale }.write(
-                    simd,
-                    &logits[tokens],
-                    &mut out[tokens],
-                );
-            }
+            Some((logits, sum)) => rule.of_unread(sum).write(simd, &logits[tokens], &mut out[tokens]),
             None => out.fill(R::ZERO),
         }
-        for (class, weight) in [((!is_hat).then_some(blank), arcs.blank), (label, arcs.label)] {
-            let Some(class) = class else { continue };
-            let probability = sum.filter(|(_, sum)| sum.inverse_sum > R::ZERO).map_or(R::ZERO, |(logits, sum)| {
-                Scaled::from_log(logits[class].wide() - sum.top.wide(), sum.inverse_sum).value()
-            });
-            out[class] = scale * clamped(probability * total - weight, bound);
+        let logit = |class: usize| sum.map_or(R::ZERO, |(logits, _)| logits[class]);
+        let sum = sum.map_or(RowSum::IDENTITY, |(_, sum)| sum);
+        // The blank comes last, since it may be the label too.
+        if let Some(label) = label {
+            out[label] = rule.of_label(rule.normaliser.label_share(sum, logit(label)));
         }
-        if let Some((logits, _)) = sum.filter(|_| is_hat) {
-            let probability = R::of(hat_scores(logits[blank].wide())[0].exp());
-            out[blank] = scale * clamped(probability * (arcs.label + arcs.blank) - arcs.blank, bound);
-        }
-        let Some((moves, jumps)) = self.moves.as_ref().zip(self.nodes.lattice.jumps.as_ref()) else { return };
-        let item = &self.nodes.items[b];
-        let shares = self.nodes.shares(moves, item, t, u);
-        let (total, bound) =
-            if jumps.are_durations { (R::of(shares[LABEL] + shares[BLANK]), R::INFINITY) } else { (total, bound) };
-        for (index, column) in (FIRST_EXTRA..).zip(jumps.columns.iter()) {
-            let probability = self.nodes.scores().get(item, t, u, index).value();
-            out[column] = scale * clamped(probability * total - R::of(shares[index]), bound);
+        out[blank] = rule.of_blank(rule.normaliser.blank_share(sum, logit(blank)));
+        if let Some((moves, jumps)) = self.moves.as_ref().zip(lattice.jumps.as_ref()) {
+            self.write_jumps((moves, jumps), item, [t, u], rule, sum, out);
         }
     }
-}
 
-/// NaN stays NaN.
-#[inline(always)]
-fn clamped<R: Real>(value: R, bound: R) -> R {
-    match value {
-        _ if value > bound => bound,
-        _ if value < -bound => -bound,
-        _ => value,
+    /// Durations have a softmax of their own, and big blanks are in the row's. At most one of either has more than
+    /// half of its softmax, and there the rivals are summed and not found by subtraction.
+    #[inline(always)]
+    fn write_jumps(
+        &self,
+        (moves, jumps): (&Moves, &Jumps),
+        item: &Item,
+        [t, u]: [usize; 2],
+        rule: RowRule<R>,
+        sum: RowSum<R>,
+        out: &mut [R],
+    ) {
+        let shares = self.nodes.shares(moves, item, t, u);
+        let (rule, total, mut rival_weight) = match jumps.are_durations {
+            true => (RowRule { bound: R::INFINITY, ..rule }, R::of(shares[LABEL] + shares[BLANK]), R::ZERO),
+            false => (rule, rule.summed(), rule.label + rule.blank),
+        };
+        let (mut leader, mut rivals) = (None, R::ZERO);
+        for (index, class) in (FIRST_EXTRA..).zip(jumps.classes.iter()) {
+            let (probability, weight) = (self.nodes.scores().get(item, t, u, index).value(), R::of(shares[index]));
+            out[class] = rule.finished(probability * total - weight);
+            if leader.is_none() && probability > R::of(0.5) {
+                leader = Some((class, probability, weight));
+            } else {
+                (rivals, rival_weight) = (rivals + probability, rival_weight + weight);
+            }
+        }
+        if let Some((class, own, weight)) = leader {
+            let share = if jumps.are_durations { Share { own, rivals } } else { sum.share_at(own) };
+            out[class] = rule.finished(share.gradient(weight, rival_weight));
+        }
     }
 }

@@ -20,8 +20,8 @@ DEVICE void align_read_frames(const ReadFramesArguments& arguments) {
     const bool is_frame = b < a.item_count && t < a.items[b].frames;
     const RowSum<Real> sum = tile.sum_of_group(is_frame ? a.scores.at<T>(b, t) : nullptr);
     if (!is_frame || tile.member() != 0) return;
-    a.frame<Real>(b, t) = arguments.is_fused ? Frame<Real>{sum.top, log(sum.inverse_sum)} : Frame<Real>{0, 0};
-    if (sum.inverse_sum != sum.inverse_sum) atomicOr(&a.items[b].flags, DIVERGED);
+    a.frame<Real>(b, t) = arguments.is_fused ? Frame<Real>{sum.top, sum.log_inverse()} : Frame<Real>{0, 0};
+    if (sum.has_diverged()) atomicOr(&a.items[b].flags, DIVERGED);
 }
 
 struct OpenArguments {

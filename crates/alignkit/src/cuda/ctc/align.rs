@@ -1,102 +1,106 @@
 //! The launchers of `align.cuh`.
 
+use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
+use crate::cuda::constants::{ALIGN_THREADS, TRACE_THREADS, WARP};
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::{Cuda, WARP};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::ctc::spec::{CURSORS, KEPT_ROWS, PATH, ROW_SUMS};
 use crate::ops::ctc::{BLOCK_FRAMES, Level, Step};
 use crate::ops::workspace::Workspace;
 use crate::{AlignmentViews, CtcAlignPlan, DType, Result, View};
 
 const HEADER: &str = "ctc/align.cuh";
-/// The widest tile.
-pub(crate) const ALIGN_THREADS: u32 = 512;
 /// A narrower tile recomputes more, but its steps are shorter. It serves while there are multiprocessors to spare.
 const NARROW_TILE: usize = 2 * BLOCK_FRAMES;
-/// A block's cone of columns.
-pub(crate) const TRACE_THREADS: u32 = (BLOCK_FRAMES + 1).next_multiple_of(WARP) as u32;
 
-/// `Aligner` in `viterbi.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Aligner {
-    items: u64,
-    labels: u64,
-    regions: [u64; 4],
-    scores: Strided,
-    item_columns: i64,
-    item_count: i32,
-    max_frames: i32,
-    classes: i32,
-    blank: i32,
-}
+device_structs! {
+    /// `Aligner` in `viterbi.cuh`.
+    #[derive(Clone, Copy)]
+    struct Aligner {
+        items: u64,
+        labels: u64,
+        columns: u64,
+        frames_data: u64,
+        cursors: u64,
+        path: u64,
+        scores: Strided,
+        item_columns: i64,
+        item_count: i32,
+        max_frames: i32,
+        classes: i32,
+        blank: i32,
+    }
 
-#[derive(Default)]
-#[repr(C)]
-struct RowAddress {
-    offset: i64,
-    level: i32,
-    width: i32,
+    #[derive(Default)]
+    struct RowAddress {
+        offset: i64,
+        level: i32,
+        width: i32,
+    }
 }
 
 fn address(level: &Level, row: usize) -> RowAddress {
     RowAddress { offset: level.row(row).start as i64, level: level.index as i32, width: level.width as i32 }
 }
 
-#[repr(C)]
-struct ReadFramesArguments {
-    aligner: Aligner,
-    is_fused: i64,
-}
+device_structs! {
+    struct ReadFramesArguments {
+        aligner: Aligner,
+        is_fused: i64,
+    }
 
-#[repr(C)]
-struct OpenArguments {
-    aligner: Aligner,
-    row: RowAddress,
-    parent: RowAddress,
-    has_parent: i32,
-    blocks_per_item: i32,
-}
+    struct OpenArguments {
+        aligner: Aligner,
+        row: RowAddress,
+        parent: RowAddress,
+        has_parent: i32,
+        blocks_per_item: i32,
+    }
 
-#[repr(C)]
-struct AdvanceArguments {
-    aligner: Aligner,
-    rows: [RowAddress; 2],
-    trellis: [Strided; 2],
-    frames: [i32; 2],
-    goal: i32,
-    tiles: i32,
-}
+    struct AdvanceArguments {
+        aligner: Aligner,
+        from: RowAddress,
+        to: RowAddress,
+        trellis: Strided,
+        backpointers: Strided,
+        start: i32,
+        end: i32,
+        goal: i32,
+        tiles: i32,
+    }
 
-#[repr(C)]
-struct ConcludeArguments {
-    aligner: Aligner,
-    row: RowAddress,
-    score: Strided,
-}
+    struct ConcludeArguments {
+        aligner: Aligner,
+        row: RowAddress,
+        score: Strided,
+    }
 
-#[repr(C)]
-struct TraceArguments {
-    aligner: Aligner,
-    first_row: RowAddress,
-    frames: [i32; 2],
-}
+    struct TraceArguments {
+        aligner: Aligner,
+        first_row: RowAddress,
+        start: i32,
+        end: i32,
+    }
 
-#[repr(C)]
-struct DescribeArguments {
-    aligner: Aligner,
-    outputs: [Strided; 4],
-    max_labels: i32,
-    length: i32,
-}
+    struct DescribeArguments {
+        aligner: Aligner,
+        labels: Strided,
+        frame_scores: Strided,
+        starts: Strided,
+        ends: Strided,
+        max_labels: i32,
+        length: i32,
+    }
 
-#[repr(C)]
-struct ClearTrellisArguments {
-    trellis: [Strided; 2],
-    count: i64,
-    frames: i64,
-    states: i64,
+    struct ClearTrellisArguments {
+        trellis: Strided,
+        backpointers: Strided,
+        count: i64,
+        frames: i64,
+        states: i64,
+    }
 }
 
 /// The kernels for one storage type.
@@ -169,10 +173,14 @@ pub(super) fn align(
     let (batch, kernels) = (plan.batch(), Kernels(plan.scores.dtype()));
     let (items, vocabulary, blocks) =
         (batch.items, batch.vocabulary(), |threads: usize| threads.div_ceil(THREADS as usize));
+    let [columns, frames_data, cursors, path] = workspace.regions([&KEPT_ROWS, &ROW_SUMS, &CURSORS, &PATH]);
     let aligner = Aligner {
         items: workspace.address(&plan.workspace.items),
         labels: workspace.address(&plan.workspace.labels),
-        regions: workspace.regions([&KEPT_ROWS, &ROW_SUMS, &CURSORS, &PATH]),
+        columns,
+        frames_data,
+        cursors,
+        path,
         scores: scores.into(),
         item_columns: plan.schedule.columns() as i64,
         item_count: items as i32,
@@ -188,7 +196,8 @@ pub(super) fn align(
     if let Some(trellis) = trellis {
         let layout = trellis[0].layout();
         let [count, frames, states] = [layout.count(), layout.shape()[1], layout.shape()[2]].map(|size| size as i64);
-        let arguments = ClearTrellisArguments { trellis: trellis.map(Strided::from), count, frames, states };
+        let [trellis, backpointers] = trellis.map(Strided::from);
+        let arguments = ClearTrellisArguments { trellis, backpointers, count, frames, states };
         cuda.launch(&kernels.clear_trellis(), blocks(layout.count()), THREADS, &arguments)?;
     }
 
@@ -202,12 +211,16 @@ pub(super) fn align(
         }
         Step::Advance { level, from, to, frames, goal } => {
             let ((threads, tiles), trellis) =
-                (tiling(level.width, items, cuda.gpu.multiprocessors), trellis.filter(|_| level.index == 0));
+                (tiling(level.width, items, cuda.multiprocessors()), trellis.filter(|_| level.index == 0));
+            let [scores, backpointers] = trellis.map(|trellis| trellis.map(Strided::from)).unwrap_or_default();
             let arguments = AdvanceArguments {
                 aligner,
-                rows: [address(level, from), address(level, to)],
-                trellis: trellis.map(|trellis| trellis.map(Strided::from)).unwrap_or_default(),
-                frames: [frames.start as i32, frames.end as i32],
+                from: address(level, from),
+                to: address(level, to),
+                trellis: scores,
+                backpointers,
+                start: frames.start as i32,
+                end: frames.end as i32,
                 goal: goal as i32,
                 tiles: tiles as i32,
             };
@@ -222,7 +235,8 @@ pub(super) fn align(
             let arguments = TraceArguments {
                 aligner,
                 first_row: address(level, 0),
-                frames: [frames.start as i32, frames.end as i32],
+                start: frames.start as i32,
+                end: frames.end as i32,
             };
             cuda.launch(&kernels.trace(), items, TRACE_THREADS, &arguments)
         }
@@ -230,8 +244,16 @@ pub(super) fn align(
 
     let max_labels = outputs.starts.layout().shape()[1];
     let length = max_labels.max(batch.max_frames);
-    let outputs =
+    let [labels, frame_scores, starts, ends] =
         [&outputs.labels, &outputs.frame_scores, &outputs.starts, &outputs.ends].map(|output| output.as_view().into());
-    let arguments = DescribeArguments { aligner, outputs, max_labels: max_labels as i32, length: length as i32 };
+    let arguments = DescribeArguments {
+        aligner,
+        labels,
+        frame_scores,
+        starts,
+        ends,
+        max_labels: max_labels as i32,
+        length: length as i32,
+    };
     cuda.launch(&kernels.describe(), blocks(items * length), THREADS, &arguments)
 }

@@ -7,12 +7,28 @@ template <class Real> struct alignas(2 * sizeof(Real)) ColumnPosteriors {
     Real blank, label;
 };
 
+// The class that has most of a frame's posterior, or -1, and the posterior of all the others.
+template <class Real> struct alignas(2 * sizeof(Real)) Dominant {
+    Real rival_weight;
+    int index;
+};
+
+// An item's classes, by their slots in the table.
+struct Slots {
+    const int* targets;
+    int count, blank;
+    bool are_classes;
+
+    DEVICE int class_of(int slot) const { return are_classes ? slot : slot + 1 < count ? targets[slot] : blank; }
+};
+
 struct Frames {
     Item* items;
     const int* labels;
     void *middle_data, *lattice_data, *table_data, *row_sums_data, *carry_data;
     int* links;
     i64 rows, columns;
+    Divisor frame_axis;
     int item_count, max_frames, classes, blank, has_class_slots, is_fused, adds_probabilities;
 
     DEVICE i64 first_column(int b) const { return items[b].first_label + b; }
@@ -37,12 +53,15 @@ struct Frames {
     DEVICE i64 first_slot(int b) const { return has_class_slots ? i64(b) * classes : first_column(b); }
     DEVICE int blank_slot(int b) const { return has_class_slots ? blank : items[b].labels; }
     DEVICE int label_slot(int b, int u) const { return has_class_slots ? targets(b)[u] : u; }
-    DEVICE int class_of(int b, int slot) const {
-        return has_class_slots ? slot : slot < items[b].labels ? targets(b)[slot] : blank;
-    }
+    DEVICE Slots slots(int b) const { return {targets(b), slot_count(b), blank, bool(has_class_slots)}; }
 
     template <class Slot> DEVICE Slot* table(int b, int t) const {
         return static_cast<Slot*>(table_data) + first_slot(b) * max_frames + i64(t) * slot_count(b);
+    }
+
+    // It takes the room of the carry, which the sweeps are done with.
+    template <class Real> DEVICE Dominant<Real>& dominant(const Item& item, int t) const {
+        return static_cast<Dominant<Real>*>(carry_data)[item.first_node + t];
     }
 
     // The labels that share a class form a list: a slot's first label, or -1, and each label's next, or -1.

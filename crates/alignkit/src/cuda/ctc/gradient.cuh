@@ -4,7 +4,6 @@
 #include "ctc/frames.cuh"
 #include "predicated.cuh"
 #include "row_gradient.cuh"
-#include "row_sum.cuh"
 
 struct CtcCollectArguments {
     Frames frames;
@@ -12,15 +11,15 @@ struct CtcCollectArguments {
 };
 
 // A warp per frame adds up the posteriors of each class, and puts the sums where the table was, as plain numbers.
-// Of the slots that share a class, all but the first get 0.
+// A slot that no state uses, or whose class has another slot, gets -1.
 // The first block writes the loss instead, since a launch of its own would cost the host more than that work.
 template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     if (blockIdx.x == 0) return finish(a.finish);
     const Frames& frames = a.frames;
     const i64 row = (global_thread() - REDUCE_THREADS) / WARP;
     if (row >= frames.rows) return;
-    const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames,
-              lane = threadIdx.x % WARP;
+    i64 b = row;
+    const int t = frames.frame_axis.take_remainder(b), lane = threadIdx.x % WARP;
     const Item& item = frames.items[b];
     if (t >= item.frames || item.gradient_kind(true) != POSTERIOR_GRADIENT) return;
 
@@ -43,17 +42,27 @@ template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     const int *next_labels = frames.next_labels(b), *first_labels = frames.first_labels(b);
     const int slots = frames.slot_count(b), blank_slot = frames.blank_slot(b);
     Real* table = frames.table<Real>(b, t);
+    Dominant<Real> dominant = {0, -1};
     for (int slot = lane; slot < slots; slot += WARP) {
+        const int first = first_labels[slot];
         Real posterior = slot == blank_slot ? of_blanks : 0;
-        for (int u = first_labels[slot]; u >= 0; u = next_labels[u]) posterior += columns[u].label;
-        table[slot] = posterior * factor;
+        for (int u = first; u >= 0; u = next_labels[u]) posterior += columns[u].label;
+        posterior *= factor;
+        table[slot] = slot == blank_slot || first >= 0 ? posterior : -1;
+        // Well above half, so that rounding cannot make two of them.
+        if (posterior > Real(0.75)) dominant.index = frames.slots(b).class_of(slot);
+        else dominant.rival_weight += posterior;
     }
+    dominant.rival_weight = group_sum<WARP>(dominant.rival_weight);
+    const unsigned holders = __ballot_sync(ALL_LANES, dominant.index >= 0);
+    if (holders ? dominant.index >= 0 : lane == 0) frames.dominant<Real>(item, t) = dominant;
 }
 
 struct CtcGradientArguments {
     Frames frames;
     Strided logits, gradient, upstream;
     SpanShape shape;
+    Divisor minor_axis;  // Of items and frames, the one that is closer together in the gradient.
     int is_time_major, skip_nan;
 };
 
@@ -73,10 +82,13 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
     Row own = {};
     const T* logits = nullptr;
     T* gradient = nullptr;
+    // Where one class has most of both the softmax and the posterior, their difference has few digits left.
+    RowSum<Real> sum;
+    Dominant<Real> dominant = {0, -1};
+    T dominant_logit;
 
-    if (const i64 row = span.own_row(); row >= 0) {
-        const unsigned minor_size = a.is_time_major ? frames.item_count : frames.max_frames;
-        const int major = (unsigned long long)row / minor_size, minor = row - i64(major) * minor_size;
+    if (i64 major = span.own_row(); major >= 0) {
+        const int minor = a.minor_axis.take_remainder(major);
         const int b = a.is_time_major ? minor : major, t = a.is_time_major ? major : minor;
         const Item& item = frames.items[b];
         logits = a.logits.at<T>(b, t);
@@ -84,10 +96,16 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         const GradientKind kind = t < item.frames ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
         if (kind == NAN_GRADIENT) softmax.scale = not_a_number<Real>();
         if (kind == POSTERIOR_GRADIENT) {
-            own = {frames.table<Real>(b, t), frames.targets(b), upstream_scale<Real>(a.upstream, b, item),
+            const Real scale = upstream_scale<Real>(a.upstream, b, item);
+            sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
+            if (frames.is_fused) dominant = frames.dominant<Real>(item, t);
+            // Without probabilities only the slots' classes get the scale, and the others stay 0 whatever it is.
+            own = {frames.table<Real>(b, t), frames.targets(b), frames.adds_probabilities ? 1 : scale,
                    frames.slot_count(b)};
-            const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
-            if (frames.adds_probabilities) softmax = {sum.top, sum.inverse_sum, infinity<Real>(), own.scale};
+            softmax = frames.adds_probabilities ? Softmax<Real>{sum.top, sum.inverse(), infinity<Real>(), scale}
+                                                : Softmax<Real>::constant(1);
+            if (!(sum.rest < 1) || !span.has(threadIdx.x, dominant.index)) dominant.index = -1;
+            if (dominant.index >= 0) dominant_logit = logits[dominant.index];
         }
     }
     rows[threadIdx.x] = own;
@@ -95,6 +113,7 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         // Each row gets an equal team of threads.
         const int team = SPAN_THREADS / span.row_count(), index = threadIdx.x / team;
         const Row row = rows[index];
+        const Slots slots = {row.targets, row.slots, frames.blank, bool(frames.has_class_slots)};
         constexpr int BATCH = 4;
         for (int first = threadIdx.x - index * team; first < row.slots; first += BATCH * team) {
             Real posteriors[BATCH];
@@ -102,16 +121,19 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
                 const int slot = first + i * team;
-                posteriors[i] = slot < row.slots ? row.posteriors[slot] : 0;
-                classes[i] = frames.has_class_slots ? slot : slot + 1 < row.slots ? row.targets[slot] : frames.blank;
+                posteriors[i] = slot < row.slots ? row.posteriors[slot] : -1;
+                classes[i] = slots.class_of(slot);
             }
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
-                if (posteriors[i] != 0 && span.has(index, classes[i]))
+                if (posteriors[i] >= 0 && span.has(index, classes[i]))
                     taken[span.position(index, classes[i])] = posteriors[i] * row.scale;
             }
         }
         return row.slots > 0;
     };
     span.write_less(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : gradient, take);
+    if (dominant.index < 0) return;
+    const Real value = sum.share(widen(dominant_logit)).gradient(1 - dominant.rival_weight, dominant.rival_weight);
+    gradient[dominant.index] = narrow<T>(value * softmax.scale);
 }

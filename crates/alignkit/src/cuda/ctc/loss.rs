@@ -1,11 +1,13 @@
 //! The launchers of `score.cuh`, `sweep.cuh` and `gradient.cuh`.
 
-use crate::cuda::arguments::Strided;
-use crate::cuda::batch::{FinishArguments, REDUCE_THREADS};
-use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
+use crate::cuda::Cuda;
+use crate::cuda::arguments::{Divisor, Strided};
+use crate::cuda::batch::FinishArguments;
+use crate::cuda::constants::{REDUCE_THREADS, SPAN_THREADS, WARP};
+use crate::cuda::row_gradient::{SpanShape, has_flat_spans};
 use crate::cuda::row_sum::{Mapping, THREADS};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::{Cuda, WARP};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::BatchStages;
 use crate::ops::ctc::spec::{CARRY, LATTICE, LINKS, MIDDLE, ROW_SUMS, TABLE};
 use crate::ops::workspace::Workspace;
@@ -14,33 +16,48 @@ use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 /// The widest strips of the sweep's two forms. The narrow one has more registers for each thread, and is faster.
 const STRIP_THREADS: [u32; 2] = [256, 512];
 
-/// `Frames` in `frames.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Frames {
-    items: u64,
-    labels: u64,
-    regions: [u64; 6],
-    rows: i64,
-    columns: i64,
-    item_count: i32,
-    max_frames: i32,
-    classes: i32,
-    blank: i32,
-    has_class_slots: i32,
-    is_fused: i32,
-    adds_probabilities: i32,
+device_structs! {
+    /// `Frames` in `frames.cuh`.
+    #[derive(Clone, Copy)]
+    struct Frames {
+        items: u64,
+        labels: u64,
+        middle_data: u64,
+        lattice_data: u64,
+        table_data: u64,
+        row_sums_data: u64,
+        carry_data: u64,
+        links: u64,
+        rows: i64,
+        columns: i64,
+        frame_axis: Divisor,
+        item_count: i32,
+        max_frames: i32,
+        classes: i32,
+        blank: i32,
+        has_class_slots: i32,
+        is_fused: i32,
+        adds_probabilities: i32,
+    }
 }
 
 impl Frames {
     fn new(plan: &CtcLossPlan, workspace: &Workspace) -> Self {
         let batch = plan.batch();
+        let [middle_data, lattice_data, table_data, row_sums_data, carry_data, links] =
+            workspace.regions([&MIDDLE, &LATTICE, &TABLE, &ROW_SUMS, &CARRY, &LINKS]);
         Self {
             items: workspace.address(&plan.workspace.items),
             labels: workspace.address(&plan.workspace.labels),
-            regions: workspace.regions([&MIDDLE, &LATTICE, &TABLE, &ROW_SUMS, &CARRY, &LINKS]),
+            middle_data,
+            lattice_data,
+            table_data,
+            row_sums_data,
+            carry_data,
+            links,
             rows: batch.nodes() as i64,
             columns: (batch.label_count() + batch.items) as i64,
+            frame_axis: Divisor::of(batch.max_frames),
             item_count: batch.items as i32,
             max_frames: batch.max_frames as i32,
             classes: plan.vocabulary().classes as i32,
@@ -52,27 +69,27 @@ impl Frames {
     }
 }
 
-#[repr(C)]
-struct ScoreArguments {
-    frames: Frames,
-    logits: Strided,
-}
+device_structs! {
+    struct ScoreArguments {
+        frames: Frames,
+        logits: Strided,
+    }
 
-#[repr(C)]
-struct CollectArguments {
-    frames: Frames,
-    finish: FinishArguments,
-}
+    struct CollectArguments {
+        frames: Frames,
+        finish: FinishArguments,
+    }
 
-#[repr(C)]
-struct GradientArguments {
-    frames: Frames,
-    logits: Strided,
-    gradient: Strided,
-    upstream: Strided,
-    shape: SpanShape,
-    is_time_major: i32,
-    skip_nan: i32,
+    struct GradientArguments {
+        frames: Frames,
+        logits: Strided,
+        gradient: Strided,
+        upstream: Strided,
+        shape: SpanShape,
+        minor_axis: Divisor,
+        is_time_major: i32,
+        skip_nan: i32,
+    }
 }
 
 fn score_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreArguments> {
@@ -111,40 +128,37 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(of_storage).chain([DType::F32, DType::F64].into_iter().flat_map(of_real))
 }
 
-pub(super) fn forward(
-    cuda: &Cuda,
-    plan: &CtcLossPlan,
-    logits: &View,
-    loss: &mut ViewMut,
-    workspace: &mut Workspace,
-) -> Result<()> {
-    let loss = Some((&plan.options.loss, loss));
-    let (batch, frames, dtype) = (plan.batch(), Frames::new(plan, workspace), plan.logits.dtype());
-    if batch.nodes() == 0 {
-        return cuda.finish(loss, workspace);
-    }
+pub(super) fn score(cuda: &Cuda, plan: &CtcLossPlan, logits: &View, workspace: &Workspace) -> Result<()> {
+    let (dtype, arguments) =
+        (plan.logits.dtype(), ScoreArguments { frames: Frames::new(plan, workspace), logits: logits.into() });
     let mapping = Mapping::choose(dtype, plan.vocabulary().classes);
-    let arguments = ScoreArguments { frames, logits: logits.into() };
-    cuda.launch(&score_kernel(dtype, mapping), mapping.blocks_of_one_pass(batch.nodes()), THREADS, &arguments)?;
+    cuda.launch(&score_kernel(dtype, mapping), mapping.blocks_of_one_pass(plan.batch().nodes()), THREADS, &arguments)
+}
 
-    let (real, with_gradient) = (dtype.accumulator(), plan.options.loss.with_gradient);
+pub(super) fn sweep(cuda: &Cuda, plan: &CtcLossPlan, workspace: &Workspace) -> Result<()> {
+    let (batch, frames) = (plan.batch(), Frames::new(plan, workspace));
+    if batch.nodes() == 0 {
+        return Ok(());
+    }
+    let (real, with_gradient) = (plan.logits.dtype().accumulator(), plan.options.loss.with_gradient);
     let ([narrow, wide], columns) = (STRIP_THREADS, (batch.max_labels + 1).next_multiple_of(WARP) as u32);
     let ([first, second], threads) =
         (sweep_kernels(real, if columns > narrow { wide } else { narrow }), columns.min(wide));
     cuda.launch(&first, batch.items * (2 + usize::from(with_gradient)), threads, &frames)?;
-    if !with_gradient {
-        // One warp finds the total.
-        cuda.launch(&second, batch.items, WARP as u32, &frames)?;
+    // Without a gradient, one warp finds the total.
+    let (blocks, threads) = if with_gradient { (batch.items * 2, threads) } else { (batch.items, WARP as u32) };
+    cuda.launch(&second, blocks, threads, &frames)
+}
+
+pub(super) fn finish(cuda: &Cuda, plan: &CtcLossPlan, loss: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+    let (loss, rows) = (Some((&plan.options.loss, loss)), plan.batch().nodes());
+    if rows == 0 || !plan.options.loss.with_gradient {
         return cuda.finish(loss, workspace);
     }
-    cuda.launch(&second, batch.items * 2, threads, &frames)?;
-    let arguments = CollectArguments { frames, finish: FinishArguments::new(cuda, loss, workspace) };
-    cuda.launch(
-        &collect_kernel(real),
-        1 + batch.nodes().div_ceil(REDUCE_THREADS as usize / WARP),
-        REDUCE_THREADS,
-        &arguments,
-    )
+    let arguments =
+        CollectArguments { frames: Frames::new(plan, workspace), finish: FinishArguments::new(cuda, loss, workspace) };
+    let blocks = 1 + rows.div_ceil(REDUCE_THREADS as usize / WARP);
+    cuda.launch(&collect_kernel(plan.logits.dtype().accumulator()), blocks, REDUCE_THREADS, &arguments)
 }
 
 pub(super) fn gradient(
@@ -159,15 +173,16 @@ pub(super) fn gradient(
     let is_time_major = strides[1] > strides[0];
     let is_flat_in_order = |tensor: &View| {
         let layout = tensor.layout();
-        is_flat(tensor, &if is_time_major { layout.transposed() } else { layout.clone() })
+        has_flat_spans(tensor, &if is_time_major { layout.transposed() } else { layout.clone() })
     };
-    let shape = SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors).with_taken(plan.logits.dtype());
+    let shape = SpanShape::of(gradient.layout(), cuda.multiprocessors()).with_taken(plan.logits.dtype());
     let arguments = GradientArguments {
         frames: Frames::new(plan, workspace),
         logits: logits.into(),
         gradient: gradient.into(),
         upstream: upstream.into(),
         shape,
+        minor_axis: Divisor::of(gradient.layout().shape()[usize::from(!is_time_major)]),
         is_time_major: is_time_major.into(),
         skip_nan: plan.options.loss.skip_nan.into(),
     };

@@ -1,8 +1,6 @@
 mod align;
 mod loss;
 
-pub(super) use align::{ALIGN_THREADS, TRACE_THREADS};
-
 use super::Cuda;
 use super::runtime::kernel::Variant;
 use crate::ops::ctc::CtcStages;
@@ -14,14 +12,16 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 }
 
 impl CtcStages for Cuda {
-    fn ctc_forward(
-        &self,
-        plan: &CtcLossPlan,
-        logits: &View,
-        loss: &mut ViewMut,
-        workspace: &mut Workspace,
-    ) -> Result<()> {
-        loss::forward(self, plan, logits, loss, workspace)
+    fn ctc_score(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
+        loss::score(self, plan, logits, workspace)
+    }
+
+    fn ctc_sweep(&self, plan: &CtcLossPlan, workspace: &mut Workspace) -> Result<()> {
+        loss::sweep(self, plan, workspace)
+    }
+
+    fn ctc_finish(&self, plan: &CtcLossPlan, loss: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+        loss::finish(self, plan, loss, workspace)
     }
 
     fn ctc_gradient(

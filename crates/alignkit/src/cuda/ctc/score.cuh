@@ -14,28 +14,29 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void ctc_score(c
     const Frames& frames = a.frames;
     const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {1, frames.classes};
     const i64 group = (i64(block_from_the_end()) * blockDim.x + threadIdx.x) / GROUP, row = min(group, frames.rows - 1);
-    const int b = (unsigned long long)row / unsigned(frames.max_frames), t = row - i64(b) * frames.max_frames;
+    i64 b = row;
+    const int t = frames.frame_axis.take_remainder(b);
     Item& item = frames.items[b];
     const T* logits = row == group && t < item.frames ? a.logits.at<T>(b, t) : nullptr;
-    RowSum<Real> sum = {0, 1};
+    RowSum<Real> sum = RowSum<Real>::identity();
     if (frames.is_fused) sum = tile.sum_of_group(logits);
     if (!logits) return;
     if (frames.row_sums_data && tile.member() == 0) static_cast<RowSum<Real>*>(frames.row_sums_data)[row] = sum;
 
-    const Admission<Real> admission(item, sum.top, sum.inverse_sum);
-    const int slots = frames.slot_count(b);
+    const Admission<Real> admission(item, sum.top, sum.inverse());
+    const Slots slots = frames.slots(b);
     Scaled<Real>* table = frames.table<Scaled<Real>>(b, t);
     constexpr int BATCH = 4;
-    for (int first = tile.member(); first < slots; first += BATCH * GROUP) {
+    for (int first = tile.member(); first < slots.count; first += BATCH * GROUP) {
         int classes[BATCH];
         T values[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) classes[i] = frames.class_of(b, min(first + i * GROUP, slots - 1));
+        for (int i = 0; i < BATCH; ++i) classes[i] = slots.class_of(min(first + i * GROUP, slots.count - 1));
 #pragma unroll
         for (int i = 0; i < BATCH; ++i) values[i] = logits[classes[i]];
 #pragma unroll
         for (int i = 0; i < BATCH; ++i) {
-            if (first + i * GROUP >= slots) break;
+            if (first + i * GROUP >= slots.count) break;
             unsigned flags = 0;
             table[first + i * GROUP] = admission.probability(widen(values[i]), flags);
             if (!flags) continue;

@@ -167,8 +167,10 @@ DEVICE void link_labels(const Frames& frames, int b) {
     };
     for (int u = threadIdx.x; u < labels; u += blockDim.x) frames.next_labels(b)[u] = find(targets[u], u + 1);
     for (int slot = threadIdx.x; slot < frames.slot_count(b); slot += blockDim.x) {
-        const int first = find(frames.class_of(b, slot), 0);
-        frames.first_labels(b)[slot] = frames.has_class_slots || first == slot ? first : -1;
+        const int own = frames.slots(b).class_of(slot), first = find(own, 0);
+        // A class's list belongs to the first of its slots, but the blank's to the blank's own.
+        const bool has_list = frames.has_class_slots || slot == (own == frames.blank ? labels : first);
+        frames.first_labels(b)[slot] = has_list ? first : -1;
     }
 }
 

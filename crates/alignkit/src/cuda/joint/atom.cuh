@@ -147,5 +147,18 @@ template <class T> struct Piece {
         auto of_octet = [&](int i) { return select(offset & 4, of_four(i + 4), of_four(i)); };
         value = select(offset & 32, of_octet(COUNT / 2 - OCTET), of_octet(0));
     }
+
+    // Sets a row to -inf in those of two columns that are this lane's.
+    DEVICE void mask(int half, int first, int second) {
+        auto bit_of = [](unsigned offset) {
+            return offset & ~(Atom<T>::SIDE - 32 + OCTET - 1) ? 0 : 1u << (offset % OCTET + offset / 32 * OCTET);
+        };
+        const unsigned bits = bit_of(first - own_column(0)) | bit_of(second - own_column(0));
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; ++i)
+            at(half, i / OCTET, i % OCTET) =
+                select(bits >> i & 1, -infinity<RealOf<T>>(), at(half, i / OCTET, i % OCTET));
+    }
+
     DEVICE static RealOf<T> select(bool is_first, RealOf<T> a, RealOf<T> b) { return is_first ? a : b; }
 };

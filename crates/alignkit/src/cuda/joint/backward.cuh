@@ -3,6 +3,7 @@
 // The live nodes, those that carry a gradient, are listed in row-major order and taken a chunk at a time.
 #pragma once
 #include "joint/joiner.cuh"
+#include "rnnt/row_rule.cuh"
 
 // Which of 32 columns of a frame are live, and how many live nodes come before them.
 struct alignas(8) LiveWord {
@@ -35,7 +36,7 @@ struct Backward {
     void* sum_gains_data;  // Of each of its rows.
     // Accumulators: of the frames that straddle chunks, of the predictor, and of each split of the layer.
     void *carry_data, *predictor_sums_data, *weight_sums_data, *bias_sums_data;
-    f64 bound, label_boost, skip_below;
+    GradientOptions options;
     int has_bound, skip_nan, words_per_frame, word_count, splits, chunk_rows;
 
     template <class T> DEVICE Matrix<T> hidden() const {

@@ -5,13 +5,14 @@
 #include "joint/logit_gradient.cuh"
 #include "joint/products.cuh"
 
-template <class T, bool IS_TF32, int RESIDENT, int PIECES> DEVICE void joint_chunks(const Backward& a) {
+template <class T, bool IS_TF32, int RESIDENT, int PIECES, class Normaliser>
+DEVICE void joint_chunks(const Backward& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
         unsigned* const arrivals = &a.summary->arrivals;
 #pragma unroll 1
         for (int index = 0; index * a.chunk_rows < uniform(a.summary->live_count); ++index) {
             const Chunk chunk = {a, index};
-            GradientPass<T> pass = {chunk, chunk.rows()};
+            GradientPass<T, Normaliser> pass = {chunk, chunk.rows()};
             Logits<T, RESIDENT>{a.joiner}.run(worker, pass, divide_up(pass.row_count, TILE_ROWS));
             worker.meet_all(arrivals);
             if (a.weight_gradient.tensor.data || a.bias_gradient.tensor.data) {

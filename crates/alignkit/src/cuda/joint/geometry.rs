@@ -4,11 +4,10 @@
 
 use std::ops::Range;
 
-use super::super::WARP;
+use crate::cuda::constants::{TILE_ROWS, WARP};
 use crate::ops::joint::{Carver, Joint, Pass, ScratchSizes};
 use crate::{DType, Error, Result};
 
-pub(crate) const TILE_ROWS: usize = 128;
 /// The depths, in atoms, for which Hopper keeps a tile's half-precision activations in registers.
 pub(super) const RESIDENT_DEPTHS: [usize; 6] = [2, 4, 5, 6, 8, 10];
 /// The most atoms of columns that a task of `products.cuh` has registers for on Hopper.

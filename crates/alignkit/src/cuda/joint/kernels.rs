@@ -2,27 +2,26 @@
 
 use super::geometry::{RESIDENT_DEPTHS, pieces};
 use crate::cuda::arguments::Strided;
-use crate::cuda::batch::REDUCE_THREADS;
-use crate::cuda::rnnt::DeviceLattice;
+use crate::cuda::constants::{BULK_RING_BYTES, MARK_THREADS, REDUCE_THREADS, THREAD_RING_BYTES, TILE_THREADS};
+use crate::cuda::rnnt::{DeviceGradientOptions, DeviceLattice, SOFTMAXES};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
+use crate::cuda::runtime::mirror::Mirror;
+use crate::cuda::runtime::mirror::device_structs;
+use crate::ops::rnnt::Normaliser;
 use crate::{DType, View};
 
-pub(crate) const TILE_THREADS: u32 = 256;
-pub(crate) const MARK_THREADS: u32 = 256;
 /// Of the kernels that have no tiles.
 pub(super) const THREADS: u32 = 128;
-/// The shared memory of `feed.cuh`: nearly all that Hopper has, and what every supported GPU has.
-pub(crate) const BULK_RING_BYTES: u32 = 224 << 10;
-pub(crate) const THREAD_RING_BYTES: u32 = 64 << 10;
 const BARRIER_BYTES: u32 = 128;
 const PRODUCER_THREADS: u32 = 128;
 
-/// `AnyTensor` in `joiner.cuh`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(super) struct AnyTensor {
-    tensor: Strided,
-    dtype: i64,
+device_structs! {
+    /// `AnyTensor` in `joiner.cuh`.
+    #[derive(Clone, Copy, Default)]
+    pub(super) struct AnyTensor {
+        tensor: Strided,
+        dtype: i64,
+    }
 }
 
 impl From<&View<'_>> for AnyTensor {
@@ -31,58 +30,72 @@ impl From<&View<'_>> for AnyTensor {
     }
 }
 
-/// `Joiner` in `joiner.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct DeviceJoiner {
-    pub lattice: DeviceLattice,
-    pub copies: [u64; 4],
-    pub device_seed: u64,
-    pub host_seed: u64,
-    pub keep_scale: f64,
-    pub logit_scale: f32,
-    pub classes: i32,
-    pub blank: i32,
-    pub depth: i32,
-    pub class_atoms: i32,
-    pub depth_atoms: i32,
-    pub activation: i32,
-    pub drop_below: i32,
-    pub has_dropout: i32,
-}
+device_structs! {
+    /// `Joiner` in `joiner.cuh`.
+    #[derive(Clone, Copy)]
+    pub(super) struct DeviceJoiner {
+        pub lattice: DeviceLattice,
+        pub encoder_data: u64,
+        pub predictor_data: u64,
+        pub weight_data: u64,
+        pub bias_data: u64,
+        pub device_seed: u64,
+        pub host_seed: u64,
+        pub keep_scale: f64,
+        pub logit_scale: f32,
+        pub classes: i32,
+        pub blank: i32,
+        pub depth: i32,
+        pub class_atoms: i32,
+        pub depth_atoms: i32,
+        pub activation: i32,
+        pub drop_below: i32,
+        pub has_dropout: i32,
+    }
 
-#[repr(C)]
-pub(super) struct CopyArguments {
-    pub joiner: DeviceJoiner,
-    pub inputs: [AnyTensor; 4],
-    pub first_nodes: u64,
-    pub predictor_sums: u64,
-}
+    pub(super) struct CopyArguments {
+        pub joiner: DeviceJoiner,
+        pub encoder: AnyTensor,
+        pub predictor: AnyTensor,
+        pub weight: AnyTensor,
+        pub bias: AnyTensor,
+        pub first_nodes: u64,
+        pub predictor_sums: u64,
+    }
 
-#[repr(C)]
-pub(super) struct ScoreArguments {
-    pub joiner: DeviceJoiner,
-    pub first_nodes: u64,
-}
+    pub(super) struct ScoreArguments {
+        pub joiner: DeviceJoiner,
+        pub first_nodes: u64,
+    }
 
-/// `Backward` in `backward.cuh`.
-#[repr(C)]
-pub(super) struct Backward {
-    pub joiner: DeviceJoiner,
-    pub upstream: Strided,
-    pub gradients: [AnyTensor; 4],
-    pub live: [u64; 5],
-    pub chunk_data: [u64; 3],
-    pub sums: [u64; 4],
-    pub bound: f64,
-    pub label_boost: f64,
-    pub skip_below: f64,
-    pub has_bound: i32,
-    pub skip_nan: i32,
-    pub words_per_frame: i32,
-    pub word_count: i32,
-    pub splits: i32,
-    pub chunk_rows: i32,
+    /// `Backward` in `backward.cuh`.
+    pub(super) struct Backward {
+        pub joiner: DeviceJoiner,
+        pub upstream: Strided,
+        pub encoder_gradient: AnyTensor,
+        pub predictor_gradient: AnyTensor,
+        pub weight_gradient: AnyTensor,
+        pub bias_gradient: AnyTensor,
+        pub words: u64,
+        pub group_starts: u64,
+        pub live_nodes: u64,
+        pub gains: u64,
+        pub summary: u64,
+        pub hidden_data: u64,
+        pub logit_gradient_data: u64,
+        pub sum_gains_data: u64,
+        pub carry_data: u64,
+        pub predictor_sums_data: u64,
+        pub weight_sums_data: u64,
+        pub bias_sums_data: u64,
+        pub options: DeviceGradientOptions,
+        pub has_bound: i32,
+        pub skip_nan: i32,
+        pub words_per_frame: i32,
+        pub word_count: i32,
+        pub splits: i32,
+        pub chunk_rows: i32,
+    }
 }
 
 /// The kernels of one problem on one GPU.
@@ -102,7 +115,7 @@ impl Kernels {
         Self { dtype, is_tf32, has_warpgroups, resident, pieces: pieces(dtype, depth_atoms, has_warpgroups) }
     }
 
-    fn product<A>(self, header: &'static str, function: &'static str, atoms: &[usize]) -> Kernel<A> {
+    fn product<A: Mirror>(self, header: &'static str, function: &'static str, atoms: &[usize]) -> Kernel<A> {
         let types = [Parameter::Type(self.dtype), Parameter::Number(self.is_tf32.into())];
         let parameters: Vec<_> =
             types.into_iter().chain(atoms.iter().map(|&atoms| Parameter::Number(atoms as u32))).collect();
@@ -113,7 +126,7 @@ impl Kernels {
         Kernel::new(header, function, &parameters, threads).with_shared_bytes(shared_bytes)
     }
 
-    fn plain<A>(self, header: &'static str, function: &'static str) -> Kernel<A> {
+    fn plain<A: Mirror>(self, header: &'static str, function: &'static str) -> Kernel<A> {
         Kernel::new(header, function, &[Parameter::Type(self.dtype)], THREADS)
     }
 
@@ -121,8 +134,8 @@ impl Kernels {
         self.plain("joint/copy.cuh", "joint_copy")
     }
 
-    pub fn score(self) -> Kernel<ScoreArguments> {
-        self.product("joint/score.cuh", "joint_score", &[self.resident])
+    pub fn score(self, normaliser: Normaliser) -> Kernel<ScoreArguments> {
+        self.product("joint/score.cuh", "joint_score", &[self.resident]).with(normaliser)
     }
 
     /// Marking, counting and listing the live nodes.
@@ -136,8 +149,8 @@ impl Kernels {
         ]
     }
 
-    pub fn chunks(self) -> Kernel<Backward> {
-        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces]).cooperative()
+    pub fn chunks(self, normaliser: Normaliser) -> Kernel<Backward> {
+        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces]).with(normaliser).cooperative()
     }
 
     /// For the layer, and for the inputs.
@@ -153,7 +166,9 @@ pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant
     let all = types
         .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, is_hopper)));
     all.flat_map(|kernels| {
-        let backward = kernels.live().into_iter().chain([kernels.chunks()]).chain(kernels.results());
-        backward.map(|kernel| kernel.variant).chain([kernels.copy().variant, kernels.score().variant])
+        let backward = kernels.live().into_iter().chain(kernels.results());
+        let products =
+            SOFTMAXES.map(|normaliser| [kernels.score(normaliser).variant, kernels.chunks(normaliser).variant]);
+        backward.map(|kernel| kernel.variant).chain([kernels.copy().variant]).chain(products.into_iter().flatten())
     })
 }

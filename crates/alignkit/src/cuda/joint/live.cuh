@@ -18,7 +18,7 @@ template <class Real> DEVICE void joint_mark(const Backward& a) {
             const int u = (word - frame * a.words_per_frame) * WARP + lane;
             const Item& item = lattice.items[b];
             is_live = t < item.frames && u <= item.labels && item.gradient_kind(true) == POSTERIOR_GRADIENT &&
-                      lattice.flow<Real>(item, t, u).is_live(a.skip_below);
+                      lattice.flow<Real>(item, t, u).is_live(a.options.skip_below);
         }
         const unsigned mask = __ballot_sync(ALL_LANES, is_live);
         if (lane == 0) masks[index] = mask;
@@ -44,7 +44,7 @@ template <class Real, bool IS_F16> DEVICE void set_gains(const Backward& a) {
         if (kind == POSTERIOR_GRADIENT && abs(scale_of(b)) < infinity<f64>()) peak = max(peak, abs(scale_of(b)));
     }
     peak = block_reduce(peak, [](f64 x, f64 y) { return max(x, y); });
-    const f64 unit = IS_F16 && peak > 0 ? LARGEST_LOGIT_GAIN / (peak * a.label_boost) : 1;
+    const f64 unit = IS_F16 && peak > 0 ? LARGEST_LOGIT_GAIN / (peak * a.options.label_boost) : 1;
     for (int b = threadIdx.x; b < lattice.item_count; b += REDUCE_THREADS) {
         const f64 scale = scale_of(b), gain = scale * unit;
         a.gains[b] = IS_F16

@@ -3,9 +3,12 @@
 #include "joint/backward.cuh"
 #include "joint/logits.cuh"
 
-template <class T> struct GradientPass {
+template <class T, class Normaliser> struct GradientPass {
     typedef RealOf<T> Real;
+    typedef RowRule<Real, Normaliser> Rule;
     static constexpr bool CAN_SPLIT_TILES = true;
+    // The stored arcs hold the shares of a plain softmax. Any other needs the arcs' logits, which costs time.
+    static constexpr bool PICKS_ARCS = !Normaliser::SUMS_BLANK;
 
     Chunk chunk;
     int row_count;
@@ -17,41 +20,72 @@ template <class T> struct GradientPass {
     // A lane of the quad corrects one arc's class of one row.
     int arc_class;
     T arc_gradient;
+    // Where PICKS_ARCS: each row's label, and its arcs' logits, which are 0 in the lanes that lack them.
+    struct Picked {
+        int label;
+        Real label_logit, blank_logit;
+    } picked[2];
 
     // The rows that fill up the last tile repeat its last node, with no gain.
     DEVICE Place locate(int tile) const {
         return chunk.node(min(tile * TILE_ROWS + own_row(quad_lane() % 2), row_count - 1));
     }
 
+    DEVICE int arc_row() const { return first_row + quad_lane() % 2 * 8; }
+    DEVICE static bool has_label_arc() { return quad_lane() < 2; }
+    DEVICE Real gain(Place node) const { return arc_row() < row_count ? chunk.a.gains[node.b].logits : 0; }
+
+    DEVICE Rule rule(Place node) const {
+        const Lattice& lattice = chunk.a.joiner.lattice;
+        return Rule::of(lattice.flow<Real>(lattice.items[node.b], node.t, node.u), chunk.a.options, gain(node));
+    }
+
     DEVICE void begin(int tile, Place node) {
         const Backward& a = chunk.a;
         const Lattice& lattice = a.joiner.lattice;
         first_row = tile * TILE_ROWS + own_row(0);
-        const int row = first_row + quad_lane() % 2 * 8;
-        const bool is_label = quad_lane() < 2;
         const Item& item = lattice.items[node.b];
         const RowSum<Real> sum = lattice.row_sum<Real>(item, node.t, node.u);
-        arc_class = is_label ? lattice.label_of(item, node.u) : a.joiner.blank;
-        const Real gain = row < row_count ? a.gains[node.b].logits : 0, sum_gain = a.gains[node.b].sums,
-                   bound = a.bound;
-        const Real probability = lattice.probability<Real>(item, node.t, node.u, is_label);
-        const Flow<Real> flow = lattice.flow<Real>(item, node.t, node.u);
-        const Real label_weight = flow.label_weight(a.label_boost), blank_weight = flow.blank_weight(a.label_boost);
-        const Real total = label_weight + blank_weight;
-        arc_gradient =
-            narrow<T>(max(min(probability * total - (is_label ? label_weight : blank_weight), bound), -bound) * gain);
-        if (IS_F16<T> && is_label) static_cast<Real*>(a.sum_gains_data)[row] = sum_gain;
+        const int label = lattice.label_of(item, node.u);
+        arc_class = has_label_arc() ? label : a.joiner.blank;
+        const Real sum_gain = a.gains[node.b].sums;
+        const Real probability = PICKS_ARCS ? 0 : lattice.probability<Real>(item, node.t, node.u, has_label_arc());
+        const Rule own = rule(node);
+        if (!PICKS_ARCS) arc_gradient = narrow<T>(own.of_arc(has_label_arc(), sum.share_at(probability)));
+        if (IS_F16<T> && has_label_arc()) static_cast<Real*>(a.sum_gains_data)[arc_row()] = sum_gain;
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-            rows[half] = {of_row(half, sum.top), of_row(half, sum.inverse_sum * total * gain),
-                          of_row(half, bound * abs(gain))};
+        for (int half = 0; half < 2; ++half) {
+            rows[half] = {of_row(half, sum.top), of_row(half, sum.inverse() * own.summed() * own.scale),
+                          of_row(half, own.bound * abs(own.scale))};
+            if (PICKS_ARCS) picked[half] = {of_row(half, label), 0, 0};
+        }
+    }
+
+    // The gradient of this lane's arc, from the logits that were picked.
+    DEVICE T of_picked_arc() const {
+        Real logit = 0;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const Real label = group_sum<4>(picked[half].label_logit), blank = group_sum<4>(picked[half].blank_logit);
+            if (half == quad_lane() % 2) logit = (has_label_arc() ? label - rows[half].top : blank) * Real(LN_2);
+        }
+        const Lattice& lattice = chunk.a.joiner.lattice;
+        const Place node = chunk.node(min(arc_row(), row_count - 1));
+        const RowSum<Real> sum = {0, lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u).rest};
+        const Rule own = rule(node);
+        return narrow<T>(has_label_arc() ? own.of_label(sum, logit) : own.of_blank(sum, logit));
     }
 
     DEVICE void keep(const Fragment<T>& hidden, int atom) const {
         hidden.store(chunk.a.hidden<T>().holding(first_row, atom));
     }
 
-    DEVICE void take(Piece<T>& logits, int atom) const {
+    DEVICE void take(Piece<T>& logits, int atom) {
+#pragma unroll
+        for (int half = 0; half < 2 * PICKS_ARCS; ++half) {
+            logits.pick(half, picked[half].label - atom * Atom<T>::SIDE, picked[half].label_logit);
+            logits.pick(half, chunk.a.joiner.blank - atom * Atom<T>::SIDE, picked[half].blank_logit);
+        }
 #pragma unroll
         for (int half = 0; half < 2; ++half)
             logits.each(half, [&](Real& value) { value = fast_exp2(value - rows[half].top) * rows[half].factor; });
@@ -72,19 +106,18 @@ template <class T> struct GradientPass {
 
     DEVICE void end(int first_class, int end_class) const {
         constexpr int SIDE = Atom<T>::SIDE;
-        const int row = first_row + quad_lane() % 2 * 8;
+        const int row = arc_row();
         auto correct = [&](int column, T value) {
             if (column >= first_class && column < end_class)
                 *chunk.a.logit_gradient<T>().holding(row, column / SIDE)->at(row, column % SIDE) = value;
         };
         __syncwarp();  // The corrections must follow the other lanes' stores.
-        correct(arc_class, arc_gradient);
+        correct(arc_class, PICKS_ARCS ? of_picked_arc() : arc_gradient);
         const Joiner& joiner = chunk.a.joiner;
-        if (!joiner.lattice.extras || end_class <= joiner.tokens()) return;
+        if (!joiner.lattice.extras() || end_class <= joiner.tokens()) return;
         const Place node = chunk.node(min(row, row_count - 1));
         const Real* gradients = joiner.lattice.record<Real>(joiner.lattice.items[node.b], node.t, node.u) + FLOW_FIELDS;
-        const Real gain = row < row_count ? chunk.a.gains[node.b].logits : 0;
-        for (int i = quad_lane() / 2; i < joiner.lattice.extras; i += 2)
-            correct(joiner.tokens() + i, narrow<T>(gradients[i] * gain));
+        for (int i = quad_lane() / 2; i < joiner.lattice.extras(); i += 2)
+            correct(joiner.tokens() + i, narrow<T>(gradients[i] * gain(node)));
     }
 };

@@ -5,14 +5,16 @@ mod kernels;
 
 use std::ops::Range;
 
-pub(crate) use geometry::{SCRATCH_SIZES, TILE_ROWS};
-pub(super) use kernels::{BULK_RING_BYTES, MARK_THREADS, THREAD_RING_BYTES, TILE_THREADS, variants};
+pub(crate) use geometry::SCRATCH_SIZES;
+pub(super) use kernels::variants;
 
+use super::Cuda;
 use super::arguments::Strided;
+use super::constants::{TILE_ROWS, WARP};
 use super::rnnt::{DeviceLattice, score_extras, share_out};
 use super::runtime::kernel::Kernel;
-use super::{Cuda, WARP};
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
+use crate::ops::rnnt::Classes;
 use crate::ops::rnnt::spec::RECORDS;
 use crate::ops::workspace::Workspace;
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
@@ -42,6 +44,10 @@ impl<'a> Call<'a> {
         if part.is_empty() { 0 } else { self.scratch + part.start as u64 }
     }
 
+    fn addresses<const COUNT: usize>(&self, parts: &[Range<usize>; COUNT]) -> [u64; COUNT] {
+        parts.each_ref().map(|part| self.address(part))
+    }
+
     fn launch<A>(&self, kernel: &Kernel<A>, blocks: usize, arguments: &A) -> Result<()> {
         self.cuda.launch(kernel, blocks, kernel.variant.max_threads, arguments)
     }
@@ -55,9 +61,13 @@ impl<'a> Call<'a> {
     fn copy_inputs(&self, inputs: &Joiner<View>, workspace: &Workspace) -> Result<DeviceJoiner> {
         let joint = self.joint;
         let device_seed = inputs.seed.as_ref().filter(|seed| seed.layout().device() != Device::Cpu);
+        let [encoder_data, predictor_data, weight_data, bias_data] = self.addresses(&self.parts.copies);
         let joiner = DeviceJoiner {
             lattice: DeviceLattice::new(&joint.lattice, workspace),
-            copies: self.parts.copies.each_ref().map(|part| self.address(part)),
+            encoder_data,
+            predictor_data,
+            weight_data,
+            bias_data,
             device_seed: device_seed.map_or(0, |seed| seed.as_ptr().addr() as u64),
             host_seed: inputs.host_seed(),
             keep_scale: joint.keep_scale(),
@@ -71,9 +81,14 @@ impl<'a> Call<'a> {
             drop_below: joint.dropout.map_or(0, |dropout| dropout.drop_below as i32),
             has_dropout: joint.dropout.is_some().into(),
         };
+        let [encoder, predictor, weight, bias] =
+            inputs.each().map(|input| input.map(AnyTensor::from).unwrap_or_default());
         let arguments = CopyArguments {
             joiner,
-            inputs: inputs.each().map(|input| input.map(AnyTensor::from).unwrap_or_default()),
+            encoder,
+            predictor,
+            weight,
+            bias,
             first_nodes: self.address(&self.parts.first_nodes),
             predictor_sums: self.address(&self.parts.sums[1]),
         };
@@ -93,15 +108,17 @@ impl JointStages for Cuda {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let joiner = call.copy_inputs(joiner, workspace)?;
         let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
-        call.launch(&call.kernels.score(), self.gpu.multiprocessors, &arguments)?;
+        call.launch(&call.kernels.score(joint.lattice.normaliser), self.resident_blocks()?, &arguments)?;
 
-        // The durations' logits are in the records' room, as the ends of rows whose tokens would come before them.
-        let (lattice, real) = (&joint.lattice, joint.lattice.dtype.accumulator());
-        let ([records], row) = (workspace.regions([&RECORDS]), lattice.extras() as i64);
+        let lattice = &joint.lattice;
+        if lattice.jumps.is_none() {
+            return Ok(());
+        }
+        // The durations' logits are in the records' room, as a tensor `[B, T, U + 1, durations]`.
+        let ([data], row) = (workspace.regions([&RECORDS]), lattice.extras() as i64);
         let line = joint.width as i64 * row;
-        let data = records.wrapping_sub((lattice.vocabulary().classes * real.size()) as u64);
         let logits = Strided { data, strides: [line.saturating_mul(lattice.batch().max_frames as i64), line, row] };
-        score_extras(self, lattice, logits, real, workspace)
+        score_extras(self, lattice, (logits, lattice.dtype.accumulator()), Classes::run(0..lattice.extras()), workspace)
     }
 
     fn joiner_gradients(
@@ -115,16 +132,31 @@ impl JointStages for Cuda {
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Backward, &scratch);
         let (Call { geometry, kernels, parts, .. }, chunk_rows) = (&call, scratch.tiles * TILE_ROWS);
+        let [encoder_gradient, predictor_gradient, weight_gradient, bias_gradient] =
+            gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default());
+        let [words, group_starts, live_nodes, gains, summary] = call.addresses(&parts.live);
+        let [hidden_data, logit_gradient_data, sum_gains_data] = call.addresses(&parts.chunk);
+        let [carry_data, predictor_sums_data, weight_sums_data, bias_sums_data] = call.addresses(&parts.sums);
         let arguments = Backward {
             joiner: call.copy_inputs(joiner, workspace)?,
             upstream: upstream.loss.into(),
-            gradients: gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default()),
-            live: parts.live.each_ref().map(|part| call.address(part)),
-            chunk_data: parts.chunk.each_ref().map(|part| call.address(part)),
-            sums: parts.sums.each_ref().map(|part| call.address(part)),
-            bound: upstream.options.clamp.unwrap_or(f64::INFINITY),
-            label_boost: 1.0 + upstream.options.fastemit_lambda,
-            skip_below: upstream.options.skip_below,
+            encoder_gradient,
+            predictor_gradient,
+            weight_gradient,
+            bias_gradient,
+            words,
+            group_starts,
+            live_nodes,
+            gains,
+            summary,
+            hidden_data,
+            logit_gradient_data,
+            sum_gains_data,
+            carry_data,
+            predictor_sums_data,
+            weight_sums_data,
+            bias_sums_data,
+            options: upstream.options.into(),
             has_bound: upstream.options.clamp.is_some().into(),
             skip_nan: upstream.skip_nan.into(),
             words_per_frame: geometry.words_per_frame as i32,
@@ -135,7 +167,7 @@ impl JointStages for Cuda {
         share_out(self, &joint.lattice, &upstream.options, workspace)?;
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
-        call.launch(&kernels.chunks(), self.gpu.multiprocessors, &arguments)?;
+        call.launch(&kernels.chunks(joint.lattice.normaliser), self.resident_blocks()?, &arguments)?;
 
         let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
         let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);

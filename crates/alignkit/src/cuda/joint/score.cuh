@@ -1,14 +1,13 @@
 // The forward pass: each valid node's logits are reduced to its row sum and its arcs as they leave the tensor cores.
 #pragma once
 #include "joint/logits.cuh"
-#include "row_sum.cuh"
 
 struct JointScoreArguments {
     Joiner joiner;
     const int* first_nodes;
 };
 
-template <class T> struct ScorePass {
+template <class T, class Normaliser> struct ScorePass {
     typedef RealOf<T> Real;
     static constexpr bool CAN_SPLIT_TILES = false;
     // Nodes are taken column by column in strips of this many frames, so that a tile reads few distinct input rows.
@@ -17,7 +16,8 @@ template <class T> struct ScorePass {
     const JointScoreArguments& a;
     int node_count;
     Place node;
-    // Over this lane's classes of each of its rows.
+    // Over this lane's classes of each of its rows. The top and the sum leave out the label and the blank,
+    // whose logits are 0 in the lanes that lack them, so that a NaN survives the sum over the quad.
     struct Row {
         Real top, sum, label_logit, blank_logit;
         int label;
@@ -45,8 +45,10 @@ template <class T> struct ScorePass {
         node = own;
         const int label = a.joiner.lattice.label_of(a.joiner.lattice.items[node.b], node.u);
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-            rows[half] = {lowest<Real>(), 0, -infinity<Real>(), -infinity<Real>(), of_row(half, label)};
+        for (int half = 0; half < 2; ++half) {
+            const int own = of_row(half, label);
+            rows[half] = {lowest<Real>(), 0, own >= 0 ? 0 : -infinity<Real>(), 0, own};
+        }
     }
 
     DEVICE void keep(const Fragment<T>&, int) const {}
@@ -56,13 +58,13 @@ template <class T> struct ScorePass {
         const Lattice& lattice = a.joiner.lattice;
         const i64 row = (i64(node.b) * lattice.max_frames + node.t) * lattice.padded_width + node.u;
         const i64 own =
-            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.extras) : 0;
+            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.extras()) : 0;
         each_octet<T>([&](int half, int group) {
             Real* record = reinterpret_cast<Real*>(of_row(half, own));
             const int first = atom * Atom<T>::SIDE + own_column(group) - a.joiner.tokens();
 #pragma unroll
             for (int i = 0; i < OCTET; ++i) {
-                if (record && unsigned(first + i) < lattice.extras)
+                if (record && unsigned(first + i) < lattice.extras())
                     record[first + i] = logits.at(half, group, i) * Real(LN_2);
                 if (first + i >= 0) logits.at(half, group, i) = -infinity<Real>();
             }
@@ -70,8 +72,19 @@ template <class T> struct ScorePass {
     }
 
     DEVICE void take(Piece<T>& logits, int atom) {
-        if (a.joiner.lattice.extras && (atom + 1) * Atom<T>::SIDE > a.joiner.tokens())
+        if (a.joiner.lattice.extras() && (atom + 1) * Atom<T>::SIDE > a.joiner.tokens())
             set_durations_aside(logits, atom);
+        const int first = atom * Atom<T>::SIDE;
+        const unsigned labels[2] = {unsigned(rows[0].label - first), unsigned(rows[1].label - first)},
+                       blank = a.joiner.blank - first;
+        if (min(min(labels[0], labels[1]), blank) < Atom<T>::SIDE) {
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                logits.pick(half, labels[half], rows[half].label_logit);
+                logits.pick(half, blank, rows[half].blank_logit);
+                logits.mask(half, labels[half], blank);
+            }
+        }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             Row& row = rows[half];
@@ -81,15 +94,6 @@ template <class T> struct ScorePass {
             row.sum = fma(row.sum, fast_exp2(row.top - top), sum);
             row.top = top;
         }
-        const int first = atom * Atom<T>::SIDE;
-        const unsigned labels[2] = {unsigned(rows[0].label - first), unsigned(rows[1].label - first)},
-                       blank = a.joiner.blank - first;
-        if (min(min(labels[0], labels[1]), blank) >= Atom<T>::SIDE) return;
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            logits.pick(half, labels[half], rows[half].label_logit);
-            logits.pick(half, blank, rows[half].blank_logit);
-        }
     }
 
     DEVICE void end(int, int) {
@@ -97,21 +101,26 @@ template <class T> struct ScorePass {
 #pragma unroll
         for (Row& row : rows) {
             const Real top = group_max<4>(row.top);
-            row = {top, group_sum<4>(row.sum * fast_exp2(row.top - top)), group_max<4>(row.label_logit),
-                   group_max<4>(row.blank_logit)};
+            row = {top, group_sum<4>(row.sum * fast_exp2(row.top - top)), group_sum<4>(row.label_logit),
+                   group_sum<4>(row.blank_logit)};
         }
         if (quad_lane() >= 2 || !node.is_node) return;
         auto own = [&](Real Row::* field) { return quad_lane() ? rows[1].*field : rows[0].*field; };
-        const RowSum<Real> sum = RowSum<Real>::of(own(&Row::top), own(&Row::sum));
-        auto in_nats = [&](Real Row::* logit) { return (own(logit) - sum.top) * Real(LN_2); };
-        if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = sum;
-        lattice.store_arcs<Real>(node, in_nats(&Row::label_logit), in_nats(&Row::blank_logit), 0, sum.inverse_sum);
+        const Real label = own(&Row::label_logit), blank = own(&Row::blank_logit);
+        // Bits become nats only as differences from the top, which keeps the digits of large logits.
+        const Real top = max(max(own(&Row::top), label), Normaliser::SUMS_BLANK ? blank : label);
+        auto in_nats = [&](Real logit) { return (logit - top) * Real(LN_2); };
+        const Real blank_nats = Normaliser::SUMS_BLANK ? in_nats(blank) : blank * Real(LN_2);
+        const RowSum<Real> unread = RowSum<Real>::of(max(in_nats(own(&Row::top)), lowest<Real>()), own(&Row::sum));
+        const RowSum<Real> sum = with_arcs<Normaliser>(unread, in_nats(label), blank_nats);
+        if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = {top, sum.rest};
+        lattice.store_arcs(node, Normaliser::scores(sum, in_nats(label), blank_nats));
     }
 };
 
-template <class T, bool IS_TF32, int RESIDENT> DEVICE void joint_score(const JointScoreArguments& a) {
+template <class T, bool IS_TF32, int RESIDENT, class Normaliser> DEVICE void joint_score(const JointScoreArguments& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
-        ScorePass<T> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
+        ScorePass<T, Normaliser> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
         Logits<T, RESIDENT>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
     });
 }

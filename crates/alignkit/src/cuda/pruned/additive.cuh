@@ -1,18 +1,28 @@
 // The additive joiner as a source. Each node's logits are formed and exponentiated on their own, not through a matrix
 // product of the two sides' exponentials, which underflows wherever the sides disagree strongly.
 #pragma once
+#include "leader.cuh"
 #include "rnnt/lattice.cuh"
+#include "rnnt/row_rule.cuh"
 
 enum Side { ENCODER, PREDICTOR };
+
+// The prior is log(mean), where the mean is of the softmax over the predictor's N finite rows.
+enum PriorPlane {
+    PRIOR,
+    PRIOR_SLOPE,       // 1 / (N mean): the prior's derivative by one row's softmax.
+    SOFTMAX_GRADIENT,  // The gradient that each row's softmax gets through the prior.
+    FIRST_FRAME_PLANE  // Each frame has one, for its part in the prior's gradient.
+};
 
 struct AdditiveArguments {
     Lattice lattice;
     Strided addends[2], gradients[2], upstream;
     void* own_sums_data;  // Of the encoder's rows plus the prior, and then of the predictor's rows.
-    // Per class: the prior, what turns its gradient into that of a row's softmax, and the latter. Then each frame's
-    // part in the prior's gradient.
+    // Planes of one value per class: see `PriorPlane`.
     void* prior_data;
-    f64 joint_scale, own_scales[2], skip_below;
+    f64 joint_scale, own_scales[2];
+    GradientOptions options;
     int classes, blank, skip_nan, side, prior_counts_padding;
 
     DEVICE int per_item(int side) const { return side == ENCODER ? lattice.max_frames : lattice.padded_width; }
@@ -28,11 +38,15 @@ struct AdditiveArguments {
         const i64 before = side == ENCODER ? 0 : i64(lattice.item_count) * lattice.max_frames;
         return static_cast<RowSum<Real>*>(own_sums_data)[before + i64(b) * per_item(side) + index];
     }
-    template <class Real> DEVICE Real* prior(i64 plane = 0) const {
+    template <class Real> DEVICE Real* prior(i64 plane = PRIOR) const {
         return static_cast<Real*>(prior_data) + plane * classes;
     }
     template <class Real> DEVICE Real* prior_part(int b, int t) const {
-        return prior<Real>(3 + i64(b) * lattice.max_frames + t);
+        return prior<Real>(FIRST_FRAME_PLANE + i64(b) * lattice.max_frames + t);
+    }
+
+    template <class T> DEVICE RealOf<T> joint_logit(int b, int t, int u, int v) const {
+        return v < 0 ? -infinity<RealOf<T>>() : widen(row<T>(ENCODER, b, t)[v]) + widen(row<T>(PREDICTOR, b, u)[v]);
     }
 
     // A side's logit on its own.
@@ -41,7 +55,7 @@ struct AdditiveArguments {
     }
     template <class T> DEVICE RealOf<T> own_probability(int side, int b, int index, int v) const {
         const RowSum<RealOf<T>> sum = own_sum<RealOf<T>>(side, b, index);
-        return exp(own_logit(side, row<T>(side, b, index), v) - sum.top) * sum.inverse_sum;
+        return exp(own_logit(side, row<T>(side, b, index), v) - sum.top) * sum.inverse();
     }
 };
 
@@ -52,12 +66,13 @@ template <class T> DEVICE void additive_own_sums(const AdditiveArguments& a) {
     const int index = global_thread() / WARP - b * a.per_item(a.side), lane = threadIdx.x % WARP;
     if (b >= a.lattice.item_count || index >= a.summed_rows(a.side, a.lattice.items[b])) return;
     const T* row = a.row<T>(a.side, b, index);
-    Real top = lowest<Real>(), sum = 0;
-    for (int v = lane; v < a.classes; v += WARP) top = max(top, a.own_logit(a.side, row, v));
-    top = group_max<WARP>(top);
-    for (int v = lane; v < a.classes; v += WARP) sum += fast_exp(a.own_logit(a.side, row, v) - top);
-    sum = group_sum<WARP>(sum);
-    if (lane == 0) a.own_sum<Real>(a.side, b, index) = RowSum<Real>::of(top, sum);
+    Leader<Real> top, leader;
+    for (int v = lane; v < a.classes; v += WARP) top.meet(a.own_logit(a.side, row, v));
+    Real beaten = 0;
+    for (int v = lane; v < a.classes; v += WARP)
+        beaten += fast_exp(leader.meet(a.own_logit(a.side, row, v)) - top.origin());
+    const RowSum<Real> sum = sum_over_group<WARP>(leader, beaten);
+    if (lane == 0) a.own_sum<Real>(a.side, b, index) = sum;
 }
 
 // Sums over the whole batch, for 32 classes to a block, whose warps share out the rows. For the predictor it makes
@@ -73,7 +88,7 @@ template <class T> DEVICE void additive_prior(const AdditiveArguments& a) {
 #pragma unroll 4
         for (int index = warp; index < a.summed_rows(a.side, item); index += WARP) {
             if (a.side == ENCODER) own += a.prior_part<Real>(b, index)[v];
-            else if (a.own_sum<Real>(PREDICTOR, b, index).inverse_sum > 0)
+            else if (a.own_sum<Real>(PREDICTOR, b, index).rest >= 0)
                 own += a.own_probability<T>(PREDICTOR, b, index, v), ++count;
         }
         sum += own;
@@ -84,15 +99,15 @@ template <class T> DEVICE void additive_prior(const AdditiveArguments& a) {
     if (warp > 0 || blockIdx.x * WARP + lane >= a.classes) return;
     for (int other = 1; other < WARP; ++other) sum += sums[other][lane], count += counts[other];
     if (a.side == ENCODER) {
-        a.prior<Real>(2)[v] = sum * a.prior<Real>(1)[v];
+        a.prior<Real>(SOFTMAX_GRADIENT)[v] = sum * a.prior<Real>(PRIOR_SLOPE)[v];
     } else {
         const f64 mean = max(sum / count, f64(0x1p-126f));
-        a.prior<Real>()[v] = log(mean), a.prior<Real>(1)[v] = 1 / (mean * count);
+        a.prior<Real>()[v] = log(mean), a.prior<Real>(PRIOR_SLOPE)[v] = 1 / (mean * count);
     }
 }
 
 // A warp takes a square of nodes, with its lanes along the classes. One lane for each node then makes its arcs.
-template <class T> DEVICE void additive_score(const AdditiveArguments& a) {
+template <class T, class Normaliser> DEVICE void additive_score(const AdditiveArguments& a) {
     typedef RealOf<T> Real;
     constexpr int SIDE = ADDITIVE_SQUARE, NODES = SIDE * SIDE;
     const Lattice& lattice = a.lattice;
@@ -105,17 +120,24 @@ template <class T> DEVICE void additive_score(const AdditiveArguments& a) {
     if (first_frame >= item.frames || first_column > item.labels) return;
 
     const T* rows[2][SIDE];
+    int labels[SIDE];
 #pragma unroll
     for (int i = 0; i < SIDE; ++i) {
         rows[ENCODER][i] = a.row<T>(ENCODER, b, min(first_frame + i, item.frames - 1));
         rows[PREDICTOR][i] = a.row<T>(PREDICTOR, b, min(first_column + i, item.labels));
+        labels[i] = lattice.label_of(item, first_column + i);
     }
+    // The classes that arcs read count as -inf here, and join the sum afterwards.
     auto each_logit = [&](auto visit) {
 #pragma unroll 2
         for (int v = lane; v < a.classes; v += WARP) {
             Real values[2][SIDE];
 #pragma unroll
             for (int i = 0; i < 2 * SIDE; ++i) values[i / SIDE][i % SIDE] = widen(rows[i / SIDE][i % SIDE][v]);
+#pragma unroll
+            for (int i = 0; i < SIDE; ++i) {
+                if (v == a.blank || v == labels[i]) values[PREDICTOR][i] = -infinity<Real>();
+            }
 #pragma unroll
             for (int i = 0; i < NODES; ++i) visit(i, values[ENCODER][i / SIDE] + values[PREDICTOR][i % SIDE]);
         }
@@ -135,33 +157,35 @@ template <class T> DEVICE void additive_score(const AdditiveArguments& a) {
 
     const Place node = {int(b), first_frame + lane / SIDE, first_column + lane % SIDE, true};
     if (lane >= NODES || node.t >= item.frames || node.u > item.labels) return;
-    const RowSum<Real> sum = RowSum<Real>::of(top, total);
+    const int label = lattice.label_of(item, node.u);
+    const Real label_logit = a.joint_logit<T>(b, node.t, node.u, label),
+               blank_logit = a.joint_logit<T>(b, node.t, node.u, a.blank);
+    const RowSum<Real> sum = with_arcs<Normaliser>(RowSum<Real>::of(top, total),
+                                                   label == a.blank ? -infinity<Real>() : label_logit, blank_logit);
     if (lattice.row_sums_data) lattice.row_sum<Real>(item, node.t, node.u) = sum;
-    const T* own[2] = {a.row<T>(ENCODER, b, node.t), a.row<T>(PREDICTOR, b, node.u)};
-    auto score = [&](int v) {
-        auto term = [](Real scale, Real logit, RowSum<Real> sum) {
-            return scale * ((logit - sum.top) + log(sum.inverse_sum));
-        };
-        Real score = a.joint_scale > 0 ? term(a.joint_scale, widen(own[0][v]) + widen(own[1][v]), sum) : 0;
+    const ArcScores<Real> joint = Normaliser::scores(sum, label_logit, blank_logit);
+    auto score = [&](int v, Real of_joint) {
+        Real score = a.joint_scale > 0 ? Real(a.joint_scale) * ((of_joint - joint.top) + log(joint.factor)) : 0;
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            if (a.own_scales[side] > 0)
-                score += term(a.own_scales[side], a.own_logit(side, own[side], v),
-                              a.own_sum<Real>(side, b, side ? node.u : node.t));
+            if (!(a.own_scales[side] > 0)) continue;
+            const int index = side ? node.u : node.t;
+            const Real logit = a.own_logit(side, a.row<T>(side, b, index), v);
+            score += Real(a.own_scales[side]) * a.own_sum<Real>(side, b, index).log_probability(logit);
         }
         return score;
     };
-    const int label = lattice.label_of(item, node.u);
-    lattice.store_arcs<Real>(node, label >= 0 ? score(label) : -infinity<Real>(), score(a.blank), 0, 1);
+    lattice.store_arcs<Real>(node,
+                             {label >= 0 ? score(label, joint.label) : joint.label, score(a.blank, joint.blank), 0, 1});
 }
 
 // A block takes some classes of one row of a side. Its threads first look up the nodes that the row is part of, one
 // each, and then all go through the live ones in order.
-template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
+template <class T, class Normaliser> DEVICE void additive_gradient(const AdditiveArguments& a) {
     typedef RealOf<T> Real;
     constexpr int THREADS = ADDITIVE_THREADS, DEPTH = ADDITIVE_DEPTH;
-    struct Node {
-        Real top, factor, label_weight, blank_weight;
+    struct alignas(16) Node {
+        Real top, factor, label_weight, blank_weight, label_gradient, blank_gradient;
         int label, partner;
     };
     __shared__ Node nodes[THREADS];
@@ -176,22 +200,40 @@ template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
     const GradientKind kind = is_inside ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
     const int partners = kind == POSTERIOR_GRADIENT ? a.length(other, item) : 0;
 
-    // What the arcs take from each class, and what the joint softmax gives back.
-    Real own[DEPTH], taken[DEPTH] = {}, given[DEPTH] = {}, total = 0, blanks = 0;
+    // The gradient through the joint softmax, and the weights that this side's own softmax needs: of each class, and
+    // of all but its leader, the one that has more than half of it, if that is this thread's.
+    Real own[DEPTH], joint[DEPTH] = {}, taken[DEPTH] = {}, of_blank = 0, labels = 0, blanks = 0, rival_labels = 0;
+    Real own_probabilities[DEPTH] = {};
+    int leader = -1;
+    const Real joint_scale = a.joint_scale, own_scale = a.own_scales[side];
 #pragma unroll
-    for (int i = 0; i < DEPTH; ++i) own[i] = is_inside ? widen(a.row<T>(side, b, index)[class_of(i)]) : 0;
+    for (int i = 0; i < DEPTH; ++i) {
+        own[i] = is_inside ? widen(a.row<T>(side, b, index)[class_of(i)]) : 0;
+        if (partners && own_scale > 0) own_probabilities[i] = a.own_probability<T>(side, b, index, class_of(i));
+        if (own_probabilities[i] > Real(0.5)) leader = class_of(i);
+    }
     for (int first = 0; first < partners; first += THREADS) {
         const int partner = first + threadIdx.x, t = side ? partner : index, u = side ? index : partner;
+        const int label = lattice.label_of(item, u);
         const Flow<Real> flow = partner < partners ? lattice.flow<Real>(item, t, u) : Flow<Real>{};
-        const unsigned mask = __ballot_sync(ALL_LANES, flow.is_live(a.skip_below));
+        const bool is_live = flow.is_live(a.options.skip_below);
+        const unsigned mask = __ballot_sync(ALL_LANES, is_live);
         __syncthreads();  // The last round's nodes have been read.
         if (threadIdx.x % WARP == 0) counts[threadIdx.x / WARP] = __popc(mask);
-        if (flow.is_live(a.skip_below)) {
+        if (is_live) {
             const RowSum<Real> sum = lattice.row_sum<Real>(item, t, u);
-            const Real label = flow.label_weight(1), blank = flow.blank_weight(1);
+            const Real label_logit = a.joint_logit<T>(b, t, u, label), blank_logit = a.joint_logit<T>(b, t, u, a.blank);
+            auto rule = RowRule<Real, Normaliser>::of(flow, a.options, 1);
+            if (label == a.blank) rule.merge_arcs();
             const int place = threadIdx.x / WARP * WARP + __popc(mask & ((1u << threadIdx.x % WARP) - 1));
-            nodes[place] = {sum.top, sum.inverse_sum * (label + blank), label,
-                            blank,   lattice.label_of(item, u),         partner};
+            nodes[place] = {sum.top,
+                            sum.inverse() * rule.summed(),
+                            rule.label,
+                            rule.blank,
+                            rule.of_label(sum, label_logit),
+                            rule.of_blank(sum, blank_logit),
+                            label,
+                            partner};
         }
         __syncthreads();  // This round's are written.
         for (int warp = 0; warp < THREADS / WARP; ++warp) {
@@ -199,39 +241,48 @@ template <class T> DEVICE void additive_gradient(const AdditiveArguments& a) {
             for (int place = warp * WARP; place < warp * WARP + counts[warp]; ++place) {
                 const Node node = nodes[place];
                 const T* row = a.row<T>(other, b, node.partner);
-                total += node.label_weight + node.blank_weight, blanks += node.blank_weight;
+                labels += node.label_weight, blanks += node.blank_weight, of_blank += node.blank_gradient;
+                if (node.label != leader) rival_labels += node.label_weight;
 #pragma unroll
                 for (int i = 0; i < DEPTH; ++i) {
-                    given[i] = fma(fast_exp((own[i] + widen(row[class_of(i)])) - node.top), node.factor, given[i]);
-                    if (node.label == class_of(i)) taken[i] += node.label_weight;
+                    const Real power = fast_exp((own[i] + widen(row[class_of(i)])) - node.top);
+                    const bool is_label = node.label == class_of(i);
+                    joint[i] = is_label ? joint[i] + node.label_gradient : fma(power, node.factor, joint[i]);
+                    if (is_label) taken[i] += node.label_weight;
                 }
             }
         }
     }
 
-    const bool has_prior = a.own_scales[ENCODER] > 0,
-               feeds_prior = side == PREDICTOR && has_prior && index < a.summed_rows(side, item) &&
-                             item.gradient_kind(true) == POSTERIOR_GRADIENT &&
-                             a.own_sum<Real>(PREDICTOR, b, index).inverse_sum > 0;
+    const bool has_prior = a.own_scales[ENCODER] > 0, feeds_prior = side == PREDICTOR && has_prior &&
+                                                                    index < a.summed_rows(side, item) &&
+                                                                    item.gradient_kind(true) == POSTERIOR_GRADIENT &&
+                                                                    a.own_sum<Real>(PREDICTOR, b, index).rest >= 0;
     Real mean = 0;
     if (feeds_prior) {
         for (int v = threadIdx.x % WARP; v < a.classes; v += WARP)
-            mean += a.own_probability<T>(side, b, index, v) * a.prior<Real>(2)[v];
+            mean += a.own_probability<T>(side, b, index, v) * a.prior<Real>(SOFTMAX_GRADIENT)[v];
         mean = group_sum<WARP>(mean);
     }
-    const Real scale = upstream_scale<Real>(a.upstream, b, item), joint_scale = a.joint_scale,
-               own_scale = a.own_scales[side];
+    const Real scale = upstream_scale<Real>(a.upstream, b, item);
 #pragma unroll
     for (int i = 0; i < DEPTH; ++i) {
         const int v = first_class + i * THREADS;
         if (v >= a.classes) break;
         Real gradient = kind == NAN_GRADIENT ? not_a_number<Real>() : 0, alone = 0;
-        if (total > 0) {
-            const Real read = v == a.blank ? blanks : taken[i];
-            if (own_scale > 0) alone = scale * own_scale * (total * a.own_probability<T>(side, b, index, v) - read);
-            gradient = alone + (joint_scale > 0 ? scale * joint_scale * (given[i] - read) : 0);
+        if (labels + blanks > 0) {
+            const Real weight = v == a.blank ? blanks : taken[i];
+            if (own_scale > 0) {
+                const Real rival_weight =
+                    v == leader ? rival_labels + (v == a.blank ? 0 : blanks) : labels + blanks - weight;
+                alone = own_scale *
+                        a.own_sum<Real>(side, b, index).share_at(own_probabilities[i]).gradient(weight, rival_weight);
+            }
+            gradient = scale * (alone + (joint_scale > 0 ? joint_scale * (v == a.blank ? of_blank : joint[i]) : 0));
+            alone *= scale;
         }
-        if (feeds_prior) gradient += a.own_probability<T>(side, b, index, v) * (a.prior<Real>(2)[v] - mean);
+        if (feeds_prior)
+            gradient += a.own_probability<T>(side, b, index, v) * (a.prior<Real>(SOFTMAX_GRADIENT)[v] - mean);
         if (side == ENCODER && has_prior) a.prior_part<Real>(b, index)[v] = alone;
         a.gradients[side].at<T>(b, index)[v] = narrow<T>(gradient);
     }

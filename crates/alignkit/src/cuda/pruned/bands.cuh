@@ -1,4 +1,5 @@
-// The pruned recipe's bands: checking and choosing their starts, and gathering them. `host/bands.rs` defines each.
+// The pruned recipe's bands: checking and choosing their starts, and gathering them. `reference/pruned/bands.rs`
+// defines them.
 #pragma once
 #include "batch.cuh"
 #include "pack.cuh"

@@ -1,10 +1,12 @@
 //! The launchers of `bands.cuh`.
 
+use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
-use crate::cuda::batch::{Indices, REDUCE_THREADS};
+use crate::cuda::batch::Indices;
+use crate::cuda::constants::{REDUCE_THREADS, SCATTER_RUN, WARP};
 use crate::cuda::rnnt::DeviceLattice;
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::{Cuda, WARP};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::pruned::BandStages;
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
@@ -13,31 +15,34 @@ use crate::{Arcs, DType, PruneRangesPlan, Result, View, ViewMut};
 const HEADER: &str = "pruned/bands.cuh";
 const THREADS: u32 = 128;
 const CHOOSE_THREADS: u32 = 1024;
-/// The elements of a column's gradient that one warp adds up.
-pub(crate) const SCATTER_RUN: usize = 128;
 
-#[repr(C)]
-struct PrepareBandArguments {
-    lattice: DeviceLattice,
-    starts: Indices,
-    nodes: i64,
-}
+device_structs! {
+    struct PrepareBandArguments {
+        lattice: DeviceLattice,
+        starts: Indices,
+        nodes: i64,
+    }
 
-#[repr(C)]
-struct ChooseStartsArguments {
-    items: u64,
-    tensors: [Strided; 3],
-    max_frames: i32,
-    band: i32,
-    rise: i32,
-}
+    struct ChooseStartsArguments {
+        items: u64,
+        label: Strided,
+        blank: Strided,
+        starts: Strided,
+        max_frames: i32,
+        band: i32,
+        rise: i32,
+    }
 
-#[repr(C)]
-struct BandArguments {
-    predictor: Strided,
-    bands: Strided,
-    starts: Indices,
-    sizes: [i32; 5],
+    struct BandArguments {
+        predictor: Strided,
+        bands: Strided,
+        starts: Indices,
+        item_count: i32,
+        frames: i32,
+        band: i32,
+        width: i32,
+        depth: i32,
+    }
 }
 
 fn prepare_kernel(real: DType) -> Kernel<PrepareBandArguments> {
@@ -77,9 +82,16 @@ pub(in crate::cuda) fn prepare_band(
 fn launch(cuda: &Cuda, is_backward: bool, predictor: &View, starts: &View, bands: &View) -> Result<()> {
     let &[items, frames, band, depth] = bands.layout().shape() else { unreachable!("bands have four axes") };
     let (width, kernels) = (predictor.layout().shape()[1], band_kernels(bands.layout().dtype()));
-    let sizes = [items, frames, band, width, depth].map(|size| size as i32);
-    let arguments =
-        BandArguments { predictor: predictor.into(), bands: bands.into(), starts: Indices::on_device(starts), sizes };
+    let arguments = BandArguments {
+        predictor: predictor.into(),
+        bands: bands.into(),
+        starts: Indices::on_device(starts),
+        item_count: items as i32,
+        frames: frames as i32,
+        band: band as i32,
+        width: width as i32,
+        depth: depth as i32,
+    };
     let warps =
         if is_backward { depth.div_ceil(SCATTER_RUN) * items * width } else { depth.min(1) * items * frames * band };
     cuda.launch(&kernels[usize::from(is_backward)], warps.div_ceil(THREADS as usize / WARP), THREADS, &arguments)
@@ -95,7 +107,9 @@ impl BandStages for Cuda {
     ) -> Result<()> {
         let arguments = ChooseStartsArguments {
             items: workspace.address(&workspace.plan.items),
-            tensors: [&posteriors.label, &posteriors.blank, starts.as_view()].map(Strided::from),
+            label: (&posteriors.label).into(),
+            blank: (&posteriors.blank).into(),
+            starts: starts.as_view().into(),
             max_frames: workspace.plan.batch.max_frames as i32,
             band: plan.band as i32,
             rise: plan.rise as i32,

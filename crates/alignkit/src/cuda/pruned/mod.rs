@@ -1,8 +1,7 @@
 mod additive;
 mod bands;
 
-pub(super) use additive::{ADDITIVE_DEPTH, ADDITIVE_SQUARE, ADDITIVE_THREADS};
-pub(super) use bands::{SCATTER_RUN, prepare_band};
+pub(super) use bands::prepare_band;
 
 use super::runtime::kernel::Variant;
 

@@ -1,74 +1,76 @@
 // From posteriors back to a source.
 #pragma once
 #include "rnnt/lattice.cuh"
+#include "rnnt/row_rule.cuh"
+#include "rnnt/short_node.cuh"
 #include "row_gradient.cuh"
-#include "row_sum.cuh"
-#include "short_rows.cuh"
 
-struct LogitGradientArguments {
+// What the gradient of logits is made from, however their rows are mapped onto threads.
+struct LogitGradient {
     Lattice lattice;
     Strided logits, gradient;
     Strided upstream;                        // Of the loss, where the lattice keeps arcs.
     Strided label_upstream, blank_upstream;  // Of the two scores, where it does not.
-    f64 bound, label_boost, skip_below;
-    SpanShape spans;
-    ShortShape tiles;
-    int blank, is_fused, skip_nan, is_hat, are_durations;
-    Columns extra_columns;
+    GradientOptions options;
+    int blank, skip_nan;
 };
 
-// A weighted row's gradient is clamp(softmax * all the weights - each weight at its class, bound) * scale.
-// Any other row is `fill` throughout.
-template <class Real> struct RowWeights {
+// A row that is not weighted is `fill` throughout.
+template <class Real, class Normaliser> struct WeighedRow {
     bool is_weighted;
-    Real fill, label, blank, scale, others;
+    Real fill;
+    RowRule<Real, Normaliser> rule;
 
-    // `total` is the sum of the weights whose classes are in the softmax.
-    DEVICE Softmax<Real> softmax(RowSum<Real> sum, Real total, Real bound) const {
-        // Without a bound the weights may have any sign or be NaN, which `min` must not see.
-        if (bound < infinity<Real>()) return {sum.top, sum.inverse_sum * total, bound, scale};
-        return {sum.top, sum.inverse_sum, bound, scale * total};
+    DEVICE static WeighedRow of(const LogitGradient& a, Place place, int label, RowSum<Real> sum) {
+        WeighedRow row = a.lattice.arcs_data ? of_posteriors(a, place) : of_upstream(a, place, label, sum);
+        if (label == a.blank) row.rule.merge_arcs();
+        return row;
     }
 
-    // The gradient of the label's or the blank's class, from what the softmax gives it.
-    DEVICE Real of_arc(bool is_blank, Real given, Real bound) const {
-        const Real value = given - (is_blank ? blank : label);
-        return (value > bound ? bound : value < -bound ? -bound : value) * scale;
+    DEVICE Softmax<Real> of_unread(RowSum<Real> sum) const {
+        return Softmax<Real>::select(is_weighted, rule.of_unread(sum), Softmax<Real>::constant(fill));
+    }
+
+  private:
+    DEVICE static WeighedRow diverged() { return {false, not_a_number<Real>()}; }
+
+    DEVICE static WeighedRow of_posteriors(const LogitGradient& a, Place place) {
+        const Item& item = a.lattice.items[place.b];
+        const GradientKind kind = item.gradient_kind(a.skip_nan);
+        if (kind != POSTERIOR_GRADIENT) return kind == NAN_GRADIENT ? diverged() : WeighedRow{};
+        const Flow<Real> flow = a.lattice.flow<Real>(item, place.t, place.u);
+        const Real scale = upstream_scale<Real>(a.upstream, place.b, item);
+        if (!flow.is_live(a.options.skip_below)) return {};
+        return {true, 0, RowRule<Real, Normaliser>::of(flow, a.options, scale)};
+    }
+
+    DEVICE static WeighedRow of_upstream(const LogitGradient& a, Place place, int label, RowSum<Real> sum) {
+        auto read = [&](const Strided& upstream) { return -*upstream.at<Real>(place.b, place.t, place.u); };
+        const Real of_label = label >= 0 ? read(a.label_upstream) : 0, of_blank = read(a.blank_upstream);
+        if ((of_label == 0 && of_blank == 0) || sum.is_empty()) return {};
+        return sum.has_diverged() ? diverged() : WeighedRow{true, 0, {of_label, of_blank, 0, infinity<Real>(), 1}};
     }
 };
 
-template <class Real> DEVICE RowWeights<Real> weigh(const LogitGradientArguments& a, Place place, RowSum<Real> sum) {
-    const Item& item = a.lattice.items[place.b];
-    const RowWeights<Real> diverged = {false, not_a_number<Real>()};
-    if (!a.lattice.arcs_data) {
-        auto read = [&](const Strided& upstream) { return -*upstream.at<Real>(place.b, place.t, place.u); };
-        const Real label = place.u < item.labels ? read(a.label_upstream) : 0, blank = read(a.blank_upstream);
-        if ((label == 0 && blank == 0) || sum.inverse_sum == 0) return {};
-        return sum.inverse_sum > 0 ? RowWeights<Real>{true, 0, label, blank, 1} : diverged;
-    }
-    const GradientKind kind = item.gradient_kind(a.skip_nan);
-    if (kind != POSTERIOR_GRADIENT) return kind == NAN_GRADIENT ? diverged : RowWeights<Real>{};
-    const Flow<Real> flow = a.lattice.flow<Real>(item, place.t, place.u);
-    const Real scale = upstream_scale<Real>(a.upstream, place.b, item), boost = a.label_boost;
-    if (!flow.is_live(a.skip_below)) return {};
-    return {true, 0, flow.label_weight(boost), flow.blank_weight(boost), scale, flow.others};
-}
+struct SpanGradientArguments : LogitGradient {
+    SpanShape spans;
+    int are_durations;
+    Classes extra_classes;
+};
 
 // See row_gradient.cuh for the thread mapping.
-template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientArguments& a) {
+template <class T, bool IS_FLAT, class Normaliser> DEVICE void logit_gradient(const SpanGradientArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
     const Span<T, IS_FLAT> span(a.spans);
-    Softmax<Real> softmax = Softmax<Real>::constant(0);
     const T* logits = nullptr;
     T* gradient = nullptr;
-    RowSum<Real> sum = {0, 1};
-    RowWeights<Real> weights = {};
-    const Real bound = a.bound;
+    RowSum<Real> sum = RowSum<Real>::identity();
+    WeighedRow<Real, Normaliser> weighed = {};
     const Real* extra_gradients = nullptr;
-    // The classes that the row's label and blank arcs read, where they are in this span, and their logits.
-    int columns[2] = {-1, -1};
-    T arc_logits[2] = {narrow<T>(-infinity<Real>()), narrow<T>(-infinity<Real>())};
+    // The classes that the row's arcs read, where they are in this span, and their logits.
+    int label = -1, blank = -1;
+    T label_logit = {}, blank_logit = {};
 
     if (const i64 row = span.own_row(); row >= 0) {
         const Place place = lattice.locate(row);
@@ -76,73 +78,61 @@ template <class T, bool IS_FLAT> DEVICE void logit_gradient(const LogitGradientA
         gradient = lattice.row_of<T>(a.gradient, row, place);
         if (place.is_node) {
             const Item& item = lattice.items[place.b];
-            if (a.is_fused) sum = lattice.row_sum<Real>(item, place.t, place.u);
-            const int label = lattice.label_of(item, place.u);
-            weights = weigh(a, place, sum);
-            softmax.scale = weights.fill;
-            if (weights.is_weighted && lattice.extras)
+            if (Normaliser::READS_ROW) sum = lattice.row_sum<Real>(item, place.t, place.u);
+            const int own_label = lattice.label_of(item, place.u);
+            weighed = weighed.of(a, place, own_label, sum);
+            if (weighed.is_weighted && lattice.extras())
                 extra_gradients = lattice.record<Real>(item, place.t, place.u) + FLOW_FIELDS;
-            if (weights.is_weighted && span.has(threadIdx.x, label)) columns[0] = label;
-            if (weights.is_weighted && span.has(threadIdx.x, a.blank)) columns[1] = a.blank;
+            if (weighed.is_weighted && span.has(threadIdx.x, own_label)) label = own_label;
+            if (weighed.is_weighted && span.has(threadIdx.x, a.blank)) blank = a.blank;
         }
     }
-    // A HAT's softmax leaves out the blank.
-    const Real total = a.is_hat ? weights.label : weights.label + weights.blank + weights.others;
-    if (weights.is_weighted && a.is_fused) {
-        softmax = weights.softmax(sum, total, bound);
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-            if (columns[i] >= 0) arc_logits[i] = logits[columns[i]];
-        }
-    }
+    if (Normaliser::READS_ROW && label >= 0) label_logit = logits[label];
+    if (Normaliser::READS_ROW && blank >= 0) blank_logit = logits[blank];
+    Softmax<Real> softmax = Softmax<Real>::constant(weighed.fill);
+    if (weighed.is_weighted) softmax = weighed.rule.of_unread(sum);
     span.write(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : gradient);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-        if (columns[i] < 0) continue;
-        Real value = fast_exp(widen(arc_logits[i]) - sum.top) * sum.inverse_sum * total;
-        if (i == 1 && a.is_hat) value = (weights.label + weights.blank) / (1 + exp(-widen(arc_logits[i])));
-        gradient[columns[i]] = narrow<T>(weights.of_arc(i, value, bound));
-    }
+    // The blank comes last, since it may be the label too.
+    if (label >= 0) gradient[label] = narrow<T>(weighed.rule.of_label(sum, widen(label_logit)));
+    if (blank >= 0) gradient[blank] = narrow<T>(weighed.rule.of_blank(sum, widen(blank_logit)));
     if (!extra_gradients) return;
-    for (int i = 0; i < lattice.extras; ++i) {
-        if (!span.has(threadIdx.x, a.extra_columns.values[i])) continue;
-        const Real value = a.are_durations ? extra_gradients[i] : max(min(extra_gradients[i], bound), -bound);
-        gradient[a.extra_columns.values[i]] = narrow<T>(value * weights.scale);
+    for (int i = 0; i < lattice.extras(); ++i) {
+        if (!span.has(threadIdx.x, a.extra_classes.values[i])) continue;
+        const Real value = extra_gradients[i];
+        gradient[a.extra_classes.values[i]] =
+            narrow<T>(a.are_durations ? value * weighed.rule.scale : weighed.rule.finished(value));
     }
 }
 
+struct ShortGradientArguments : LogitGradient {
+    ShortShape tiles;
+};
+
 // See short_rows.cuh for the thread mapping. The lattice is as many bytes as such rows, so little of it is read: a
 // row's sum is found again, and its flow only where the sweeps alone do not rule it out.
-template <class T, int MAX_CLASSES> DEVICE void short_logit_gradient(const LogitGradientArguments& a) {
+template <class T, int MAX_CLASSES, class Normaliser>
+DEVICE void short_logit_gradient(const ShortGradientArguments& a) {
+    typedef WeighedRow<f32, Normaliser> Weighed;
     const Lattice& lattice = a.lattice;
     const ShortRows<T, MAX_CLASSES> tile(a.tiles, blockIdx.x);
     const i64 row = tile.own_row();
     const Place place = row >= 0 ? lattice.locate(row) : Place{};
     const Item& item = lattice.items[place.b];
     const GradientKind kind = place.is_node ? item.gradient_kind(a.skip_nan) : ZERO_GRADIENT;
-    const bool is_read = kind == POSTERIOR_GRADIENT && lattice.may_be_live<f32>(item, place.t, place.u, a.skip_below);
+    const bool is_read =
+        kind == POSTERIOR_GRADIENT && lattice.may_be_live<f32>(item, place.t, place.u, a.options.skip_below);
     const bool is_weighed = is_read || kind == NAN_GRADIENT;
     if (tile.is_result_flat && !__any_sync(ALL_LANES, is_weighed)) return tile.clear(a.gradient.at<T>(0));
 
     tile.fetch(a.logits.at<T>(0), is_read, [&] { return lattice.row_of<T>(a.logits, row, place); });
-    const RowWeights<f32> weights = is_weighed ? weigh<f32>(a, place, {}) : RowWeights<f32>{};
     const int label = is_read ? lattice.label_of(item, place.u) : -1;
-    const RowSum<f32> sum = tile.sum();
-    const f32 total = weights.label + weights.blank, bound = a.bound;
-    const int columns[2] = {weights.is_weighted ? label : -1, weights.is_weighted ? a.blank : -1};
-    f32 of_arcs[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-        const f32 power = fast_exp(widen(tile.own(max(columns[i], 0))) - sum.top);
-        of_arcs[i] = weights.of_arc(i, power * sum.inverse_sum * total, bound);
-    }
-    const Softmax<f32> softmax = Softmax<f32>::select(weights.is_weighted, weights.softmax(sum, total, bound),
-                                                      Softmax<f32>::constant(weights.fill));
+    const Weighed weighed = is_weighed ? Weighed::of(a, place, label, {}) : Weighed{};
+    const ShortNode node = read_short_node<Normaliser>(tile, label, a.blank);
+    const Softmax<f32> softmax = weighed.of_unread(node.sum);
     tile.replace([&](f32 logit) { return softmax.of(logit); });
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-        if (columns[i] >= 0) tile.own(columns[i]) = narrow<T>(of_arcs[i]);
-    }
+    // The blank comes last, since it may be the label too.
+    if (weighed.is_weighted && label >= 0) tile.own(label) = narrow<T>(weighed.rule.of_label(node.sum, node.label));
+    if (weighed.is_weighted) tile.own(a.blank) = narrow<T>(weighed.rule.of_blank(node.sum, node.blank));
     tile.flush(a.gradient.at<T>(0), [&] { return lattice.row_of<T>(a.gradient, row, place); });
 }
 

@@ -1,56 +1,66 @@
 //! The launchers of `gradient.cuh`.
 
-use super::lattice::{DeviceLattice, short_rows, tiles};
+use super::lattice::{DeviceGradientOptions, DeviceLattice, short_rows, tiles};
+use super::moves::share_out;
+use super::normaliser::SOFTMAXES;
 use crate::cuda::Cuda;
 use crate::cuda::arguments::{Divisor, Strided};
-use crate::cuda::row_gradient::{SPAN_THREADS, SpanShape, is_flat};
+use crate::cuda::constants::{SHORT_THREADS, SPAN_THREADS};
+use crate::cuda::row_gradient::{SpanShape, has_flat_spans};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::short_rows::{SHORT_THREADS, ShortRows, ShortShape};
-use crate::ops::rnnt::{Columns, Lattice, NodeValues, RowWeights};
+use crate::cuda::runtime::mirror::device_structs;
+use crate::cuda::short_rows::{ShortRows, ShortShape};
+use crate::ops::rnnt::{Classes, Lattice, NodeValues, Normaliser, RowWeights};
 use crate::ops::workspace::Workspace;
-use crate::{DType, Result, View};
+use crate::{DType, GradientOptions, Result, View};
 
 const HEADER: &str = "rnnt/gradient.cuh";
 const THREADS: u32 = 128;
 
-#[repr(C)]
-struct LogitGradientArguments {
-    lattice: DeviceLattice,
-    logits: Strided,
-    gradient: Strided,
-    upstream: Strided,
-    score_upstreams: [Strided; 2],
-    bound: f64,
-    label_boost: f64,
-    skip_below: f64,
-    spans: SpanShape,
-    tiles: ShortShape,
-    blank: i32,
-    is_fused: i32,
-    skip_nan: i32,
-    is_hat: i32,
-    are_durations: i32,
-    extra_columns: Columns,
+device_structs! {
+    struct LogitGradient {
+        lattice: DeviceLattice,
+        logits: Strided,
+        gradient: Strided,
+        upstream: Strided,
+        label_upstream: Strided,
+        blank_upstream: Strided,
+        options: DeviceGradientOptions,
+        blank: i32,
+        skip_nan: i32,
+    }
+
+    struct SpanGradientArguments {
+        base: LogitGradient,
+        spans: SpanShape,
+        are_durations: i32,
+        extra_classes: Classes,
+    }
+
+    struct ShortGradientArguments {
+        base: LogitGradient,
+        tiles: ShortShape,
+    }
+
+    struct NodeValuesArguments {
+        lattice: DeviceLattice,
+        outputs: [Strided; 2],
+        upstream: Strided,
+        count: i64,
+        frames: Divisor,
+        width: Divisor,
+        values: i32,
+        skip_nan: i32,
+    }
 }
 
-#[repr(C)]
-struct NodeValuesArguments {
-    lattice: DeviceLattice,
-    outputs: [Strided; 2],
-    upstream: Strided,
-    count: i64,
-    frames: Divisor,
-    width: Divisor,
-    values: i32,
-    skip_nan: i32,
+fn span_kernel(dtype: DType, is_flat: bool, normaliser: Normaliser) -> Kernel<SpanGradientArguments> {
+    let parameters = [Parameter::Type(dtype), Parameter::Number(is_flat.into()), normaliser.into()];
+    Kernel::new(HEADER, "logit_gradient", &parameters, SPAN_THREADS)
 }
 
-fn logits_kernel(dtype: DType, is_flat: bool) -> Kernel<LogitGradientArguments> {
-    Kernel::new(HEADER, "logit_gradient", &[Parameter::Type(dtype), Parameter::Number(is_flat.into())], SPAN_THREADS)
-}
-
-fn short_kernel(form: ShortRows) -> Kernel<LogitGradientArguments> {
-    form.kernel(HEADER, "short_logit_gradient")
+fn short_kernel(form: ShortRows, normaliser: Normaliser) -> Kernel<ShortGradientArguments> {
+    form.kernel(HEADER, "short_logit_gradient").with(normaliser)
 }
 
 fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
@@ -58,12 +68,13 @@ fn nodes_kernel(dtype: DType) -> Kernel<NodeValuesArguments> {
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    DType::FLOATS
-        .into_iter()
-        .flat_map(|dtype| {
-            [logits_kernel(dtype, true).variant, logits_kernel(dtype, false).variant, nodes_kernel(dtype).variant]
-        })
-        .chain(ShortRows::all().map(|form| short_kernel(form).variant))
+    let of_dtype = |dtype| {
+        let of_normaliser =
+            move |normaliser| [true, false].map(|is_flat| span_kernel(dtype, is_flat, normaliser).variant);
+        SOFTMAXES.into_iter().chain([Normaliser::Raw]).flat_map(of_normaliser).chain([nodes_kernel(dtype).variant])
+    };
+    let of_form = |form| SOFTMAXES.map(|normaliser| short_kernel(form, normaliser).variant);
+    DType::FLOATS.into_iter().flat_map(of_dtype).chain(ShortRows::all().flat_map(of_form))
 }
 
 pub(super) fn logits(
@@ -74,47 +85,43 @@ pub(super) fn logits(
     gradient: &View,
     workspace: &Workspace,
 ) -> Result<()> {
-    let vocabulary = lattice.vocabulary();
-    let mut arguments = LogitGradientArguments {
+    let ([upstream, label_upstream, blank_upstream], options, skip_nan) = match weights {
+        RowWeights::Given(arcs) => ([None, Some(&arcs.label), Some(&arcs.blank)], GradientOptions::default(), false),
+        RowWeights::Posteriors { upstream, options, skip_nan } => {
+            share_out(cuda, lattice, &options, workspace)?;
+            ([Some(upstream), None, None], options, skip_nan)
+        }
+    };
+    let strided = |tensor: Option<&View>| tensor.map(Strided::from).unwrap_or_default();
+    let base = LogitGradient {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
         gradient: gradient.into(),
-        upstream: Strided::default(),
-        score_upstreams: Default::default(),
-        bound: f64::INFINITY,
-        label_boost: 1.0,
-        skip_below: 0.0,
-        spans: SpanShape::of(gradient.layout(), cuda.gpu.multiprocessors),
-        tiles: tiles(lattice, logits, Some(gradient)),
-        blank: vocabulary.blank as i32,
-        is_fused: lattice.fused_log_softmax.into(),
-        skip_nan: 0,
-        is_hat: lattice.is_hat().into(),
-        are_durations: lattice.has_durations().into(),
-        extra_columns: lattice.jumps.as_ref().map(|jumps| jumps.columns).unwrap_or_default(),
+        upstream: strided(upstream),
+        label_upstream: strided(label_upstream),
+        blank_upstream: strided(blank_upstream),
+        options: options.into(),
+        blank: lattice.vocabulary().blank as i32,
+        skip_nan: skip_nan.into(),
     };
-    match weights {
-        RowWeights::Given(upstream) => {
-            arguments.score_upstreams = [&upstream.label, &upstream.blank].map(Strided::from)
-        }
-        RowWeights::Posteriors { upstream, options, skip_nan } => {
-            super::share_out(cuda, lattice, &options, workspace)?;
-            arguments.upstream = upstream.into();
-            arguments.bound = options.clamp.unwrap_or(f64::INFINITY);
-            arguments.label_boost += options.fastemit_lambda;
-            arguments.skip_below = options.skip_below;
-            arguments.skip_nan = skip_nan.into();
-        }
-    }
     if let Some(form) = short_rows(lattice) {
-        return cuda.launch(&short_kernel(form), arguments.tiles.blocks(), SHORT_THREADS, &arguments);
+        let arguments = ShortGradientArguments { base, tiles: tiles(lattice, logits, Some(gradient)) };
+        return cuda.launch(
+            &short_kernel(form, lattice.normaliser),
+            arguments.tiles.blocks(),
+            SHORT_THREADS,
+            &arguments,
+        );
     }
-    cuda.launch(
-        &logits_kernel(lattice.dtype, [logits, gradient].iter().all(|tensor| is_flat(tensor, tensor.layout()))),
-        arguments.spans.blocks(),
-        SPAN_THREADS,
-        &arguments,
-    )
+    let arguments = SpanGradientArguments {
+        base,
+        spans: SpanShape::of(gradient.layout(), cuda.multiprocessors()),
+        are_durations: lattice.has_durations().into(),
+        extra_classes: lattice.jumps.as_ref().map(|jumps| jumps.classes).unwrap_or_default(),
+    };
+    let is_flat = [logits, gradient].iter().all(|tensor| has_flat_spans(tensor, tensor.layout()));
+    let kernel = span_kernel(lattice.dtype, is_flat, lattice.normaliser);
+    cuda.launch(&kernel, arguments.spans.blocks(), SPAN_THREADS, &arguments)
 }
 
 pub(super) fn node_values(

@@ -1,35 +1,72 @@
-use crate::View;
+//! The mirrors of `lattice.cuh` and its parts.
+
 use crate::cuda::arguments::Divisor;
+use crate::cuda::runtime::mirror::{device_structs, mirror};
 use crate::cuda::short_rows::{ShortRows, ShortShape};
 use crate::ops::batch::Packing;
-use crate::ops::rnnt::Lattice;
 use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, RECORDS, ROW_SUMS};
+use crate::ops::rnnt::{ArcModifiers, Lattice};
 use crate::ops::workspace::Workspace;
+use crate::{GradientOptions, Topology, View};
 
-/// `Lattice` in `lattice.cuh`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(in crate::cuda) struct DeviceLattice {
-    items: u64,
-    labels: u64,
-    regions: [u64; 7],
-    rows: i64,
-    row_axes: [Divisor; 2],
-    item_count: i32,
-    max_frames: i32,
-    padded_width: i32,
-    topology: i32,
-    delay_penalty: f64,
-    has_jumps: i32,
-    extras: i32,
-    band: i32,
+mirror!(ArcModifiers { delay_penalty });
+
+device_structs! {
+    #[derive(Clone, Copy)]
+    struct Addressing {
+        items: u64,
+        band_starts: u64,
+        rows: i64,
+        row_frames: Divisor,
+        row_columns: Divisor,
+        item_count: i32,
+        max_frames: i32,
+        padded_width: i32,
+        band: i32,
+    }
+
+    #[derive(Clone, Copy)]
+    struct DeviceTopology {
+        skew: i32,
+        pays_blank: i32,
+        has_jumps: i32,
+        extras: i32,
+    }
+
+    #[derive(Clone, Copy)]
+    pub(in crate::cuda) struct DeviceLattice {
+        base: Addressing,
+        labels: u64,
+        arcs_data: u64,
+        alpha_data: u64,
+        beta_data: u64,
+        row_sums_data: u64,
+        extras_data: u64,
+        records_data: u64,
+        topology: DeviceTopology,
+        modifiers: ArcModifiers,
+    }
+
+    /// `GradientOptions` in `row_rule.cuh`.
+    #[derive(Clone, Copy)]
+    pub(in crate::cuda) struct DeviceGradientOptions {
+        bound: f64,
+        label_boost: f64,
+        skip_below: f64,
+    }
+}
+
+impl From<GradientOptions> for DeviceGradientOptions {
+    fn from(GradientOptions { clamp, fastemit_lambda, skip_below }: GradientOptions) -> Self {
+        Self { bound: clamp.unwrap_or(f64::INFINITY), label_boost: 1.0 + fastemit_lambda, skip_below }
+    }
 }
 
 /// The form of the kernels for short rows, where those take the lattice's logits. Both passes must make the same
 /// choice, since only the other kernels keep row sums.
 pub(super) fn short_rows(lattice: &Lattice) -> Option<ShortRows> {
     let is_plain =
-        lattice.kept.lattice && lattice.fused_log_softmax && lattice.jumps.is_none() && lattice.band.is_none();
+        lattice.kept.lattice && lattice.normaliser.reads_row() && lattice.jumps.is_none() && lattice.band.is_none();
     ShortRows::choose(lattice.dtype, lattice.vocabulary().classes).filter(|_| is_plain)
 }
 
@@ -42,20 +79,34 @@ impl DeviceLattice {
     pub fn new(lattice: &Lattice, workspace: &Workspace) -> Self {
         let (plan, batch) = (workspace.plan, lattice.batch());
         let padded_width = if let Packing::Padded { width } = batch.packing { width } else { 0 };
+        let [arcs_data, alpha_data, beta_data, row_sums_data, extras_data, records_data, band_starts] =
+            workspace.regions([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &RECORDS, &BAND_STARTS]);
         Self {
-            items: workspace.address(&plan.items),
+            base: Addressing {
+                items: workspace.address(&plan.items),
+                band_starts,
+                rows: lattice.rows() as i64,
+                row_frames: Divisor::of(batch.max_frames),
+                row_columns: Divisor::of(lattice.band.map_or(padded_width, |band| band.columns)),
+                item_count: batch.items as i32,
+                max_frames: batch.max_frames as i32,
+                padded_width: padded_width as i32,
+                band: lattice.band.map_or(0, |band| band.columns as i32),
+            },
             labels: workspace.address(&plan.labels),
-            regions: workspace.regions([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &RECORDS, &BAND_STARTS]),
-            rows: lattice.rows() as i64,
-            row_axes: [batch.max_frames, lattice.band.map_or(padded_width, |band| band.columns)].map(Divisor::of),
-            item_count: batch.items as i32,
-            max_frames: batch.max_frames as i32,
-            padded_width: padded_width as i32,
-            topology: lattice.topology as i32,
-            delay_penalty: lattice.delay_penalty,
-            has_jumps: lattice.jumps.is_some().into(),
-            band: lattice.band.map_or(0, |band| band.columns as i32),
-            extras: lattice.extras() as i32,
+            arcs_data,
+            alpha_data,
+            beta_data,
+            row_sums_data,
+            extras_data,
+            records_data,
+            topology: DeviceTopology {
+                skew: (lattice.topology == Topology::Regular).into(),
+                pays_blank: (lattice.topology == Topology::Constrained).into(),
+                has_jumps: lattice.jumps.is_some().into(),
+                extras: lattice.extras() as i32,
+            },
+            modifiers: lattice.modifiers,
         }
     }
 }

@@ -1,13 +1,14 @@
 mod gradient;
 mod lattice;
 mod moves;
+mod normaliser;
 mod score;
 mod sweep;
 
-pub(super) use lattice::DeviceLattice;
+pub(super) use lattice::{DeviceGradientOptions, DeviceLattice};
 pub(super) use moves::share_out;
+pub(super) use normaliser::SOFTMAXES;
 pub(super) use score::extras as score_extras;
-pub(super) use sweep::SWEEP_THREADS;
 
 use super::Cuda;
 use super::runtime::kernel::Variant;

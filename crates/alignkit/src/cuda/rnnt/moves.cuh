@@ -223,7 +223,7 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     const i64 slot = item.first_node + graph.slot(place.t, place.u);
     const Scaled<Real> before = (lattice.alpha<Real>()[slot] * item.total<Real>().inverse()).normalised();
     Real shares[FIRST_EXTRA + MAX_EXTRAS];
-    for (int i = 0; i < FIRST_EXTRA + lattice.extras; ++i) shares[i] = 0;
+    for (int i = 0; i < FIRST_EXTRA + lattice.extras(); ++i) shares[i] = 0;
     Flow<Real> flow = {};
     for (int i = 0; i < a.move_count; ++i) {
         const Move move = a.moves[i];
@@ -236,10 +236,23 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     }
     Real* record = lattice.record<Real>(item, t, place.u);
     record[0] = flow.label, record[1] = flow.blank, record[2] = flow.others;
-    const Real total =
-        a.are_durations ? flow.label + flow.blank : flow.label_weight(a.label_boost) + flow.blank + flow.others;
-    for (int i = 0; i < lattice.extras; ++i)
-        record[FLOW_FIELDS + i] = lattice.extra<Real>(i)[slot].value() * total - shares[FIRST_EXTRA + i];
+
+    // Durations have a softmax of their own, and big blanks are in the row's. At most one of either has more than half
+    // of its softmax, and there the rivals are summed and not found by subtraction (see softmax.cuh).
+    const Real of_tokens = a.are_durations ? 0 : Real(a.label_boost) * flow.label + flow.blank;
+    const Real total = a.are_durations ? flow.label + flow.blank : of_tokens + flow.others;
+    int leader = -1;
+    Share<Real> of_leader = {};
+    Real rival_weight = of_tokens;
+    for (int i = 0; i < lattice.extras(); ++i) {
+        const Real probability = lattice.extra<Real>(i)[slot].value(), weight = shares[FIRST_EXTRA + i];
+        record[FLOW_FIELDS + i] = probability * total - weight;
+        if (leader < 0 && probability > Real(0.5)) leader = i, of_leader.own = probability;
+        else of_leader.rivals += probability, rival_weight += weight;
+    }
+    if (leader < 0) return;
+    if (!a.are_durations) of_leader = lattice.row_sum<Real>(item, t, place.u).share_at(of_leader.own);
+    record[FLOW_FIELDS + leader] = of_leader.gradient(shares[FIRST_EXTRA + leader], rival_weight);
 }
 
 // A thread per slot replaces its scores by their logarithms, for `best_path`.
@@ -249,7 +262,7 @@ template <class Real> DEVICE void take_logarithms(const MovesArguments& a) {
     const Place place = lattice.locate(global_thread());
     if (!place.is_node) return;
     const i64 slot = lattice.items[place.b].node(place.t, place.u);
-    for (int score = 0; score < FIRST_EXTRA + lattice.extras; ++score) {
+    for (int score = 0; score < FIRST_EXTRA + lattice.extras(); ++score) {
         Scaled<Real>* own = score < FIRST_EXTRA ? &lattice.arcs<Real>()[slot].label + score
                                                 : lattice.extra<Real>(score - FIRST_EXTRA) + slot;
         store_if(true, reinterpret_cast<f64*>(own), Scaled<f64>::of(own->mantissa, own->exponent).ln());

@@ -2,9 +2,11 @@
 
 use super::lattice::DeviceLattice;
 use super::sweep::check_size;
+use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
+use crate::cuda::constants::WARP;
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::{Cuda, WARP};
+use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::rnnt::{Also, Lattice, MAX_EXTRAS};
 use crate::ops::workspace::Workspace;
 use crate::{DType, GradientOptions, Result, RnntAlignment, ViewMut};
@@ -14,25 +16,28 @@ const THREADS: u32 = 128;
 /// The lanes that share a node.
 const GROUP: usize = 4;
 
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(8))]
-struct DeviceMove {
-    frames: i32,
-    token: i16,
-    also: i16,
-}
+device_structs! {
+    #[derive(Clone, Copy, Default)]
+    #[repr(align(8))]
+    struct DeviceMove {
+        frames: i32,
+        token: i16,
+        also: i16,
+    }
 
-#[repr(C)]
-struct MovesArguments {
-    lattice: DeviceLattice,
-    alignment: [Strided; 3],
-    sigma: f64,
-    label_boost: f64,
-    result_labels: i32,
-    label_may_end: i32,
-    are_durations: i32,
-    move_count: i32,
-    moves: [DeviceMove; 2 * MAX_EXTRAS],
+    struct MovesArguments {
+        lattice: DeviceLattice,
+        frames: Strided,
+        durations: Strided,
+        score: Strided,
+        sigma: f64,
+        label_boost: f64,
+        result_labels: i32,
+        label_may_end: i32,
+        are_durations: i32,
+        move_count: i32,
+        moves: [DeviceMove; 2 * MAX_EXTRAS],
+    }
 }
 
 impl MovesArguments {
@@ -48,7 +53,9 @@ impl MovesArguments {
         }
         Self {
             lattice: DeviceLattice::new(lattice, workspace),
-            alignment: Default::default(),
+            frames: Strided::default(),
+            durations: Strided::default(),
+            score: Strided::default(),
             sigma: given.sigma,
             label_boost: 1.0,
             result_labels: 0,
@@ -105,9 +112,10 @@ pub(super) fn best_path(
     outputs: &RnntAlignment<ViewMut>,
     workspace: &Workspace,
 ) -> Result<()> {
-    let tensors = [Some(&outputs.frames), outputs.durations.as_ref(), Some(&outputs.score)];
     let arguments = MovesArguments {
-        alignment: tensors.map(|tensor| tensor.map(|tensor| tensor.as_view().into()).unwrap_or_default()),
+        frames: outputs.frames.as_view().into(),
+        durations: outputs.durations.as_ref().map(|durations| durations.as_view().into()).unwrap_or_default(),
+        score: outputs.score.as_view().into(),
         result_labels: outputs.frames.layout().shape()[1] as i32,
         ..MovesArguments::new(lattice, workspace)
     };

@@ -1,18 +1,19 @@
 // From a source to arcs.
 #pragma once
 #include "rnnt/lattice.cuh"
+#include "rnnt/short_node.cuh"
 #include "row_sum.cuh"
-#include "short_rows.cuh"
 
 struct ScoreLogitsArguments {
     Lattice lattice;
     Strided logits;
     Strided label_scores, blank_scores;  // Written instead of the arcs where the lattice keeps none.
-    int classes, blank, passes, is_fused;
+    int classes, blank, passes;
 };
 
 // One read of the valid rows; of raw scores, only two elements a row. See row_sum.cuh for the thread mapping.
-template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logits(const ScoreLogitsArguments& a) {
+template <class T, int GROUP, bool IS_VECTOR, int DEPTH, class Normaliser>
+DEVICE void score_logits(const ScoreLogitsArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
     const RowTile<T, GROUP, IS_VECTOR, DEPTH> tile = {a.passes, a.classes};
@@ -27,17 +28,17 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_logit
         if (logits) blank_logit = logits[a.blank];
         if (label >= 0) label_logit = logits[label];
     };
-    RowSum<Real> sum = {0, 1};
-    if (a.is_fused) sum = tile.sum(logits, read_arcs);
-    else read_arcs();
+    RowSum<Real> sum = RowSum<Real>::identity();
+    if constexpr (!Normaliser::READS_ROW) read_arcs();
+    else if constexpr (Normaliser::SUMS_BLANK) sum = tile.sum(logits, read_arcs);
+    else sum = tile.sum_without(a.blank, logits, read_arcs);
     if (!place.is_node) return;
 
     if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[place.b], place.t, place.u) = sum;
     if (lattice.arcs_data)
-        return lattice.store_arcs(place, widen(label_logit), widen(blank_logit), sum.top, sum.inverse_sum);
-    const Real log_factor = log(sum.inverse_sum);
-    if (label >= 0) *a.label_scores.at<Real>(place.b, place.t, place.u) = (widen(label_logit) - sum.top) + log_factor;
-    *a.blank_scores.at<Real>(place.b, place.t, place.u) = (widen(blank_logit) - sum.top) + log_factor;
+        return lattice.store_arcs(place, Normaliser::scores(sum, widen(label_logit), widen(blank_logit)));
+    if (label >= 0) *a.label_scores.at<Real>(place.b, place.t, place.u) = sum.log_probability(widen(label_logit));
+    *a.blank_scores.at<Real>(place.b, place.t, place.u) = sum.log_probability(widen(blank_logit));
 }
 
 struct ScoreShortLogitsArguments {
@@ -48,7 +49,8 @@ struct ScoreShortLogitsArguments {
 };
 
 // See short_rows.cuh for the thread mapping. The row sums are not kept, since finding them again moves fewer bytes.
-template <class T, int MAX_CLASSES> DEVICE void score_short_logits(const ScoreShortLogitsArguments& a) {
+template <class T, int MAX_CLASSES, class Normaliser>
+DEVICE void score_short_logits(const ScoreShortLogitsArguments& a) {
     const Lattice& lattice = a.lattice;
     const ShortRows<T, MAX_CLASSES> tile(a.tiles, block_from_the_end());
     const i64 row = tile.own_row();
@@ -56,30 +58,8 @@ template <class T, int MAX_CLASSES> DEVICE void score_short_logits(const ScoreSh
     if (!__any_sync(ALL_LANES, place.is_node)) return;
     tile.fetch(a.logits.at<T>(0), place.is_node, [&] { return lattice.row_of<T>(a.logits, row, place); });
     const int label = place.is_node ? lattice.label_of(lattice.items[place.b], place.u) : -1;
-    const RowSum<f32> sum = tile.sum();
-    if (!place.is_node) return;
-    const f32 label_logit = label >= 0 ? widen(tile.own(label)) : -infinity<f32>();
-    lattice.store_arcs(place, label_logit, widen(tile.own(a.blank)), sum.top, sum.inverse_sum);
-}
-
-// A HAT's softmax leaves out the blank, so the row is summed on either side of it.
-template <class T, int GROUP, bool IS_VECTOR, int DEPTH> DEVICE void score_hat_logits(const ScoreLogitsArguments& a) {
-    typedef RealOf<T> Real;
-    typedef RowTile<T, GROUP, IS_VECTOR, DEPTH> Tile;
-    const Lattice& lattice = a.lattice;
-    const Tile before = {a.passes, a.blank}, after = {a.passes, a.classes - a.blank - 1};
-    const i64 row = before.own_row(lattice.rows);
-    const Place place = row >= 0 ? lattice.locate(row) : Place{};
-    const T* logits = place.is_node ? lattice.row_of<T>(a.logits, row, place) : nullptr;
-    const RowSum<Real> first = before.sum(logits, [] {}),
-                       sum = first.joined(after.sum(logits ? logits + a.blank + 1 : nullptr, [] {}));
-    if (!place.is_node) return;
-    const Item& item = lattice.items[place.b];
-    if (lattice.row_sums_data) lattice.row_sum<Real>(item, place.t, place.u) = sum;
-    const int label = lattice.label_of(item, place.u);
-    const Real blank = widen(logits[a.blank]), label_logit = label >= 0 ? widen(logits[label]) : -infinity<Real>();
-    const Real label_score = (label_logit - sum.top) + log(sum.inverse_sum) + log_sigmoid(-blank);
-    lattice.store_arcs<Real>(place, label_score, blank == infinity<Real>() ? blank : log_sigmoid(blank), 0, 1);
+    const ShortNode node = read_short_node<Normaliser>(tile, label, a.blank);
+    if (place.is_node) lattice.store_arcs(place, Normaliser::scores(node.sum, node.label, node.blank));
 }
 
 struct ScoreArcsArguments {
@@ -95,13 +75,13 @@ template <class T> DEVICE void score_arcs(const ScoreArcsArguments& a) {
     if (!place.is_node) return;
     auto read = [&](const Strided& scores) { return widen(*scores.at<T>(place.b, place.t, place.u)); };
     const Real label = place.u < a.lattice.items[place.b].labels ? read(a.label_scores) : -infinity<Real>();
-    a.lattice.store_arcs<Real>(place, label, read(a.blank_scores), 0, 1);
+    a.lattice.store_arcs<Real>(place, {label, read(a.blank_scores), 0, 1});
 }
 
 struct ScoreExtrasArguments {
     Lattice lattice;
     Strided logits;
-    Columns columns;
+    Classes classes;  // Where the jumps' logits are in a row of `logits`.
     int are_durations;
 };
 
@@ -114,15 +94,15 @@ template <class T> DEVICE void score_extras(const ScoreExtrasArguments& a) {
     if (!place.is_node) return;
     Item& item = lattice.items[place.b];
     const T* logits = lattice.row_of<T>(a.logits, global_thread(), place);
-    auto logit = [&](int index) { return widen(logits[a.columns.values[index]]); };
+    auto logit = [&](int index) { return widen(logits[a.classes.values[index]]); };
     Real top = lowest<Real>(), sum = 0;
-    for (int i = 0; i < lattice.extras && a.are_durations; ++i) top = max(top, logit(i));
-    for (int i = 0; i < lattice.extras && a.are_durations; ++i) sum += exp(logit(i) - top);
+    for (int i = 0; i < lattice.extras() && a.are_durations; ++i) top = max(top, logit(i));
+    for (int i = 0; i < lattice.extras() && a.are_durations; ++i) sum += exp(logit(i) - top);
     const RowSum<Real> own =
         a.are_durations ? RowSum<Real>::of(top, sum) : lattice.row_sum<Real>(item, place.t, place.u);
-    const Admission<Real> admission(item, own.top, own.inverse_sum);
+    const Admission<Real> admission(item, own.top, own.inverse());
     const i64 slot = lattice.slot(item, place.t, place.u);
     unsigned flags = 0;
-    for (int i = 0; i < lattice.extras; ++i) lattice.extra<Real>(i)[slot] = admission.probability(logit(i), flags);
+    for (int i = 0; i < lattice.extras(); ++i) lattice.extra<Real>(i)[slot] = admission.probability(logit(i), flags);
     if (flags) atomicOr(&item.flags, flags);
 }

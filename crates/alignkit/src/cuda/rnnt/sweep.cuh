@@ -13,9 +13,9 @@ template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? 8 : 4;
 constexpr int PREFETCH_CHUNKS = 2;
 
 // Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
-template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
+template <class Real, class Rules, bool IS_FORWARD> struct Strip {
     typedef Scaled<Real> Number;
-    static constexpr int SKEW = TOPOLOGY == REGULAR, CHUNK = SWEEP_CHUNK<Real>;
+    static constexpr int SKEW = Rules::SKEW, CHUNK = SWEEP_CHUNK<Real>;
 
     const Lattice& lattice;
     Item& item;
@@ -33,18 +33,16 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
         if (SKEW) return lattice.beta<Real>()[slot];
         const Number end = u == item.labels ? Number::one() : Number::zero();
         const Number beta = t + 1 < item.frames ? lattice.beta<Real>()[slot + item.width()] : end;
-        return TOPOLOGY == CONSTRAINED ? beta * lattice.arcs<Real>()[slot].blank : beta;
+        return Rules::paid(beta, lattice.arcs<Real>()[slot]);
     }
 
     DEVICE static Number sent(Number state, const Arcs<Real>& arcs) {
-        if (IS_FORWARD) return state * arcs.label;
-        return TOPOLOGY == CONSTRAINED ? state * arcs.blank : state;
+        return IS_FORWARD ? state * arcs.label : Rules::paid(state, arcs);
     }
 
     // Mantissas grow at most 8-fold in a step, so they are normalised once a chunk and stored as they are.
     DEVICE static Number advanced(Number state, Number received, const Arcs<Real>& arcs) {
-        if (!IS_FORWARD) return state * arcs.blank + received * arcs.label;
-        return TOPOLOGY == CONSTRAINED ? state * arcs.blank + received * arcs.blank : state * arcs.blank + received;
+        return state * arcs.blank + (IS_FORWARD ? Rules::paid(received, arcs) : received * arcs.label);
     }
 
     // Follows a column through the steps, and through the rows in which they are stored.
@@ -119,7 +117,8 @@ template <class Real, Topology TOPOLOGY, bool IS_FORWARD> struct Strip {
     }
 };
 
-template <class Real, Topology TOPOLOGY> DEVICE void sweep(const Lattice& lattice) {
+// `Rules` is one of the structs in topology.cuh.
+template <class Real, class Rules> DEVICE void sweep(const Lattice& lattice) {
     typedef Relay<Real, SWEEP_CHUNK<Real>> Neighbours;
     __shared__ typename Neighbours::Buffer buffer;
     admit_next_kernel();
@@ -129,7 +128,7 @@ template <class Real, Topology TOPOLOGY> DEVICE void sweep(const Lattice& lattic
     if (item.frames == 0 || item.flags || threadIdx.x >= threads) return;
     const Neighbours relay = {buffer, threads};
     for (int first = 0; first < width; first += threads) {
-        if (blockIdx.x % directions == 0) Strip<Real, TOPOLOGY, true>{lattice, item, relay, first}.run();
-        else Strip<Real, TOPOLOGY, false>{lattice, item, relay, first}.run();
+        if (blockIdx.x % directions == 0) Strip<Real, Rules, true>{lattice, item, relay, first}.run();
+        else Strip<Real, Rules, false>{lattice, item, relay, first}.run();
     }
 }

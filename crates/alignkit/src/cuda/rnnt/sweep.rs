@@ -1,22 +1,21 @@
 //! The launcher of `sweep.cuh`.
 
 use super::lattice::DeviceLattice;
+use crate::cuda::Cuda;
+use crate::cuda::constants::{SWEEP_THREADS, WARP};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
-use crate::cuda::{Cuda, WARP};
 use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
 use crate::{DType, Error, Result, Topology};
 
-/// The widest strip. It leaves each thread the registers for two chunks of arcs.
-pub(crate) const SWEEP_THREADS: u32 = 512;
 /// A sweep addresses an item's nodes, and as many past them, with 32 bits. So many fill 48 GiB at the least.
 const MAX_ITEM_NODES: usize = 1 << 31;
 
 fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
     let topology = Parameter::Name(match topology {
-        Topology::Regular => "REGULAR",
-        Topology::Modified => "MODIFIED",
-        Topology::Constrained => "CONSTRAINED",
+        Topology::Regular => "Regular",
+        Topology::Modified => "Modified",
+        Topology::Constrained => "Constrained",
     });
     Kernel::new("rnnt/sweep.cuh", "sweep", &[Parameter::Type(accumulator), topology], SWEEP_THREADS)
 }

@@ -2,10 +2,30 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::cache;
+use super::mirror::{Mirror, assertions, mirror};
 use super::nvrtc::Nvrtc;
 use super::target::Target;
-use crate::cuda::sources::{HEADERS, constants};
+use crate::cuda::constants;
+use crate::cuda::sources::with_includes;
+use crate::ops::item::{FaultRecord, Item};
 use crate::{DType, Result};
+
+const MAX_PARAMETERS: usize = 5;
+
+mirror!(FaultRecord { kind, item, position, value, limit });
+mirror!(Item {
+    first_node,
+    first_label,
+    frames,
+    labels,
+    flags,
+    total_exponent,
+    total_mantissa,
+    weight,
+    least_loss,
+    fault,
+    padding
+});
 
 /// One template argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +49,11 @@ impl fmt::Display for Parameter {
 }
 
 /// A device function with its template arguments. None of them is a size of the batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Variant {
-    // First, since it tells most kernels apart at the least cost.
     argument_bytes: usize,
-    parameters: [Option<Parameter>; 4],
+    assert_arguments: fn(&'static str) -> String,
+    parameters: [Option<Parameter>; MAX_PARAMETERS],
     pub function: &'static str,
     header: &'static str,
     pub max_threads: u32,
@@ -42,14 +62,23 @@ pub(crate) struct Variant {
     pub is_cooperative: bool,
 }
 
+impl PartialEq for Variant {
+    fn eq(&self, other: &Self) -> bool {
+        // The size comes first, since it tells most kernels apart at the least cost.
+        (self.argument_bytes, &self.parameters, self.function)
+            == (other.argument_bytes, &other.parameters, other.function)
+    }
+}
+
 /// A variant whose only argument is an `A`, which mirrors the device function's own struct.
 pub(crate) struct Kernel<A> {
     pub variant: Variant,
     arguments: PhantomData<A>,
 }
 
-impl<A> Kernel<A> {
+impl<A: Mirror> Kernel<A> {
     pub fn new(header: &'static str, function: &'static str, parameters: &[Parameter], max_threads: u32) -> Self {
+        assert!(parameters.len() <= MAX_PARAMETERS);
         let (parameters, argument_bytes) =
             (std::array::from_fn(|index| parameters.get(index).copied()), size_of::<A>());
         let variant = Variant {
@@ -57,11 +86,19 @@ impl<A> Kernel<A> {
             function,
             parameters,
             argument_bytes,
+            assert_arguments: assertions::<A>,
             max_threads,
             shared_bytes: 0,
             is_cooperative: false,
         };
         Self { variant, arguments: PhantomData }
+    }
+
+    /// With one more template argument.
+    pub fn with(mut self, parameter: impl Into<Parameter>) -> Self {
+        let room = self.variant.parameters.iter_mut().find(|room| room.is_none());
+        *room.expect("a kernel has few template arguments") = Some(parameter.into());
+        self
     }
 
     /// For a kernel that may also have all the registers of a multiprocessor.
@@ -88,20 +125,22 @@ impl Variant {
 
     /// Generated source only instantiates a template from a real header.
     fn source(&self) -> String {
-        let Self { header, function, argument_bytes, max_threads, .. } = self;
+        let Self { header, function, max_threads, .. } = self;
         let parameters: Vec<_> = self.parameters.iter().flatten().map(Parameter::to_string).collect();
         let function =
             if parameters.is_empty() { function.to_string() } else { format!("{function}<{}>", parameters.join(", ")) };
         format!(
             "#pragma nv_diag_suppress declared_but_not_referenced\n{constants}\
-             #include \"overlap.cuh\"\n#include \"{header}\"\n\
+             #include \"mirror.cuh\"\n#include \"overlap.cuh\"\n#include \"{header}\"\n\
              template <class A> A argument_of(void (*)(const A&));\n\
              typedef decltype(argument_of({function})) Arguments;\n\
-             static_assert(sizeof(Arguments) == {argument_bytes}, \"Rust and CUDA disagree on the arguments\");\n\
+             {arguments}{item}\
              extern \"C\" __global__ void __launch_bounds__({max_threads}{min_blocks})\n\
              {entry}(const __grid_constant__ Arguments arguments) {{\n\
              follow_earlier_kernel(); {function}(arguments); }}\n",
-            constants = constants(),
+            constants = constants::declarations(),
+            arguments = (self.assert_arguments)("Arguments"),
+            item = assertions::<Item>("Item"),
             entry = self.entry(),
             min_blocks = if self.shared_bytes > 0 { ", 1" } else { "" },
         )
@@ -112,7 +151,10 @@ impl Variant {
         let nvrtc = Nvrtc::get()?;
         let (source, options, version) = (self.source(), target.options(nvrtc)?, format!("{:?}", nvrtc.version));
         let inputs = [&source, &version].into_iter().chain(&options).map(String::as_str);
-        let key = cache::key(inputs.chain(HEADERS.iter().map(|&(_, contents)| contents)));
-        cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, HEADERS, &options))
+        // Only the headers that a kernel reads name it, so a change to the others does not compile it again.
+        let mut headers = Vec::new();
+        ["mirror.cuh", "overlap.cuh", self.header].into_iter().for_each(|name| with_includes(name, &mut headers));
+        let key = cache::key(inputs.chain(headers.iter().map(|&(_, contents)| contents)));
+        cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, &headers, &options))
     }
 }

@@ -3,8 +3,7 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use super::driver::{Driver, call};
-use super::gpu::Gpu;
+use crate::driver::library::{Driver, call};
 use crate::ops::item::FaultRecord;
 use crate::{Fault, Result};
 
@@ -40,21 +39,19 @@ impl Mailbox {
             Ok(Self { slot: &*memory.cast(), device_address })
         }
     }
-}
 
-/// The first bad label or length that GPU `ordinal` has met since the last call, if any. This does not wait, so it
-/// knows only of work that has finished. The item's loss was NaN and its gradient zero.
-pub fn take_fault(ordinal: usize) -> Option<Fault> {
-    let slot = Gpu::if_opened(ordinal)?.mailbox.slot;
-    // A failed exchange may still write the old value back, which could undo the GPU's store. So look first.
-    if slot.state.load(Ordering::Relaxed) != FULL {
-        return None;
+    pub(super) fn take(&self) -> Option<Fault> {
+        let slot = self.slot;
+        // A failed exchange may still write the old value back, which could undo the GPU's store. So look first.
+        if slot.state.load(Ordering::Relaxed) != FULL {
+            return None;
+        }
+        slot.state.compare_exchange(FULL, BEING_READ, Ordering::Acquire, Ordering::Relaxed).ok()?;
+        // SAFETY: this thread moved the state from FULL.
+        let record = unsafe { slot.fault.get().read_volatile() };
+        slot.state.store(EMPTY, Ordering::Release);
+        record.fault()
     }
-    slot.state.compare_exchange(FULL, BEING_READ, Ordering::Acquire, Ordering::Relaxed).ok()?;
-    // SAFETY: this thread moved the state from FULL.
-    let record = unsafe { slot.fault.get().read_volatile() };
-    slot.state.store(EMPTY, Ordering::Release);
-    record.fault()
 }
 
 impl FaultRecord {
@@ -65,8 +62,8 @@ impl FaultRecord {
         Some(match self.kind {
             1 => Fault::Label { item, position, value, classes: limit },
             2 => Fault::BlankLabel { item, position, blank: value as usize },
-            3 => Fault::Length { argument: "logit_lengths", item, value, limit },
-            4 => Fault::Length { argument: "target_lengths", item, value, limit },
+            3 => Fault::Length { argument: "logit_lengths", item, value, limit, lacks_start: false },
+            4 => Fault::Length { argument: "target_lengths", item, value, limit, lacks_start: position != 0 },
             5 => Fault::RowTotal { total: value, rows: limit },
             6 => Fault::LabelTotal { total: value, labels: limit },
             7 => Fault::Start { item, frame: position, value, limit },

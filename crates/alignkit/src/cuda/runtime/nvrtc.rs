@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use super::driver::{Driver, Handle};
-use super::{function_table, search};
+use super::search;
+use crate::driver::library::{Driver, Handle};
+use crate::driver::table::function_table;
 use crate::{Error, Result};
 
 const MAJOR_VERSIONS: [i32; 2] = [13, 12];

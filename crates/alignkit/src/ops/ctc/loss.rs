@@ -2,7 +2,7 @@ use super::spec::{CLASS_SLOTS, COLUMNS, CTC_LOSS, HAS_PYTORCH_GRADIENT, IGNORE_I
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
-use crate::ops::spec::FUSED_LOG_SOFTMAX;
+use crate::ops::spec::{ALLOWS_BLANK_LABEL, FUSED_LOG_SOFTMAX};
 use crate::ops::workspace::WorkspacePlan;
 use crate::schema::Given;
 use crate::{Backend, Batch, DType, Error, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
@@ -24,6 +24,9 @@ pub struct CtcOptions {
     /// Drops this value and `blank` from padded targets, as `transformers` does. Not part of the stable interface.
     #[doc(hidden)]
     pub ignore_index: Option<i64>,
+    /// Takes the blank as a label like any other. Not part of the stable interface.
+    #[doc(hidden)]
+    pub allows_blank_label: bool,
 }
 
 impl CtcOptions {
@@ -39,6 +42,7 @@ impl CtcOptions {
             loss: LossOptions::read(given)?,
             has_pytorch_gradient: given.get(&HAS_PYTORCH_GRADIENT)?,
             ignore_index: given.get(&IGNORE_INDEX)?,
+            allows_blank_label: given.get(&ALLOWS_BLANK_LABEL)?,
         })
     }
 
@@ -66,11 +70,11 @@ impl CtcLossPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &CtcOptions) -> Result<Self> {
         let mut batch = super::plan_batch("logits", logits, targets, options.blank)?;
-        let dropped = options.ignore_index.map(|ignored| [ignored, options.blank]);
-        if dropped.is_some() && !matches!(targets, TargetShape::Padded { .. }) {
+        let CtcOptions { ignore_index: ignored, allows_blank_label, fused_log_softmax: is_normalised, .. } = *options;
+        if ignored.is_some() && !matches!(targets, TargetShape::Padded { .. }) {
             return Err(Error::shape("targets", "is concatenated, but must be [B, U] with ignore_index"));
         }
-        batch.vocabulary = Some(Vocabulary { dropped, ..*batch.vocabulary() });
+        batch.vocabulary = Some(Vocabulary { ignored, allows_blank_label, is_normalised, ..*batch.vocabulary() });
         let facts = batch.facts(logits.dtype()).with_gradient(options.loss.with_gradient);
         Ok(Self {
             workspace: WorkspacePlan::new(batch, CTC_LOSS.regions, &facts)?,
@@ -101,7 +105,9 @@ impl CtcLossPlan {
         self.batch().check(batch)?;
         let workspace = &mut self.workspace.bind(workspace)?;
         stages.prepare(batch, workspace)?;
-        stages.ctc_forward(self, logits, loss, workspace)
+        stages.ctc_score(self, logits, workspace)?;
+        stages.ctc_sweep(self, workspace)?;
+        stages.ctc_finish(self, loss, workspace)
     }
 
     /// Writes every element of `gradient`, from the logits and the workspace of a forward call. It can be repeated.

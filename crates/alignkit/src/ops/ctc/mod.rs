@@ -19,19 +19,26 @@ pub(crate) use spec::CURSOR_SLOTS;
 use super::batch::{BatchPlan, Packing, Vocabulary};
 use super::check;
 use super::workspace::Workspace;
+use crate::ops::BatchStages;
 use crate::{Layout, Result, TargetShape, View, ViewMut};
 
 /// The CTC stages. Their arguments have been checked against the plan, and `prepare` has run.
-pub(crate) trait CtcStages {
-    /// Writes the loss, and keeps what the gradient needs if one is planned. It includes `finish`, so that a GPU can
-    /// save that launch.
-    fn ctc_forward(
-        &self,
-        plan: &CtcLossPlan,
-        logits: &View,
-        loss: &mut ViewMut,
-        workspace: &mut Workspace,
-    ) -> Result<()>;
+#[allow(unused_variables, reason = "the names document the stages")]
+pub(crate) trait CtcStages: BatchStages {
+    /// Writes each frame's probabilities to the table, and the row sums where they are kept.
+    fn ctc_score(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
+        self.lack("ctc_score")
+    }
+
+    /// Computes each item's total from the table, and its posteriors if a gradient is planned.
+    fn ctc_sweep(&self, plan: &CtcLossPlan, workspace: &mut Workspace) -> Result<()> {
+        self.lack("ctc_sweep")
+    }
+
+    /// `finish`, in which a back end may also do the last of its sweep, and so save a launch.
+    fn ctc_finish(&self, plan: &CtcLossPlan, loss: &mut ViewMut, workspace: &mut Workspace) -> Result<()> {
+        self.finish(Some((&plan.options.loss, loss)), workspace)
+    }
 
     /// Writes every element of `gradient`.
     fn ctc_gradient(
@@ -41,7 +48,9 @@ pub(crate) trait CtcStages {
         upstream: &View,
         gradient: &mut ViewMut,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("ctc_gradient")
+    }
 
     /// Writes every element of `outputs`.
     fn ctc_align(
@@ -50,7 +59,9 @@ pub(crate) trait CtcStages {
         scores: &View,
         outputs: &mut AlignmentViews,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("ctc_align")
+    }
 }
 
 /// Validates `[B, T, V]` scores against their targets.
@@ -59,6 +70,7 @@ fn plan_batch(argument: &'static str, scores: &Layout, targets: TargetShape, bla
     let &[items, frames, classes] = scores.shape() else {
         return Err(check::wrong_shape(argument, scores, "[B, T, V]"));
     };
+    check::batch_first(argument, scores, targets.items(), "[B, T, V]")?;
     Ok(BatchPlan {
         device: scores.device(),
         items,

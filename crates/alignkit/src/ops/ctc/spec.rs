@@ -3,8 +3,8 @@
 use super::schedule::Column;
 use crate::DType;
 use crate::ops::spec::{
-    ANY_LOSS, BATCH, BLANK, CLASSES, FRAMES, FUSED_LOG_SOFTMAX, GIVEN_LABELS, INDEX, ITEMS, LABEL_COUNT,
-    MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_NAN, ZERO_INFINITY,
+    ALLOWS_BLANK_LABEL, ANY_LOSS, BATCH, BLANK, CLASSES, FRAMES, FUSED_LOG_SOFTMAX, GIVEN_LABELS, INDEX, ITEMS,
+    LABEL_COUNT, MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_NAN, ZERO_INFINITY,
 };
 use crate::schema::Condition::{All, Always, OnGpu, WithGradient};
 use crate::schema::Size::{Constant, Min, Named, Product, Sum};
@@ -56,7 +56,7 @@ pub(crate) const CTC_LOSS: Spec = Spec {
     doc: "The CTC loss: minus the log of the summed probability of every alignment.",
     inputs: &[LOGITS],
     options: &[BLANK, FUSED_LOG_SOFTMAX, REDUCTION, ZERO_INFINITY, SKIP_NAN],
-    later_options: &[HAS_PYTORCH_GRADIENT, IGNORE_INDEX],
+    later_options: &[HAS_PYTORCH_GRADIENT, IGNORE_INDEX, ALLOWS_BLANK_LABEL],
     regions: &[MIDDLE, LATTICE, TABLE, ROW_SUMS, CARRY, LINKS],
     ..ANY_LOSS
 };

@@ -103,6 +103,7 @@ impl Joiner<Layout> {
         let &[items, max_frames, depth] = self.encoder.shape() else {
             return Err(check::wrong_shape("encoder", &self.encoder, "[B, T, D]"));
         };
+        check::batch_first("encoder", &self.encoder, targets.items(), "[B, T, D]")?;
         let width = match *self.predictor.shape() {
             [b, width @ 1..=usize::MAX, d] if (b, d) == (items, depth) => width,
             _ => {

@@ -2,7 +2,7 @@ use super::scratch::ScratchPlan;
 use super::spec::JOINT_RNNT_LOSS;
 use super::{Dropout, Joiner, JoinerGradients, Joint, JointOptions, Pass, Upstream};
 use crate::ops::check;
-use crate::ops::rnnt::{Durations, Jumps, Lattice};
+use crate::ops::rnnt::{ArcModifiers, Durations, Jumps, Lattice, Normaliser};
 use crate::{Backend, Batch, DType, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut};
 
 /// The RNN-T loss of a [`Joiner`]'s logits, which are never held, in memory that the caller owns.
@@ -47,9 +47,9 @@ impl JointRnntLossPlan {
         let dtype = joiner.compute_dtype(options.compute_dtype)?;
         let facts = batch.facts(dtype).with_gradient(options.loss.with_gradient);
         let lattice = Lattice::new(batch, JOINT_RNNT_LOSS.regions, facts, options.topology, jumps)?
-            .with_delay_penalty(options.delay_penalty)?;
+            .scored_by(Normaliser::new(true, options.hat)?, ArcModifiers::new(options.delay_penalty)?);
         let joint = Joint {
-            lattice: Lattice { fused_log_softmax: true, ..lattice },
+            lattice,
             depth: joiner.weight.shape()[1],
             width: joiner.predictor.shape()[1],
             activation: options.activation,

@@ -17,6 +17,7 @@ pub(crate) use scratch::{Carver, Pass, Scratch, ScratchSizes};
 
 use super::rnnt::Lattice;
 use super::workspace::Workspace;
+use crate::ops::BatchStages;
 use crate::{GradientOptions, Result, View, ViewMut};
 
 /// The validated description that the joiner's stages share. The lattice's `dtype` is that of the products' operands.
@@ -36,7 +37,7 @@ impl Joint {
     /// The weight's rows: V, and any durations.
     #[inline(always)]
     pub fn classes(&self) -> usize {
-        self.lattice.columns()
+        self.lattice.row_length()
     }
 
     /// What dropout multiplies the activations that it keeps by.
@@ -54,7 +55,8 @@ pub(crate) struct Upstream<'a> {
 }
 
 /// The joiner's stages. Their arguments have been checked against the plan, and `prepare` has run.
-pub(crate) trait JointStages {
+#[allow(unused_variables, reason = "the names document the stages")]
+pub(crate) trait JointStages: BatchStages {
     /// Writes the arcs, and the row sums where they are kept.
     fn score_joiner(
         &self,
@@ -62,7 +64,9 @@ pub(crate) trait JointStages {
         joiner: &Joiner<View>,
         scratch: Scratch,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("score_joiner")
+    }
 
     /// Writes every element of the gradients that are wanted.
     fn joiner_gradients(
@@ -73,5 +77,7 @@ pub(crate) trait JointStages {
         gradients: &mut JoinerGradients<ViewMut>,
         scratch: Scratch,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("joiner_gradients")
+    }
 }

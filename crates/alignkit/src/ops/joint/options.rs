@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
 use super::spec::{ALLOW_TF32, COMPUTE_DTYPE, DROPOUT, MAX_WORKSPACE_BYTES};
-use crate::ops::rnnt::spec::{DELAY_PENALTY, TOPOLOGY};
+use crate::ops::rnnt::spec::{DELAY_PENALTY, HAT, TOPOLOGY};
 use crate::schema::Given;
 use crate::{DType, Error, GradientOptions, LossOptions, Result, Topology};
 
@@ -53,6 +53,8 @@ pub struct JointOptions {
     /// The most that the workspace and the scratch may take together. Less costs time. Default: 255 MiB, or a third
     /// more than the least that the problem needs if that is more.
     pub max_workspace_bytes: Option<usize>,
+    /// Normalises as a hybrid autoregressive transducer does: see [`RnntOptions::hat`](crate::RnntOptions::hat).
+    pub hat: bool,
     /// Default: [`Topology::Regular`].
     pub topology: Topology,
     /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
@@ -77,6 +79,7 @@ impl JointOptions {
             compute_dtype: given.get(&COMPUTE_DTYPE)?,
             allow_tf32: given.get(&ALLOW_TF32)?,
             max_workspace_bytes: given.get(&MAX_WORKSPACE_BYTES)?,
+            hat: given.get(&HAT)?,
             topology: given.choice(&TOPOLOGY)?,
             delay_penalty: given.get(&DELAY_PENALTY)?,
             gradient: GradientOptions::read(given)?,

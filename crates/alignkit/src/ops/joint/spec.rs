@@ -1,7 +1,8 @@
 //! The specs of the fused joiner's operations.
 
 use crate::ops::rnnt::spec::{
-    ALPHA, ARCS, BETA, DELAY_PENALTY, DURATIONS, HAS_JUMPS, JUMP_SCORES, RECORDS, ROW_SUMS, SIGMA, TDT_BLANK, TOPOLOGY,
+    ALPHA, ARCS, BETA, DELAY_PENALTY, DURATIONS, HAS_JUMPS, HAT, JUMP_SCORES, RECORDS, ROW_SUMS, SIGMA, TDT_BLANK,
+    TOPOLOGY,
 };
 use crate::ops::spec::{ANY_LOSS, BLANK, CLAMP, FASTEMIT_LAMBDA, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY};
 use crate::schema::Condition::{Any, WithGradient};
@@ -63,6 +64,7 @@ pub(crate) const JOINT_RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[HAT],
     regions: &[ARCS, ALPHA, BETA, ROW_SUMS.when(Any(&[WithGradient, HAS_JUMPS])), JUMP_SCORES, RECORDS],
     has_rows: false,
     skips_gradients: true,
@@ -96,5 +98,6 @@ pub(crate) const JOINT_TDT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[DELAY_PENALTY],
     ..JOINT_RNNT_LOSS
 };

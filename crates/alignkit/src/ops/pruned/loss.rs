@@ -1,12 +1,11 @@
-use super::spec::HAT;
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::rnnt::Band;
-use crate::ops::rnnt::spec::BANDED_LABELS;
+use crate::ops::rnnt::spec::{BANDED_LABELS, HAT};
 use crate::ops::spec::MAX_TARGET_LENGTH;
 use crate::schema::{Facts, Given};
 use crate::{
-    Backend, Batch, DType, Device, Error, Layout, Plan, Result, RnntLossPlan, RnntOptions, TargetShape, View, ViewMut,
+    Backend, Batch, DType, Device, Layout, Plan, Result, RnntLossPlan, RnntOptions, TargetShape, View, ViewMut,
 };
 
 /// The options of [`PrunedRnntLossPlan`].
@@ -15,8 +14,7 @@ use crate::{
 pub struct PrunedOptions {
     /// Those of the whole lattice's loss.
     pub rnnt: RnntOptions,
-    /// Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
-    /// and the other classes share the rest by their softmax. Default: false.
+    /// The same as [`RnntOptions::hat`]: either turns it on. Default: false.
     pub hat: bool,
     /// The longest target, which sizes the workspace. Default: that of padded targets, or the total of concatenated ones.
     pub max_target_length: Option<usize>,
@@ -52,17 +50,13 @@ impl PrunedRnntLossPlan {
             return Err(check::wrong_shape("logits", logits, "[B, T, band, V]"));
         };
         check::axis("logits", max_frames.max(columns))?;
-        if options.hat && !options.rnnt.fused_log_softmax {
-            return Err(Error::option("hat", "is true, but needs fused_log_softmax"));
-        }
         let vocabulary = Some(Vocabulary::new("logits", [items, classes], targets, options.rnnt.blank)?);
         let facts = targets.added_to(Facts::new(logits.dtype(), logits.device() != Device::Cpu));
         let max_labels = facts.with_size(MAX_TARGET_LENGTH.name, options.max_target_length).size(&BANDED_LABELS);
         let (device, packing) = (logits.device(), Packing::Padded { width: max_labels + 1 });
-        let source_labels = Some(max_labels);
-        let batch = BatchPlan { device, items, max_frames, max_labels, packing, vocabulary, source_labels };
-        let band = Band { columns, is_hat: options.hat };
-        Ok(Self(RnntLossPlan::of_batch(logits, batch, &options.rnnt, None, Some(band))?))
+        let batch = BatchPlan { device, items, max_frames, max_labels, packing, vocabulary, source_labels: None };
+        let rnnt = RnntOptions { hat: options.hat || options.rnnt.hat, ..options.rnnt };
+        Ok(Self(RnntLossPlan::of_batch(logits, batch, &rnnt, None, Some(Band { columns }))?))
     }
 
     /// The loss and its upstream gradient: `[B]` without a reduction, a scalar with one.

@@ -18,11 +18,15 @@ pub use simple::{Addends, SimpleOptions, SimpleRnntLossPlan};
 
 use super::check;
 use super::workspace::Workspace;
+use crate::ops::BatchStages;
 use crate::{Arcs, Error, Layout, Result, View, ViewMut};
 
 /// The additive joiner as a source. Arguments have been checked against the plan, and `prepare` has run.
-pub(crate) trait AdditiveStages {
-    fn score_addends(&self, additive: &Additive, addends: &Addends<View>, workspace: &mut Workspace) -> Result<()>;
+#[allow(unused_variables, reason = "the names document the stages")]
+pub(crate) trait AdditiveStages: BatchStages {
+    fn score_addends(&self, additive: &Additive, addends: &Addends<View>, workspace: &mut Workspace) -> Result<()> {
+        self.lack("score_addends")
+    }
 
     /// Writes every element of both gradients.
     fn addend_gradients(
@@ -32,22 +36,31 @@ pub(crate) trait AdditiveStages {
         upstream: &View,
         gradients: &mut Addends<ViewMut>,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("addend_gradients")
+    }
 }
 
 /// Choosing bands and gathering them. Each writes every element of its last tensor.
-pub(crate) trait BandStages {
+#[allow(unused_variables, reason = "the names document the stages")]
+pub(crate) trait BandStages: BatchStages {
     fn choose_starts(
         &self,
         plan: &PruneRangesPlan,
         posteriors: &Arcs<View>,
         starts: &mut ViewMut,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("choose_starts")
+    }
 
-    fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()>;
+    fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()> {
+        self.lack("gather_bands")
+    }
 
-    fn scatter_bands(&self, upstream: &View, starts: &View, gradient: &mut ViewMut) -> Result<()>;
+    fn scatter_bands(&self, upstream: &View, starts: &View, gradient: &mut ViewMut) -> Result<()> {
+        self.lack("scatter_bands")
+    }
 }
 
 fn check_band(band: usize) -> Result<usize> {

@@ -1,9 +1,9 @@
 use super::spec::{ADDENDS, AM_ONLY_SCALE, LM_ONLY_SCALE, PRIOR_COUNTS_PADDING, RETURN_POSTERIORS, SIMPLE_RNNT_LOSS};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
-use crate::ops::rnnt::spec::{DELAY_PENALTY, LABEL_POSTERIORS, TOPOLOGY};
-use crate::ops::rnnt::{Lattice, NodeValues};
-use crate::ops::spec::SKIP_BELOW;
+use crate::ops::rnnt::spec::{DELAY_PENALTY, HAT, LABEL_POSTERIORS, TOPOLOGY};
+use crate::ops::rnnt::{ArcModifiers, Lattice, NodeValues, Normaliser};
+use crate::ops::spec::{ALLOWS_BLANK_LABEL, SKIP_BELOW};
 use crate::schema::Given;
 use crate::{
     Arcs, Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, Topology,
@@ -34,6 +34,9 @@ pub struct SimpleOptions {
     pub am_only_scale: f64,
     /// Whether a forward call also writes the arcs' posteriors. Default: false.
     pub with_posteriors: bool,
+    /// Normalises as a hybrid autoregressive transducer does: see [`RnntOptions::hat`](crate::RnntOptions::hat).
+    /// It needs both scales to be 0.
+    pub hat: bool,
     /// Default: [`Topology::Regular`].
     pub topology: Topology,
     /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
@@ -45,6 +48,9 @@ pub struct SimpleOptions {
     /// Takes the prior over the predictor's finite padding too, as k2 does. Not part of the stable interface.
     #[doc(hidden)]
     pub prior_counts_padding: bool,
+    /// Takes the blank as a label like any other. Not part of the stable interface.
+    #[doc(hidden)]
+    pub allows_blank_label: bool,
 }
 
 impl SimpleOptions {
@@ -59,11 +65,13 @@ impl SimpleOptions {
             lm_only_scale: given.get(&LM_ONLY_SCALE)?,
             am_only_scale: given.get(&AM_ONLY_SCALE)?,
             with_posteriors: given.get(&RETURN_POSTERIORS)?,
+            hat: given.get(&HAT)?,
             topology: given.choice(&TOPOLOGY)?,
             delay_penalty: given.get(&DELAY_PENALTY)?,
             skip_below: given.get(&SKIP_BELOW)?,
             loss: LossOptions::read(given)?,
             prior_counts_padding: given.get(&PRIOR_COUNTS_PADDING)?,
+            allows_blank_label: given.get(&ALLOWS_BLANK_LABEL)?,
         })
     }
 }
@@ -77,7 +85,7 @@ pub(crate) struct Additive {
     /// The shares of a score: the sum's, and those that have the encoder or the predictor alone.
     pub joint_scale: f64,
     pub own_scales: Addends<f64>,
-    pub skip_below: f64,
+    pub gradient: GradientOptions,
     pub skip_nan: bool,
     pub prior_counts_padding: bool,
 }
@@ -95,7 +103,7 @@ pub struct SimpleRnntLossPlan {
 impl SimpleRnntLossPlan {
     /// Validates the problem.
     pub fn new(addends: &Addends<Layout>, targets: TargetShape, options: &SimpleOptions) -> Result<Self> {
-        let (batch, dtype) = (addends.plan_batch(targets, options.blank)?, addends.encoder.dtype());
+        let (mut batch, dtype) = (addends.plan_batch(targets, options.blank)?, addends.encoder.dtype());
         let (encoder, predictor) = (options.am_only_scale, options.lm_only_scale);
         if !(encoder >= 0.0 && predictor >= 0.0 && encoder + predictor <= 1.0) {
             let problem = format!(
@@ -103,6 +111,10 @@ impl SimpleRnntLossPlan {
             );
             return Err(Error::option("lm_only_scale", problem));
         }
+        if options.hat && encoder + predictor > 0.0 {
+            return Err(Error::option("hat", "is true, but needs lm_only_scale and am_only_scale to be 0"));
+        }
+        batch.allow_blank_label(options.allows_blank_label && !options.hat);
         let SimpleOptions { loss, skip_below, .. } = *options;
         let facts = batch
             .facts(dtype)
@@ -112,11 +124,11 @@ impl SimpleRnntLossPlan {
         let posteriors = LABEL_POSTERIORS.layout(&facts, batch.device);
         let additive = Additive {
             lattice: Lattice::new(batch, SIMPLE_RNNT_LOSS.regions, facts, options.topology, None)?
-                .with_delay_penalty(options.delay_penalty)?,
+                .scored_by(Normaliser::new(true, options.hat)?, ArcModifiers::new(options.delay_penalty)?),
             width: addends.predictor.shape()[1],
             joint_scale: (1.0 - (encoder + predictor)).max(0.0),
             own_scales: Addends { encoder, predictor },
-            skip_below: GradientOptions { skip_below, ..GradientOptions::default() }.resolve(dtype)?.skip_below,
+            gradient: GradientOptions { skip_below, ..GradientOptions::default() }.resolve(dtype)?,
             skip_nan: loss.skip_nan,
             prior_counts_padding: options.prior_counts_padding && encoder > 0.0,
         };
@@ -196,6 +208,7 @@ impl Addends<Layout> {
         let &[items, max_frames, classes] = encoder.shape() else {
             return Err(check::wrong_shape(NAMES[0], encoder, "[B, T, V]"));
         };
+        check::batch_first(NAMES[0], encoder, targets.items(), "[B, T, V]")?;
         let &[_, width @ 1..=usize::MAX, _] = predictor.shape() else {
             return Err(check::wrong_shape(NAMES[1], predictor, "[B, U + 1, V]"));
         };

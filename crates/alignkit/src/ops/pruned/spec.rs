@@ -2,12 +2,12 @@
 
 use crate::ops::joint::spec::PREDICTOR;
 use crate::ops::rnnt::spec::{
-    ALPHA, ARCS, BETA, BLANK_POSTERIORS, COLUMNS, DELAY_PENALTY, LABEL_POSTERIORS, LOSS_REGIONS, OF_NODES, ROW_SUMS,
-    TOPOLOGY,
+    ALPHA, ARCS, BETA, BLANK_POSTERIORS, COLUMNS, DELAY_PENALTY, HAT, LABEL_POSTERIORS, LOSS_REGIONS, OF_NODES,
+    ROW_SUMS, TOPOLOGY,
 };
 use crate::ops::spec::{
-    ANY_LOSS, BLANK, CLAMP, CLASSES, FASTEMIT_LAMBDA, FRAMES, FUSED_LOG_SOFTMAX, ITEMS, LENGTHS, LOSS,
-    MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
+    ALLOWS_BLANK_LABEL, ANY_LOSS, BLANK, CLAMP, CLASSES, FASTEMIT_LAMBDA, FRAMES, FUSED_LOG_SOFTMAX, ITEMS, LENGTHS,
+    LOSS, MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
 };
 use crate::schema::Condition::{All, Any, OnGpu, Set, WithGradient};
 use crate::schema::Size::{Constant, Named, Of, Product, Real, Sum};
@@ -65,12 +65,6 @@ pub(super) const RETURN_POSTERIORS: OptionSpec = OptionSpec::flag(
     "Returns `(loss, posteriors)`, for `prune_ranges`. Those are not differentiable.",
 );
 pub(super) const BAND: OptionSpec = OptionSpec::required("band", Kind::Count, "The columns in each frame's band.");
-pub(super) const HAT: OptionSpec = OptionSpec::flag(
-    "hat",
-    false,
-    "Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit, and \
-     the other classes share the rest by their softmax.",
-);
 
 pub(crate) const SIMPLE_RNNT_LOSS: Spec = Spec {
     name: "simple_rnnt_loss",
@@ -89,6 +83,7 @@ pub(crate) const SIMPLE_RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[HAT.doc("As in `rnnt_loss`. It needs both scales to be 0."), ALLOWS_BLANK_LABEL],
     outputs: &[LOSS, LABEL_POSTERIORS.on_request(&RETURN_POSTERIORS), BLANK_POSTERIORS.on_request(&RETURN_POSTERIORS)],
     record: Some(Record { name: "ArcPosteriors", doc: "The posteriors of each node's two arcs." }),
     regions: &[ARCS, ALPHA, BETA.when(Any(&[WithGradient, Set(RETURN_POSTERIORS.name)])), ROW_SUMS, OWN_SUMS, PRIOR],
@@ -155,6 +150,7 @@ pub(crate) const PRUNED_RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[ALLOWS_BLANK_LABEL],
     regions: LOSS_REGIONS,
     skips_gradients: true,
     ..ANY_LOSS

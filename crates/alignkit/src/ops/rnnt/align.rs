@@ -1,6 +1,6 @@
 use super::jumps::durations_of;
 use super::spec::{LABEL_FRAMES, PATH_SCORE, RNNT_ALIGN, TOPOLOGY};
-use super::{Durations, Jumps, Lattice, ScoreSink, Topology, logits};
+use super::{Durations, Jumps, Lattice, Normaliser, ScoreSink, Topology, logits};
 use crate::ops::check;
 use crate::ops::spec::MAX_TARGET_LENGTH;
 use crate::schema::Given;
@@ -85,7 +85,7 @@ impl RnntAlignPlan {
         batch.max_labels = batch.max_labels.min(logits::result_labels(&facts)?);
         let lattice = Lattice::new(batch, RNNT_ALIGN.regions, facts.clone(), options.topology, jumps)?;
         Ok(Self {
-            lattice: Lattice { fused_log_softmax: true, ..lattice },
+            lattice: Lattice { normaliser: Normaliser::LogSoftmax, ..lattice },
             logits: logits.clone(),
             frames: LABEL_FRAMES.layout(&facts, batch.device)?,
             score: PATH_SCORE.layout(&facts, batch.device)?,

@@ -59,23 +59,30 @@ impl BigBlanks {
     }
 }
 
-/// A few columns of a row of logits. `Columns` in `cuda/item.cuh`.
+/// A few classes of a row of logits.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub(crate) struct Columns {
-    count: i32,
-    values: [i32; MAX_EXTRAS],
+pub(crate) struct Classes {
+    pub count: i32,
+    pub values: [i32; MAX_EXTRAS],
 }
 
-impl Columns {
-    fn push(&mut self, column: usize) {
-        self.values[self.count as usize] = column as i32;
+impl Classes {
+    /// Consecutive ones.
+    pub fn run(classes: std::ops::Range<usize>) -> Self {
+        let mut run = Self::default();
+        classes.for_each(|class| run.push(class));
+        run
+    }
+
+    fn push(&mut self, class: usize) {
+        self.values[self.count as usize] = class as i32;
         self.count += 1;
     }
 
     #[inline(always)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.values[..self.count as usize].iter().map(|&column| column as usize)
+        self.values[..self.count as usize].iter().map(|&class| class as usize)
     }
 }
 
@@ -84,7 +91,8 @@ impl Columns {
 pub(crate) struct Jumps {
     /// Whether they are durations, with their own softmax, and not big blanks among the tokens.
     pub are_durations: bool,
-    pub columns: Columns,
+    /// Where their logits are in a row.
+    pub classes: Classes,
     pub frames: Vec<usize>,
     pub sigma: f64,
 }
@@ -97,11 +105,11 @@ impl Jumps {
         if !(0.0..=-ABSENT_BELOW).contains(&sigma) {
             return Err(Error::option("sigma", format!("is {sigma}, but must be between 0 and {}", -ABSENT_BELOW)));
         }
-        Ok(Self { are_durations, columns: Columns::default(), frames: Vec::new(), sigma })
+        Ok(Self { are_durations, classes: Classes::default(), frames: Vec::new(), sigma })
     }
 
-    /// `argument` has this many `columns`: the tokens, and then the durations. A missing axis is refused later.
-    pub fn of_durations(durations: &Durations, argument: &'static str, columns: Option<usize>) -> Result<Self> {
+    /// A row of `argument` has the tokens, and then the durations. A missing axis is refused later.
+    pub fn of_durations(durations: &Durations, argument: &'static str, row_length: Option<usize>) -> Result<Self> {
         let frames = &durations.frames;
         let mut jumps = Self::new("durations", true, frames.len(), durations.sigma)?;
         let is_in_range = |&frames: &i64| (0..=MAX_AXIS as i64).contains(&frames);
@@ -113,12 +121,12 @@ impl Jumps {
                 format!("is {frames:?}, but must ascend, lie between 0 and {MAX_AXIS}, and include one above 0");
             return Err(Error::option("durations", problem));
         }
-        let columns = columns.unwrap_or(MAX_AXIS);
-        if columns <= frames.len() {
-            let problem = format!("has {columns} classes, but must have V and then the {} durations", frames.len());
+        let row_length = row_length.unwrap_or(MAX_AXIS);
+        if row_length <= frames.len() {
+            let problem = format!("has {row_length} classes, but must have V and then the {} durations", frames.len());
             return Err(Error::shape(argument, problem));
         }
-        (columns - frames.len()..columns).for_each(|column| jumps.columns.push(column));
+        jumps.classes = Classes::run(row_length - frames.len()..row_length);
         jumps.frames = frames.iter().map(|&frames| frames as usize).collect();
         Ok(jumps)
     }
@@ -127,18 +135,18 @@ impl Jumps {
         let mut jumps = Self::new("big_blanks", false, big_blanks.blanks.len(), big_blanks.sigma)?;
         let limit = classes as i64;
         for &(class, frames) in &big_blanks.blanks {
-            let column = class.rem_euclid(limit) as usize;
+            let index = class.rem_euclid(limit) as usize;
             let problem = if !(-limit..limit).contains(&class) {
                 format!(
                     "has class {class}, but with {classes} classes each must be at least {} and below {limit}",
                     -limit
                 )
-            } else if column == blank || jumps.columns.iter().any(|other| other == column) {
+            } else if index == blank || jumps.classes.iter().any(|other| other == index) {
                 format!("has class {class}, but that is a blank already")
             } else if !(1..=MAX_AXIS as i64).contains(&frames) {
                 format!("gives class {class} {frames} frames, but must give between 1 and {MAX_AXIS}")
             } else {
-                jumps.columns.push(column);
+                jumps.classes.push(index);
                 jumps.frames.push(frames as usize);
                 continue;
             };
@@ -151,7 +159,7 @@ impl Jumps {
         facts.with_size(if self.are_durations { DURATIONS.name } else { BIG_BLANKS.name }, Some(self.frames.len()))
     }
 
-    /// The columns of a row that follow the tokens.
+    /// The classes of a row that follow the tokens.
     pub fn trailing(jumps: Option<&Self>) -> usize {
         jumps.filter(|jumps| jumps.are_durations).map_or(0, |jumps| jumps.frames.len())
     }

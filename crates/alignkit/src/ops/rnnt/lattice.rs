@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
-use super::Jumps;
 use super::spec::{ARC_SCORES, ARCS, BETA, ROW_SUMS, TOPOLOGY};
+use super::{ArcModifiers, Jumps, Normaliser};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
@@ -83,8 +83,6 @@ pub(crate) struct Kept {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Band {
     pub columns: usize,
-    /// Whether the blank's probability is the sigmoid of its logit, and the softmax shares out the rest.
-    pub is_hat: bool,
 }
 
 /// The validated description that all RNN-T stages share.
@@ -93,11 +91,13 @@ pub(crate) struct Lattice {
     pub workspace: WorkspacePlan,
     /// The storage type of the source.
     pub dtype: DType,
-    pub topology: Topology,
-    pub jumps: Option<Jumps>,
+    /// The addressing: with the batch's packing, it says which node a row of the source belongs to.
     pub band: Option<Band>,
-    pub delay_penalty: f64,
-    pub fused_log_softmax: bool,
+    pub normaliser: Normaliser,
+    pub topology: Topology,
+    /// The part of the topology whose arcs can cover several frames.
+    pub jumps: Option<Jumps>,
+    pub modifiers: ArcModifiers,
     pub kept: Kept,
 }
 
@@ -122,7 +122,8 @@ impl Lattice {
         let workspace = WorkspacePlan::new(batch, regions, &facts)?;
         let kept =
             Kept { lattice: workspace.has(&ARCS), beta: workspace.has(&BETA), row_sums: workspace.has(&ROW_SUMS) };
-        Ok(Self { workspace, dtype, topology, jumps, band: None, delay_penalty: 0.0, fused_log_softmax: false, kept })
+        let (normaliser, modifiers) = (Normaliser::Raw, ArcModifiers::default());
+        Ok(Self { workspace, dtype, band: None, normaliser, topology, jumps, modifiers, kept })
     }
 
     /// The rows of the source, with their padding.
@@ -130,16 +131,11 @@ impl Lattice {
         self.band.map_or(self.batch().nodes(), |band| self.batch().items * self.batch().max_frames * band.columns)
     }
 
-    #[inline(always)]
-    pub fn is_hat(&self) -> bool {
-        self.band.is_some_and(|band| band.is_hat)
-    }
-
-    pub fn with_delay_penalty(self, delay_penalty: f64) -> Result<Self> {
-        if !delay_penalty.is_finite() {
-            return Err(Error::option("delay_penalty", format!("is {delay_penalty}, but must be finite")));
+    pub fn scored_by(mut self, normaliser: Normaliser, modifiers: ArcModifiers) -> Self {
+        if let Some(vocabulary) = &mut self.workspace.batch.vocabulary {
+            vocabulary.is_normalised = normaliser.reads_row() && modifiers.are_off();
         }
-        Ok(Self { delay_penalty, ..self })
+        Self { normaliser, modifiers, ..self }
     }
 
     /// Validates a tensor that has a value for each node.
@@ -184,14 +180,8 @@ impl Lattice {
 
     /// The length of a row of logits: the tokens, and any durations.
     #[inline(always)]
-    pub fn columns(&self) -> usize {
+    pub fn row_length(&self) -> usize {
         self.vocabulary().classes + Jumps::trailing(self.jumps.as_ref())
-    }
-
-    /// What the delay penalty adds to the label arcs of frame `t`.
-    #[inline(always)]
-    pub fn delay(&self, item: &Item, t: usize) -> f64 {
-        self.delay_penalty * ((f64::from(item.frames) - 1.0) / 2.0 - t as f64)
     }
 }
 

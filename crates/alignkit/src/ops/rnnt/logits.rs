@@ -5,7 +5,7 @@ use crate::ops::spec::MAX_TARGET_LENGTH;
 use crate::schema::{Facts, Size};
 use crate::{Error, Layout, Result, TargetShape};
 
-/// Validates padded or packed logits against their targets. `trailing` columns follow the tokens.
+/// Validates padded or packed logits against their targets. `trailing` classes follow the tokens.
 pub(super) fn plan_batch(logits: &Layout, trailing: usize, targets: TargetShape, blank: i64) -> Result<BatchPlan> {
     check::floating("logits", logits)?;
     let (items, max_frames, max_labels, packing, classes) = match *logits.shape() {
@@ -16,6 +16,7 @@ pub(super) fn plan_batch(logits: &Layout, trailing: usize, targets: TargetShape,
         [rows, classes] => (targets.items(), MAX_AXIS, targets.longest(), Packing::Packed { rows }, classes),
         _ => return Err(check::wrong_shape("logits", logits, "[B, T, U + 1, V], or packed [rows, V]")),
     };
+    check::batch_first("logits", logits, targets.items(), "[B, T, U + 1, V]")?;
     let vocabulary =
         Some(Vocabulary::new("logits", [items, check::axis("logits", classes)? - trailing], targets, blank)?);
     let source_labels = if let Packing::Padded { width } = packing { Some(width - 1) } else { None };

@@ -1,8 +1,8 @@
 use super::spec::{LABEL_SCORES, MAX_LOGIT_LENGTH, RNNT_LOGPROBS};
-use super::{Arcs, Lattice, NodeValues, RowWeights, ScoreSink, Topology, logits};
+use super::{Arcs, Lattice, NodeValues, Normaliser, RowWeights, ScoreSink, Topology, logits};
 use crate::ops::batch::Packing;
 use crate::ops::check;
-use crate::ops::spec::MAX_TARGET_LENGTH;
+use crate::ops::spec::{ALLOWS_BLANK_LABEL, MAX_TARGET_LENGTH};
 use crate::schema::Given;
 use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
 
@@ -18,6 +18,9 @@ pub struct LogprobsOptions {
     pub max_target_length: Option<usize>,
     /// Whether a backward call may follow. Default: true.
     pub with_gradient: bool,
+    /// Takes the blank as a label like any other. Not part of the stable interface.
+    #[doc(hidden)]
+    pub allows_blank_label: bool,
 }
 
 impl LogprobsOptions {
@@ -32,6 +35,7 @@ impl LogprobsOptions {
             max_logit_length: given.get(&MAX_LOGIT_LENGTH)?,
             max_target_length: given.get(&MAX_TARGET_LENGTH)?,
             with_gradient: given.with_gradient,
+            allows_blank_label: given.get(&ALLOWS_BLANK_LABEL)?,
         })
     }
 }
@@ -48,6 +52,7 @@ impl RnntLogprobsPlan {
     /// Validates the problem.
     pub fn new(logits: &Layout, targets: TargetShape, options: &LogprobsOptions) -> Result<Self> {
         let mut batch = logits::plan_batch(logits, 0, targets, options.blank)?;
+        batch.allow_blank_label(options.allows_blank_label);
         let facts = batch
             .facts(logits.dtype())
             .with_gradient(options.with_gradient)
@@ -60,7 +65,7 @@ impl RnntLogprobsPlan {
         }
         let scores = LABEL_SCORES.layout(&facts, batch.device)?;
         let lattice = Lattice::new(batch, RNNT_LOGPROBS.regions, facts, Topology::default(), None)?;
-        Ok(Self { lattice: Lattice { fused_log_softmax: true, ..lattice }, logits: logits.clone(), scores })
+        Ok(Self { lattice: Lattice { normaliser: Normaliser::LogSoftmax, ..lattice }, logits: logits.clone(), scores })
     }
 
     /// Each of the two results, and their upstream gradients: `[B, T, U + 1]`.

@@ -1,9 +1,11 @@
 use super::jumps::durations_of;
-use super::spec::{DELAY_PENALTY, LOSS_REGIONS, TOPOLOGY};
-use super::{Band, BigBlanks, Durations, Jumps, Lattice, RowWeights, ScoreSink, Topology, logits};
+use super::spec::{DELAY_PENALTY, HAT, LOSS_REGIONS, TOPOLOGY};
+use super::{
+    ArcModifiers, Band, BigBlanks, Durations, Jumps, Lattice, Normaliser, RowWeights, ScoreSink, Topology, logits,
+};
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
-use crate::ops::spec::FUSED_LOG_SOFTMAX;
+use crate::ops::spec::{ALLOWS_BLANK_LABEL, FUSED_LOG_SOFTMAX};
 use crate::schema::{Axis, Given};
 use crate::{
     Backend, Batch, DType, Error, GradientOptions, Layout, LossOptions, Plan, Result, TargetShape, View, ViewMut,
@@ -17,6 +19,9 @@ pub struct RnntOptions {
     pub blank: i64,
     /// Whether the input is logits. Otherwise it is taken as arc scores, normalised or not. Default: true.
     pub fused_log_softmax: bool,
+    /// Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+    /// and the other classes share the rest by their softmax. Big blanks refuse it. Default: false.
+    pub hat: bool,
     /// Default: [`Topology::Regular`].
     pub topology: Topology,
     /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
@@ -25,6 +30,9 @@ pub struct RnntOptions {
     pub gradient: GradientOptions,
     /// The reduction, and what impossible and diverged items give.
     pub loss: LossOptions,
+    /// Takes the blank as a label like any other. Not part of the stable interface.
+    #[doc(hidden)]
+    pub allows_blank_label: bool,
 }
 
 impl RnntOptions {
@@ -37,10 +45,12 @@ impl RnntOptions {
         Ok(Self {
             blank,
             fused_log_softmax: given.get(&FUSED_LOG_SOFTMAX)?,
+            hat: given.get(&HAT)?,
             topology: given.choice(&TOPOLOGY)?,
             delay_penalty: given.get(&DELAY_PENALTY)?,
             gradient: GradientOptions::read(given)?,
             loss: LossOptions::read(given)?,
+            allows_blank_label: given.get(&ALLOWS_BLANK_LABEL)?,
         })
     }
 }
@@ -83,16 +93,19 @@ impl RnntLossPlan {
         options: &RnntOptions,
         big_blanks: &BigBlanks,
     ) -> Result<Self> {
+        if options.hat {
+            return Err(Error::option("hat", "is true, but a HAT has one blank, and so no big blanks"));
+        }
         let mut batch = logits::plan_batch(logits, 0, targets, options.blank)?;
         let vocabulary = *batch.vocabulary();
         let jumps = Jumps::of_big_blanks(big_blanks, vocabulary.classes, vocabulary.blank)?;
-        batch.vocabulary = Some(Vocabulary { big_blanks: jumps.columns, ..vocabulary });
+        batch.vocabulary = Some(Vocabulary { big_blanks: jumps.classes, ..vocabulary });
         Self::of_batch(logits, batch, options, Some(jumps), None)
     }
 
     pub(crate) fn of_batch(
         logits: &Layout,
-        batch: BatchPlan,
+        mut batch: BatchPlan,
         options: &RnntOptions,
         jumps: Option<Jumps>,
         band: Option<Band>,
@@ -101,16 +114,20 @@ impl RnntLossPlan {
             return Err(Error::option("fused_log_softmax", "is false, but must be true with durations or big blanks"));
         }
         let options = RnntOptions { gradient: options.gradient.resolve(logits.dtype())?, ..*options };
-        let RnntOptions { fused_log_softmax, delay_penalty, loss, .. } = options;
+        let RnntOptions { fused_log_softmax, hat, loss, .. } = options;
+        let (normaliser, modifiers) =
+            (Normaliser::new(fused_log_softmax, hat)?, ArcModifiers::new(options.delay_penalty)?);
+        // A HAT gives the blank no share of the labels' softmax.
+        batch.allow_blank_label(options.allows_blank_label && !hat);
         let facts = batch
             .facts(logits.dtype())
             .with_gradient(loss.with_gradient)
             .with_flag(FUSED_LOG_SOFTMAX.name, fused_log_softmax)
             .with_axis(Axis::Band, band.map(|band| band.columns));
         let lattice =
-            Lattice::new(batch, LOSS_REGIONS, facts, options.topology, jumps)?.with_delay_penalty(delay_penalty)?;
+            Lattice::new(batch, LOSS_REGIONS, facts, options.topology, jumps)?.scored_by(normaliser, modifiers);
         Ok(Self {
-            lattice: Lattice { fused_log_softmax, band, ..lattice },
+            lattice: Lattice { band, ..lattice },
             options,
             logits: logits.clone(),
             loss: loss.layout(logits.dtype(), batch.device, batch.items)?,

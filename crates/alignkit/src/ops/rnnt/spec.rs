@@ -1,8 +1,8 @@
 //! The specs of the transducers' operations, and the regions of a lattice.
 
 use crate::ops::spec::{
-    ANY_LOSS, BATCH, BLANK, CLAMP, FASTEMIT_LAMBDA, FRAMES, FUSED_LOG_SOFTMAX, GIVEN_LABELS, INDEX, ITEMS, LENGTHS,
-    MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
+    ALLOWS_BLANK_LABEL, ANY_LOSS, BATCH, BLANK, CLAMP, FASTEMIT_LAMBDA, FRAMES, FUSED_LOG_SOFTMAX, GIVEN_LABELS, INDEX,
+    ITEMS, LENGTHS, MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
 };
 use crate::schema::Condition::{All, Any, Known, Set, WithGradient};
 use crate::schema::Size::{Before, Constant, First, Min, Named, Of, Product, Real, Sum};
@@ -70,6 +70,12 @@ pub(crate) const TOPOLOGY: OptionSpec = OptionSpec::choice(
     "\"regular\" (a label keeps its frame), \"modified\" (it consumes one) or \"constrained\" (modified, and it also \
      pays the next column's blank).",
 );
+pub(crate) const HAT: OptionSpec = OptionSpec::flag(
+    "hat",
+    false,
+    "Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit, and \
+     the other classes share the rest by their softmax.",
+);
 pub(crate) const DELAY_PENALTY: OptionSpec =
     OptionSpec::number("delay_penalty", 0.0, "Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.");
 pub(crate) const TDT_BLANK: OptionSpec = BLANK.doc("The blank class. A negative value counts from V.");
@@ -115,6 +121,7 @@ pub(crate) const RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[HAT, ALLOWS_BLANK_LABEL],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
@@ -127,6 +134,7 @@ pub(crate) const TDT_LOSS: Spec = Spec {
           and FastEmit affect the tokens' gradients only.",
     inputs: &[TDT_LOGITS],
     options: &[TDT_BLANK, DURATIONS, SIGMA, CLAMP, FASTEMIT_LAMBDA, SKIP_BELOW, REDUCTION, ZERO_INFINITY, SKIP_NAN],
+    later_options: &[DELAY_PENALTY],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
@@ -147,6 +155,7 @@ pub(crate) const MULTIBLANK_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
+    later_options: &[DELAY_PENALTY],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
@@ -163,6 +172,7 @@ pub(crate) const RNNT_LOGPROBS: Spec = Spec {
     inputs: &[LOGITS],
     batch: BATCH,
     options: &[BLANK, MAX_LOGIT_LENGTH, MAX_TARGET_LENGTH],
+    later_options: &[ALLOWS_BLANK_LABEL],
     outputs: &[LABEL_SCORES, Output::real("blank_scores", PER_NODE, "Likewise for the blank arcs.")],
     differentiable: 2,
     regions: &[ROW_SUMS],

@@ -1,4 +1,5 @@
 use super::{Arcs, Lattice, RnntAlignment};
+use crate::ops::BatchStages;
 use crate::ops::item::{GradientKind, Item};
 use crate::ops::workspace::Workspace;
 use crate::{GradientOptions, Result, View, ViewMut};
@@ -62,16 +63,25 @@ impl NodeValues<'_> {
 }
 
 /// The RNN-T stages. Their arguments have been checked against the lattice, and `prepare` has run.
-pub(crate) trait RnntStages {
+#[allow(unused_variables, reason = "the names document the stages")]
+pub(crate) trait RnntStages: BatchStages {
     /// Checks and keeps a band's starts, and leaves every node without arcs.
-    fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()>;
+    fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
+        self.lack("prepare_band")
+    }
 
-    fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()>;
+    fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
+        self.lack("score_logits")
+    }
 
-    fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()>;
+    fn score_arcs(&self, lattice: &Lattice, scores: &Arcs<View>, workspace: &mut Workspace) -> Result<()> {
+        self.lack("score_arcs")
+    }
 
     /// Computes alpha, each item's total, and beta where it is kept.
-    fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()>;
+    fn sweep(&self, lattice: &Lattice, workspace: &mut Workspace) -> Result<()> {
+        self.lack("sweep")
+    }
 
     /// Writes every element of `outputs`, from the arcs.
     fn best_path(
@@ -79,7 +89,9 @@ pub(crate) trait RnntStages {
         lattice: &Lattice,
         outputs: &mut RnntAlignment<ViewMut>,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("best_path")
+    }
 
     /// Writes every element of `gradient`. Without `logits`, it holds the logits on entry.
     fn logit_gradient(
@@ -89,7 +101,9 @@ pub(crate) trait RnntStages {
         weights: RowWeights,
         gradient: &mut ViewMut,
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("logit_gradient")
+    }
 
     fn node_values<'v>(
         &self,
@@ -97,5 +111,7 @@ pub(crate) trait RnntStages {
         values: NodeValues,
         outputs: [&mut ViewMut<'v>; 2],
         workspace: &mut Workspace,
-    ) -> Result<()>;
+    ) -> Result<()> {
+        self.lack("node_values")
+    }
 }

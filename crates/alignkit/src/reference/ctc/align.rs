@@ -1,9 +1,9 @@
-use super::{predecessors, row, start};
-use crate::host::Parts;
-use crate::host::alignment::{class_of, clear_trellis, conclude, write_path};
+use super::{predecessors, start};
+use crate::bookkeeping::Parts;
+use crate::bookkeeping::alignment::{class_of, clear_trellis, conclude, write_path};
 use crate::ops::ABSENT_BELOW;
 use crate::ops::item::Item;
-use crate::reference::log_softmax;
+use crate::reference::{log_softmax, row};
 use crate::{AlignmentViews, CtcAlignPlan, View};
 
 /// A frame's scores, in two parts: one for each class, which decides the path, and one that all classes share.

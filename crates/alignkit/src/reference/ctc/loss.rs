@@ -1,100 +1,97 @@
-use super::{predecessors, row, start};
-use crate::host::alignment::class_of;
-use crate::host::{Parts, upstream_scale};
+//! Graves et al., "Connectionist Temporal Classification", 2006.
+//!
+//! ```text
+//! alpha[t][s] = score[t][s] + log sum, over the predecessors r of s, of exp(alpha[t - 1][r])
+//! ```
+//!
+//! The table holds each slot's score, and after the sweep its posterior.
+
+use super::{predecessors, start};
+use crate::bookkeeping::alignment::class_of;
+use crate::bookkeeping::{Parts, typed, upstream_scale};
+use crate::ops::ctc::spec::TABLE;
 use crate::ops::item::{GradientKind, Item};
-use crate::reference::{log_add, log_softmax, set_log_total};
+use crate::reference::{log_add, log_softmax, row, set_log_total};
 use crate::{CtcLossPlan, View, ViewMut};
 
-/// One item. Nothing is kept between the calls: the gradient sweeps again.
-struct Lattice<'a> {
-    plan: &'a CtcLossPlan,
-    logits: &'a View<'a>,
-    b: usize,
-    item: Item,
-    targets: &'a [i32],
+/// The class of each of an item's states, and its place in the table at frame `t`.
+fn states(plan: &CtcLossPlan, b: usize, item: &Item, targets: &[i32], t: usize) -> Vec<(usize, usize)> {
+    let of_state = |state: usize| {
+        let class = class_of(state, targets, plan.vocabulary().blank);
+        let by_label = if state % 2 == 1 { state / 2 } else { targets.len() };
+        (class, plan.slots(b, item, t).start + if plan.has_class_slots { class } else { by_label })
+    };
+    (0..2 * targets.len() + 1).map(of_state).collect()
 }
 
-impl Lattice<'_> {
-    fn states(&self) -> usize {
-        2 * self.targets.len() + 1
-    }
+fn scores(plan: &CtcLossPlan, logits: &View, b: usize, t: usize) -> Vec<f64> {
+    let row = row(logits, b, t);
+    if plan.options.fused_log_softmax { log_softmax(&row) } else { row }
+}
 
-    fn class(&self, state: usize) -> usize {
-        class_of(state, self.targets, self.plan.vocabulary().blank)
-    }
-
-    /// The scores of every class, and of every state.
-    fn scores(&self, t: usize, flags: &mut u32) -> (Vec<f64>, Vec<f64>) {
-        let row = row(self.logits, self.b, t);
-        let row = if self.plan.options.fused_log_softmax { log_softmax(&row) } else { row };
-        let of_states = (0..self.states()).map(|state| self.item.admit(row[self.class(state)], 0.0, flags)).collect();
-        (row, of_states)
-    }
-
-    /// Alpha before frame 0 and after each frame, and the total.
-    fn alphas(&self, flags: &mut u32) -> (Vec<Vec<f64>>, f64) {
-        let mut alphas = vec![start(self.states())];
-        for t in 0..self.item.frames() {
-            let arriving =
-                |state| predecessors(state, self.targets).map(|from| alphas[t][from]).fold(f64::NEG_INFINITY, log_add);
-            let alpha =
-                self.scores(t, flags).1.iter().enumerate().map(|(state, score)| arriving(state) + score).collect();
-            alphas.push(alpha);
+pub(super) fn score(plan: &CtcLossPlan, logits: &View, Parts { items, mut regions, labels }: Parts) {
+    let [table] = regions.take([&TABLE]).map(typed::<f64>);
+    for (b, item) in items.iter_mut().enumerate() {
+        let given = *item;
+        for t in 0..given.frames() {
+            let scores = scores(plan, logits, b, t);
+            for (class, slot) in states(plan, b, &given, given.targets(labels), t) {
+                table[slot] = given.admit(scores[class], 0.0, &mut item.flags);
+            }
         }
-        let total = alphas[self.item.frames()].iter().rev().take(2).copied().fold(f64::NEG_INFINITY, log_add);
-        (alphas, total)
     }
+}
 
-    /// Hands `write` each frame and class that the loss depends on, with the derivative.
-    fn derivatives(&self, mut write: impl FnMut(usize, usize, f64)) {
-        let (alphas, total) = self.alphas(&mut 0);
+pub(super) fn sweep(plan: &CtcLossPlan, Parts { items, mut regions, labels }: Parts) {
+    let [table] = regions.take([&TABLE]).map(typed::<f64>);
+    for (b, item) in items.iter_mut().enumerate() {
+        let targets = item.targets(labels);
+        let slots = |t| states(plan, b, item, targets, t).into_iter().map(|(_, slot)| slot).collect::<Vec<_>>();
+        let count = 2 * targets.len() + 1;
+        // Before frame 0, and after each frame.
+        let mut alphas = vec![start(count)];
+        for t in 0..item.frames() {
+            let arriving =
+                |state| predecessors(state, targets).map(|from| alphas[t][from]).fold(f64::NEG_INFINITY, log_add);
+            alphas.push(slots(t).into_iter().enumerate().map(|(state, slot)| arriving(state) + table[slot]).collect());
+        }
+        let total = alphas[item.frames()].iter().rev().take(2).copied().fold(f64::NEG_INFINITY, log_add);
+
         let mut beta: Vec<f64> =
-            (0..self.states()).map(|state| if state + 2 < self.states() { f64::NEG_INFINITY } else { 0.0 }).collect();
-        for t in (0..self.item.frames()).rev() {
-            let (row, scores) = self.scores(t, &mut 0);
-            let mut derivatives: Vec<_> =
-                row.iter().map(|score| self.plan.options.adds_probabilities().then(|| score.exp())).collect();
-            let mut before = vec![f64::NEG_INFINITY; self.states()];
-            for state in 0..self.states() {
-                *derivatives[self.class(state)].get_or_insert(0.0) -=
-                    (alphas[t + 1][state] + beta[state] - total).exp();
-                predecessors(state, self.targets)
-                    .for_each(|from| before[from] = log_add(before[from], scores[state] + beta[state]));
+            (0..count).map(|state| if state + 2 < count { f64::NEG_INFINITY } else { 0.0 }).collect();
+        for t in (0..item.frames()).rev().filter(|_| plan.options.loss.with_gradient) {
+            let (slots, mut before) = (slots(t), vec![f64::NEG_INFINITY; count]);
+            for (state, &slot) in slots.iter().enumerate() {
+                predecessors(state, targets)
+                    .for_each(|from| before[from] = log_add(before[from], table[slot] + beta[state]));
+            }
+            table[plan.slots(b, item, t)].fill(0.0);
+            for (state, &slot) in slots.iter().enumerate() {
+                table[slot] += (alphas[t + 1][state] + beta[state] - total).exp();
             }
             beta = before;
-            derivatives
-                .into_iter()
-                .enumerate()
-                .filter_map(|(class, value)| Some((class, value?)))
-                .for_each(|(class, value)| write(t, class, value));
         }
-    }
-}
-
-pub(super) fn forward(plan: &CtcLossPlan, logits: &View, Parts { items, labels, .. }: Parts) {
-    for (b, item) in items.iter_mut().enumerate() {
-        let (_, total) =
-            Lattice { plan, logits, b, item: *item, targets: item.targets(labels) }.alphas(&mut item.flags);
         set_log_total(item, total);
     }
 }
 
-pub(super) fn gradient(plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &mut ViewMut, parts: Parts) {
-    let layout = gradient.layout().clone();
+pub(super) fn gradient(plan: &CtcLossPlan, logits: &View, upstream: &View, gradient: &mut ViewMut, mut parts: Parts) {
+    let ([table], layout) = (parts.regions.take([&TABLE]).map(typed::<f64>), gradient.layout().clone());
     layout.offsets().for_each(|offset| gradient.set_float(offset, 0.0));
     for (b, item) in parts.items.iter().enumerate() {
-        let mut write = |t, class, value| gradient.set_float(layout.offset(&[b, t, class]), value);
-        match item.gradient_kind(plan.options.loss.skip_nan) {
-            GradientKind::Zero => {}
-            GradientKind::Nan => {
-                (0..item.frames()).for_each(|t| (0..layout.shape()[2]).for_each(|class| write(t, class, f64::NAN)))
-            }
-            GradientKind::Posteriors => {
-                let (lattice, scale) = (
-                    Lattice { plan, logits, b, item: *item, targets: item.targets(parts.labels) },
-                    upstream_scale(upstream, b, item),
-                );
-                lattice.derivatives(|t, class, value| write(t, class, value * scale));
+        let (kind, scale) = (item.gradient_kind(plan.options.loss.skip_nan), upstream_scale(upstream, b, item));
+        for t in (0..item.frames()).filter(|_| kind != GradientKind::Zero) {
+            // A class that the loss does not depend on has none.
+            let probability = |score: f64| plan.options.adds_probabilities().then(|| score.exp());
+            let mut derivatives: Vec<_> = scores(plan, logits, b, t).into_iter().map(probability).collect();
+            let mut slots = states(plan, b, item, item.targets(parts.labels), t);
+            slots.sort_unstable();
+            slots.dedup();
+            slots.into_iter().for_each(|(class, slot)| *derivatives[class].get_or_insert(0.0) -= table[slot]);
+            for (class, derivative) in derivatives.into_iter().enumerate() {
+                let value =
+                    if kind == GradientKind::Nan { f64::NAN } else { derivative.map_or(0.0, |each| each * scale) };
+                gradient.set_float(layout.offset(&[b, t, class]), value);
             }
         }
     }

@@ -2,8 +2,7 @@ mod align;
 mod loss;
 
 use super::Reference;
-use crate::host::Parts;
-use crate::ops::BatchStages;
+use crate::bookkeeping::Parts;
 use crate::ops::ctc::CtcStages;
 use crate::ops::workspace::Workspace;
 use crate::{AlignmentViews, CtcAlignPlan, CtcLossPlan, Result, View, ViewMut};
@@ -19,20 +18,13 @@ fn start(states: usize) -> Vec<f64> {
     (0..states).map(|state| if state == 0 { 0.0 } else { f64::NEG_INFINITY }).collect()
 }
 
-fn row(scores: &View, b: usize, t: usize) -> Vec<f64> {
-    (0..scores.layout().shape()[2]).map(|class| scores.float(scores.layout().offset(&[b, t, class]))).collect()
-}
-
 impl CtcStages for Reference {
-    fn ctc_forward(
-        &self,
-        plan: &CtcLossPlan,
-        logits: &View,
-        loss: &mut ViewMut,
-        workspace: &mut Workspace,
-    ) -> Result<()> {
-        Parts::of(workspace).map(|parts| loss::forward(plan, logits, parts))?;
-        self.finish(Some((&plan.options.loss, loss)), workspace)
+    fn ctc_score(&self, plan: &CtcLossPlan, logits: &View, workspace: &mut Workspace) -> Result<()> {
+        Parts::of(workspace).map(|parts| loss::score(plan, logits, parts))
+    }
+
+    fn ctc_sweep(&self, plan: &CtcLossPlan, workspace: &mut Workspace) -> Result<()> {
+        Parts::of(workspace).map(|parts| loss::sweep(plan, parts))
     }
 
     fn ctc_gradient(

@@ -1,82 +1,82 @@
 use super::lattice::{Nodes, nodes_of};
+use super::normaliser::through_normaliser;
 use super::score::row_scores;
-use crate::host::upstream_scale;
-use crate::ops::item::GradientKind;
-use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, NodeValues, RowWeights};
-use crate::reference::{log_softmax, through_log_softmax};
-use crate::{Arcs, View, ViewMut};
+use super::topology::Score;
+use crate::bookkeeping::upstream_scale;
+use crate::ops::item::{GradientKind, Item};
+use crate::ops::rnnt::{NodeValues, RowWeights};
+use crate::{GradientOptions, View, ViewMut};
 
-/// The gradient of a row's logits, from that of its scores: those of the label, the blank and any jumps.
-fn through_scores(
-    nodes: &Nodes,
-    scores: &[f64],
-    label: Option<usize>,
-    upstream: Arcs<f64>,
-    of_extras: &[f64],
-) -> Vec<f64> {
-    let (lattice, mut gradient) = (nodes.lattice, vec![0.0; scores.len()]);
-    gradient[lattice.vocabulary().blank] += upstream.blank;
-    if let Some(label) = label {
-        gradient[label] += upstream.label;
-    }
-    for (column, upstream) in lattice.jumps.iter().flat_map(|jumps| jumps.columns.iter()).zip(of_extras) {
-        gradient[column] += upstream;
-    }
-    if lattice.is_hat() {
-        let (blank, mut others) = (lattice.vocabulary().blank, scores.to_vec());
-        let of_blank = gradient.remove(blank) - others.remove(blank).exp() * (upstream.label + upstream.blank);
-        through_log_softmax(&log_softmax(&others), &mut gradient);
-        gradient.insert(blank, of_blank);
-    } else if lattice.fused_log_softmax {
-        let tokens = lattice.vocabulary().classes;
-        for softmax in [0..tokens, tokens..scores.len()] {
-            through_log_softmax(&scores[softmax.clone()], &mut gradient[softmax]);
+impl Nodes<'_> {
+    /// Each score of node (t, u) that an arc reads, with that arc's posterior and whether it emits a label.
+    fn readers(&self, item: &Item, t: usize, u: usize) -> Vec<(Score, f64, bool)> {
+        let mut readers = Vec::new();
+        for arc in self.leaving(item, t, u) {
+            let own = [Some(arc.token), arc.also].into_iter().flatten().filter(|&score| score != Score::NextBlank);
+            readers.extend(own.map(|score| (score, self.posterior(item, &arc), arc.token == Score::Label)));
         }
+        for arc in u.checked_sub(1).into_iter().flat_map(|before| self.leaving(item, t, before)) {
+            readers.extend(
+                (arc.also == Some(Score::NextBlank)).then(|| (Score::NextBlank, self.posterior(item, &arc), true)),
+            );
+        }
+        readers
     }
-    gradient
+
+    /// The gradient of the loss by the score of each class at (t, u), or `None` if the node is skipped.
+    pub(in crate::reference) fn score_gradient(
+        &self,
+        item: &Item,
+        t: usize,
+        u: usize,
+        options: &GradientOptions,
+    ) -> Option<Vec<f64>> {
+        let (vocabulary, jumps) = (self.lattice.vocabulary(), self.lattice.jumps.as_ref());
+        let (mut gradient, mut occupancy) = (vec![0.0; self.lattice.row_length()], 0.0);
+        for (score, posterior, emits) in self.readers(item, t, u) {
+            let class = match score {
+                Score::Label => item.label(self.labels, u),
+                Score::Blank | Score::NextBlank => Some(vocabulary.blank),
+                Score::Jump(index) => jumps.and_then(|jumps| jumps.classes.iter().nth(index)),
+            };
+            let class = class.expect("an arc reads a class that exists");
+            let is_token = class < vocabulary.classes;
+            gradient[class] -= posterior * if is_token && emits { 1.0 + options.fastemit_lambda } else { 1.0 };
+            occupancy += if is_token { posterior } else { 0.0 };
+        }
+        (occupancy > 0.0 && occupancy >= options.skip_below).then_some(gradient)
+    }
 }
 
 /// The gradient of one row, or `None` where it is zero whatever the upstream gradient.
 fn row(nodes: &Nodes, weights: RowWeights, [b, t, u]: [usize; 3], scores: &[f64]) -> Option<Vec<f64>> {
-    let item = &nodes.items[b];
-    let label = item.label(nodes.labels, u);
+    let (lattice, item) = (nodes.lattice, &nodes.items[b]);
+    let (label, blank) = (item.label(nodes.labels, u), lattice.vocabulary().blank);
     match weights {
         RowWeights::Given(upstream) => {
             let read = |view: &View| view.float(view.layout().offset(&[b, t, u]));
-            let upstream = Arcs { label: label.map_or(0.0, |_| read(&upstream.label)), blank: read(&upstream.blank) };
-            (upstream.label != 0.0 || upstream.blank != 0.0)
-                .then(|| through_scores(nodes, scores, label, upstream, &[]))
+            let (of_label, of_blank) = (label.map_or(0.0, |_| read(&upstream.label)), read(&upstream.blank));
+            let mut gradient = vec![0.0; scores.len()];
+            gradient[label.unwrap_or(blank)] += of_label;
+            gradient[blank] += of_blank;
+            through_normaliser(lattice, scores, &mut gradient);
+            (of_label != 0.0 || of_blank != 0.0).then_some(gradient)
         }
         RowWeights::Posteriors { upstream, options, skip_nan } => match item.gradient_kind(skip_nan) {
             GradientKind::Zero => None,
             GradientKind::Nan => Some(vec![f64::NAN; scores.len()]),
             GradientKind::Posteriors => {
-                let (lattice, paying) = (nodes.lattice, nodes.paying_label(item, t, u));
-                let shares = lattice.jumps.as_ref().map(|_| nodes.shares(&lattice.moves(), item, t, u));
-                let own = shares.map_or_else(
-                    || nodes.posteriors(item, t, u),
-                    |shares| Arcs { label: shares[LABEL], blank: shares[BLANK] },
-                );
-                let of_extras: Vec<_> =
-                    shares.iter().flat_map(|shares| &shares[FIRST_EXTRA..]).map(|share| -share).collect();
-                let big_blanks = if lattice.has_durations() { 0.0 } else { -of_extras.iter().sum::<f64>() };
-                let occupancy = own.label + own.blank + paying + big_blanks;
-                let boost = 1.0 + options.fastemit_lambda;
-                let of_scores = Arcs { label: -boost * own.label, blank: -own.blank - boost * paying };
+                let mut gradient = nodes.score_gradient(item, t, u, &options)?;
+                through_normaliser(lattice, scores, &mut gradient);
                 let (bound, scale) = (options.clamp.unwrap_or(f64::INFINITY), upstream_scale(upstream, b, item));
-                let is_read = |class| {
-                    nodes.lattice.fused_log_softmax || Some(class) == label || class == nodes.lattice.vocabulary().blank
-                };
-                (occupancy > 0.0 && occupancy >= options.skip_below).then(|| {
-                    let gradient = through_scores(nodes, scores, label, of_scores, &of_extras).into_iter().enumerate();
-                    gradient
-                        .map(|(class, g)| match class < lattice.vocabulary().classes {
-                            _ if !is_read(class) => 0.0,
-                            true => g.clamp(-bound, bound) * scale,
-                            false => g * scale,
-                        })
-                        .collect()
-                })
+                for (class, value) in gradient.iter_mut().enumerate() {
+                    if class >= lattice.vocabulary().classes {
+                        *value *= scale;
+                    } else if lattice.normaliser.reads_row() || Some(class) == label || class == blank {
+                        *value = value.clamp(-bound, bound) * scale;
+                    }
+                }
+                Some(gradient)
             }
         },
     }
@@ -102,14 +102,16 @@ pub(super) fn logits(nodes: &Nodes, logits: Option<&View>, weights: RowWeights, 
 fn node(nodes: &Nodes, values: NodeValues, b: usize, t: usize, u: usize) -> [f64; 2] {
     let item = &nodes.items[b];
     values.of_node(item, u, |values| {
-        let own = nodes.posteriors(item, t, u);
+        let readers = nodes.readers(item, t, u);
+        let of =
+            |score: Score| readers.iter().filter(|reader| reader.0 == score).fold(0.0, |sum, reader| sum + reader.1);
         match values {
             NodeValues::Sweeps => [nodes.alpha[item.node(t, u)], nodes.beta[item.node(t, u)]],
             NodeValues::Gradient { upstream, .. } => {
                 let scale = -upstream_scale(upstream, b, item);
-                [scale * own.label, scale * (own.blank + nodes.paying_label(item, t, u))]
+                [scale * of(Score::Label), scale * (of(Score::Blank) + of(Score::NextBlank))]
             }
-            _ => [own.label, own.blank],
+            _ => [of(Score::Label), of(Score::Blank)],
         }
     })
 }

@@ -1,12 +1,13 @@
-use crate::host::{Parts, typed};
+use super::topology::{Shape, shapes};
+use crate::bookkeeping::{Parts, typed};
 use crate::ops::item::Item;
 use crate::ops::rnnt::Lattice;
 use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES};
 use crate::ops::workspace::Workspace;
-use crate::{Arcs, Layout, Result, Topology};
+use crate::{Layout, Result};
 
 /// The workspace as row-major log-probabilities.
-pub(super) struct Nodes<'a> {
+pub(in crate::reference) struct Nodes<'a> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
@@ -18,12 +19,7 @@ pub(super) struct Nodes<'a> {
     pub starts: &'a mut [i32],
     pub alpha: &'a mut [f64],
     pub beta: &'a mut [f64],
-}
-
-/// An arc's log-probability and the node that it leads to.
-pub(super) struct Arc {
-    pub score: f64,
-    pub to: (usize, usize),
+    pub(super) shapes: Vec<Shape>,
 }
 
 impl<'a> Nodes<'a> {
@@ -39,6 +35,7 @@ impl<'a> Nodes<'a> {
             starts: typed(starts),
             alpha: typed(alpha),
             beta: typed(beta),
+            shapes: shapes(lattice),
         })
     }
 
@@ -49,42 +46,18 @@ impl<'a> Nodes<'a> {
         (place < band.columns).then(|| logits.offset(&[b, t, place]))
     }
 
-    /// The topology: the two arcs that leave (t, u). The last column's label arc has score -inf.
-    pub fn arcs(&self, item: &Item, t: usize, u: usize) -> Arcs<Arc> {
-        let [label, blank] = self.scores[item.node(t, u)];
-        let label = match self.lattice.topology {
-            _ if u == item.labels() => Arc { score: f64::NEG_INFINITY, to: (t + 1, u) },
-            Topology::Regular => Arc { score: label, to: (t, u + 1) },
-            Topology::Modified => Arc { score: label, to: (t + 1, u + 1) },
-            Topology::Constrained => Arc { score: label + self.scores[item.node(t, u + 1)][1], to: (t + 1, u + 1) },
-        };
-        Arcs { label, blank: Arc { score: blank, to: (t + 1, u) } }
-    }
-
-    /// The log-probability of taking `arc` and going on to the end.
-    pub fn through(&self, item: &Item, arc: &Arc) -> f64 {
-        match arc.to {
-            (t, u) if t < item.frames() => arc.score + self.beta[item.node(t, u)],
-            (_, u) if u == item.labels() => arc.score,
-            _ => f64::NEG_INFINITY,
-        }
-    }
-
-    pub fn posteriors(&self, item: &Item, t: usize, u: usize) -> Arcs<f64> {
-        let Arcs { label, blank } = self.arcs(item, t, u);
-        let share = |arc| (self.alpha[item.node(t, u)] + self.through(item, arc) - item.log_total()).exp();
-        Arcs { label: share(&label), blank: share(&blank) }
-    }
-
-    /// The posterior of the label arc that pays the blank score of (t, u).
-    pub fn paying_label(&self, item: &Item, t: usize, u: usize) -> f64 {
-        let pays = self.lattice.topology == Topology::Constrained && u > 0;
-        if pays { self.posteriors(item, t, u - 1).label } else { 0.0 }
+    /// Stores a node's two scores with the modifiers, and flags its item for any that no lattice can hold.
+    pub fn store(&mut self, [b, t, u]: [usize; 3], label: Option<f64>, blank: f64) {
+        let (item, flags) = (self.items[b], &mut self.items[b].flags);
+        let middle = (item.frames() as f64 - 1.0) / 2.0;
+        let bonus = self.lattice.modifiers.delay_penalty * (middle - t as f64);
+        let label = item.admit(label.unwrap_or(f64::NEG_INFINITY), bonus, flags);
+        self.scores[item.node(t, u)] = [label, item.admit(blank, 0.0, flags)];
     }
 }
 
 /// An item's nodes in an order in which every arc leads forward.
-pub(super) fn nodes_of(item: &Item) -> impl DoubleEndedIterator<Item = (usize, usize)> + use<> {
+pub(in crate::reference) fn nodes_of(item: &Item) -> impl DoubleEndedIterator<Item = (usize, usize)> + use<> {
     let width = item.width();
     (0..item.frames() * width).map(move |node| (node / width, node % width))
 }

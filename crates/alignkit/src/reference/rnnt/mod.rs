@@ -1,15 +1,19 @@
+mod arcs;
 mod gradient;
-mod jumps;
 mod lattice;
+mod normaliser;
 mod score;
 mod sweep;
+mod topology;
+
+pub(super) use lattice::{Nodes, nodes_of};
+pub(super) use normaliser::{normalise, through_normaliser};
 
 use super::Reference;
-use crate::host::bands::read_starts;
+use crate::bookkeeping::starts::read_starts;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
-use lattice::Nodes;
 
 impl RnntStages for Reference {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
@@ -36,7 +40,7 @@ impl RnntStages for Reference {
         outputs: &mut RnntAlignment<ViewMut>,
         workspace: &mut Workspace,
     ) -> Result<()> {
-        Nodes::of(lattice, workspace).map(|nodes| jumps::best_path(nodes, outputs))
+        Nodes::of(lattice, workspace).map(|mut nodes| sweep::best_path(&mut nodes, outputs))
     }
 
     fn logit_gradient(

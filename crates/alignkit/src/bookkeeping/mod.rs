@@ -1,10 +1,10 @@
-//! What the back ends that run on the host share: reading a batch, the reduction, and the workspace as slices.
+//! What the CPU and the reference share, none of it a lattice's arithmetic: reading a batch, the reduction, writing a
+//! path out, and the workspace as slices.
 
 pub(crate) mod alignment;
-pub(crate) mod bands;
 pub(crate) mod batch;
-pub(crate) mod graph;
 mod reduce;
+pub(crate) mod starts;
 mod workspace;
 
 pub(crate) use reduce::upstream_scale;
@@ -14,17 +14,12 @@ use std::sync::Arc;
 
 use crate::ops::BatchStages;
 use crate::ops::workspace::Workspace;
-use crate::{Batch, Error, Fault, LossOptions, Result, ViewMut};
+use crate::{Batch, Fault, LossOptions, Result, ViewMut};
 
-/// A back end whose memory is the host's.
-pub(crate) trait Host {
+/// A back end whose tensors are in the CPU's memory.
+pub(crate) trait InCpuMemory {
     /// Where bad items are reported, if they are marked and not refused.
     fn faults(&self) -> Option<&FaultSink> {
-        None
-    }
-
-    /// For a dry run, whether it reads the batch's values.
-    fn dry_run(&self) -> Option<bool> {
         None
     }
 }
@@ -43,15 +38,9 @@ fn tolerate(sink: Option<&FaultSink>, fault: Fault) -> Result<()> {
     sink.map(|sink| sink.0(fault)).ok_or(fault.into())
 }
 
-impl<T: Host> BatchStages for T {
+impl<T: InCpuMemory> BatchStages for T {
     fn prepare(&self, batch: &Batch, workspace: &mut Workspace) -> Result<()> {
         let plan = workspace.plan;
-        if let Some(reads_batch) = self.dry_run() {
-            if reads_batch {
-                batch::check(&plan.batch, batch, |_, _| {})?;
-            }
-            return Err(Error::Interrupted);
-        }
         let Parts { items, labels, .. } = Parts::unfilled(workspace);
         batch::read(&plan.batch, batch, items, labels, self.faults())
     }

@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use super::lattice::{Nodes, skew, slot};
+use super::semiring::{MoveSweep, Path, Shares, Table, Weight};
 use crate::cpu::Cpu;
 use crate::cpu::real::Real;
 use crate::cpu::scaled::{Run, RunMut, Scaled};
 use crate::cpu::shared::Shared;
-use crate::host::graph::{Graph, Path, Shares, Table, Weight};
 use crate::ops::item::Item;
 use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, Lattice, Moves};
 use crate::{Arcs, RnntAlignment, ViewMut};
@@ -34,11 +34,6 @@ impl<R: Real> Weight for Scaled<R> {
     #[inline(always)]
     fn or(self, other: Self) -> Self {
         self + other
-    }
-
-    #[inline(always)]
-    fn share(self, total: Self) -> f64 {
-        (self / total).value().wide()
     }
 }
 
@@ -80,12 +75,12 @@ impl<R: Real> Scores<'_, R> {
 
     /// Fills an item's alpha and returns its total, or fills its beta.
     pub fn sweep(&self, moves: &Moves, item: &Item, numbers: RunMut<R>, is_forward: bool) -> Option<Scaled<R>> {
-        let (graph, table) =
-            (Graph::new(moves, item, |t, u, index| self.get(item, t, u, index)), &mut Slots { item, numbers });
+        let (sweep, table) =
+            (MoveSweep::new(moves, item, |t, u, index| self.get(item, t, u, index)), &mut Slots { item, numbers });
         if is_forward {
-            return Some(graph.forward(table).normalised());
+            return Some(sweep.forward(table).normalised());
         }
-        graph.backward(table);
+        sweep.backward(table);
         None
     }
 }
@@ -99,8 +94,10 @@ impl<R: Real> Nodes<'_, R> {
 
     pub(super) fn shares(&self, moves: &Moves, item: &Item, t: usize, u: usize) -> Shares {
         let (scores, beta) = (self.scores(), |t, u| self.beta.run().get(slot(item, 1, t, u)));
-        let graph = Graph::new(moves, item, |t, u, index| scores.get(item, t, u, index));
-        graph.shares(t, u, self.alpha.run().get(slot(item, 1, t, u)), beta, Scaled::total_of(item))
+        let sweep = MoveSweep::new(moves, item, |t, u, index| scores.get(item, t, u, index));
+        sweep.shares(t, u, self.alpha.run().get(slot(item, 1, t, u)), beta, |paths| {
+            (paths / Scaled::total_of(item)).value().wide()
+        })
     }
 }
 

@@ -21,7 +21,10 @@ fn length(plan: &BatchPlan, batch: &Batch, axis: usize, item: usize) -> Result<i
     };
     match view.as_ref().map_or(limit as i64, |view| view.integer(view.layout().offset(&[item]))) {
         value if (0..=limit as i64).contains(&value) => Ok(value as i32),
-        value => Err(Fault::Length { argument, item, value, limit }),
+        value => {
+            let lacks_start = axis == 1 && value == limit as i64 + 1 && plan.may_lack_start();
+            Err(Fault::Length { argument, item, value, limit, lacks_start })
+        }
     }
 }
 
@@ -77,7 +80,9 @@ fn read_labels(
         if !(0..classes as i64).contains(&value) {
             return Err(Fault::Label { item, position, value, classes });
         }
-        if value == blank as i64 || vocabulary.big_blanks.iter().any(|class| class == value as usize) {
+        if (value == blank as i64 && !vocabulary.allows_blank_label)
+            || vocabulary.big_blanks.iter().any(|class| class == value as usize)
+        {
             return Err(Fault::BlankLabel { item, position, blank: value as usize });
         }
         keep(first + kept, value as i32);
@@ -119,6 +124,7 @@ pub(super) fn read(
     let (mut first_node, mut first_label) = (0, 0);
     for (b, record) in items.iter_mut().enumerate() {
         let mut item = Item { first_node: first_node as i64, first_label: first_label as i64, ..Item::default() };
+        item.least_loss = f64::NEG_INFINITY;
         if shared_fault.is_some() {
             // The stages expect every packed row to have an item.
             (item.flags, item.frames) = (Item::BAD, packed_rows.map_or(0, |rows| rows - first_node) as i32);
@@ -147,5 +153,8 @@ fn read_item(plan: &BatchPlan, batch: &Batch, b: usize, item: &mut Item, labels:
     let Some((vocabulary, targets)) = plan.vocabulary.as_ref().zip(batch.targets.as_ref()) else { return Ok(()) };
     let keep = |at: usize, label| labels[at] = label;
     item.labels = read_labels(vocabulary, targets, [b, item.first_label as usize, item.labels()], keep)? as i32;
+    if vocabulary.is_normalised && !item.targets(labels).contains(&(vocabulary.blank as i32)) {
+        item.least_loss = 0.0;
+    }
     Ok(())
 }

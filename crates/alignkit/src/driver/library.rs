@@ -1,7 +1,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::function_table;
+use super::table::function_table;
 use crate::{Error, Result};
 
 /// A context, module, function or stream.
@@ -22,6 +22,15 @@ pub(crate) struct LaunchConfig {
     pub stream: Handle,
     pub attributes: *const LaunchAttribute,
     pub attribute_count: c_uint,
+}
+
+/// `CUdevResource`, as it describes multiprocessors.
+#[derive(Default)]
+#[repr(C, align(8))]
+pub(crate) struct Resource {
+    kind_and_padding: [u32; 24],
+    pub multiprocessors: u32,
+    rest: [u32; 11],
 }
 
 /// `CUlaunchAttribute`, whose value is a union of 64 bytes.
@@ -45,7 +54,7 @@ impl LaunchAttribute {
     }
 }
 
-function_table!(Driver {
+function_table!(Functions {
     fn cuInit(c_uint);
     fn cuDriverGetVersion(*mut c_int);
     fn cuGetErrorString(c_int, *mut *const c_char);
@@ -55,6 +64,7 @@ function_table!(Driver {
     fn cuDeviceGetName(*mut c_char, c_int, c_int);
     fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     fn cuCtxGetCurrent(*mut Handle);
+    fn cuCtxGetDevice(*mut c_int);
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
     fn cuCtxSynchronize();
@@ -73,10 +83,21 @@ function_table!(Driver {
     fn cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
 });
 
+function_table!(GreenFunctions {
+    fn cuStreamGetGreenCtx(Handle, *mut Handle);
+    fn cuGreenCtxGetDevResource(Handle, *mut Resource, c_int);
+});
+
+pub(crate) struct Driver {
+    pub functions: Functions,
+    /// A driver from before CUDA 12.4 has no green contexts.
+    pub green: Option<GreenFunctions>,
+}
+
 /// Calls a driver function and turns its status into a `Result`. The caller supplies the `unsafe` block.
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {
-        $driver.check(stringify!($name), ($driver.$name)($($argument),*))
+        $driver.check(stringify!($name), ($driver.functions.$name)($($argument),*))
     };
 }
 pub(crate) use call;
@@ -93,8 +114,9 @@ impl Driver {
     fn open() -> Result<Self, String> {
         // SAFETY: this is the CUDA driver, whose initialisers are harmless and whose signatures are those above.
         let driver = unsafe {
-            let library = libloading::Library::new(LIBRARY).map_err(|_| format!("{LIBRARY} was not found"))?;
-            Self::load(library).map_err(|cause| format!("{LIBRARY} is too old: {cause}"))?
+            let open = || libloading::Library::new(LIBRARY).map_err(|_| format!("{LIBRARY} was not found"));
+            let functions = Functions::load(open()?).map_err(|cause| format!("{LIBRARY} is too old: {cause}"))?;
+            Self { functions, green: GreenFunctions::load(open()?).ok() }
         };
         // SAFETY: the flags must be 0, and are.
         unsafe { call!(driver, cuInit(0)) }.map_err(|error| error.to_string())?;
@@ -108,7 +130,7 @@ impl Driver {
     pub fn version(&self) -> c_int {
         let mut version = 0;
         // SAFETY: the pointer is valid, which is the only way for this call to fail.
-        unsafe { (self.cuDriverGetVersion)(&mut version) };
+        unsafe { (self.functions.cuDriverGetVersion)(&mut version) };
         version
     }
 
@@ -150,7 +172,7 @@ impl Driver {
         let mut text = std::ptr::null();
         // SAFETY: the driver leaves `text` null or points it at a static C string.
         let text = unsafe {
-            (self.cuGetErrorString)(status, &mut text);
+            (self.functions.cuGetErrorString)(status, &mut text);
             if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
         };
         Err(Error::Cuda { call, message: format!("{} (CUDA error {status})", text.to_string_lossy()) })

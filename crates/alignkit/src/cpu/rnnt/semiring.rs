@@ -5,7 +5,7 @@ use crate::ops::rnnt::{Also, BLANK, FIRST_EXTRA, LABEL, MAX_EXTRAS, Move, Moves}
 use crate::{RnntAlignment, ViewMut};
 
 /// The weight of an arc, or of a set of paths.
-pub(crate) trait Weight: Copy {
+pub(super) trait Weight: Copy {
     const NONE: Self;
     const CERTAIN: Self;
 
@@ -14,8 +14,6 @@ pub(crate) trait Weight: Copy {
     fn then(self, other: Self) -> Self;
     /// Of either.
     fn or(self, other: Self) -> Self;
-    /// Its share of `total`.
-    fn share(self, total: Self) -> f64;
 }
 
 /// The score of the best path.
@@ -37,22 +35,18 @@ impl Weight for Best {
     fn or(self, other: Self) -> Self {
         Self(self.0.max(other.0))
     }
-
-    fn share(self, total: Self) -> f64 {
-        (self.0 - total.0).exp()
-    }
 }
 
 /// A weight for each of an item's nodes.
-pub(crate) trait Table<W> {
+pub(super) trait Table<W> {
     fn get(&self, t: usize, u: usize) -> W;
     fn set(&mut self, t: usize, u: usize, weight: W);
 }
 
 /// Log weights, row-major.
-pub(crate) struct Logs<'a> {
-    pub values: &'a mut [f64],
-    pub width: usize,
+struct Logs<'a> {
+    values: &'a mut [f64],
+    width: usize,
 }
 
 impl Table<Best> for Logs<'_> {
@@ -66,17 +60,17 @@ impl Table<Best> for Logs<'_> {
 }
 
 /// The summed posterior of the arcs that read each of a node's scores.
-pub(crate) type Shares = [f64; FIRST_EXTRA + MAX_EXTRAS];
+pub(super) type Shares = [f64; FIRST_EXTRA + MAX_EXTRAS];
 
 /// One item's arcs. `score(t, u, index)` is one of a node's scores.
-pub(crate) struct Graph<'a, W, Score> {
+pub(super) struct MoveSweep<'a, W, Score> {
     moves: &'a Moves,
     item: &'a Item,
     penalty: W,
     score: Score,
 }
 
-impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> Graph<'a, W, Score> {
+impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score> {
     #[inline(always)]
     pub fn new(moves: &'a Moves, item: &'a Item, score: Score) -> Self {
         Self { moves, item, penalty: W::from_log(-moves.sigma), score }
@@ -147,12 +141,19 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> Graph<'a, W, Score> {
         }
     }
 
-    /// `alpha` is that of (t, u).
+    /// `alpha` is that of (t, u), and `of_total` gives a weight as a share of all the paths.
     #[inline(always)]
-    pub fn shares(&self, t: usize, u: usize, alpha: W, beta: impl Fn(usize, usize) -> W, total: W) -> Shares {
+    pub fn shares(
+        &self,
+        t: usize,
+        u: usize,
+        alpha: W,
+        beta: impl Fn(usize, usize) -> W,
+        of_total: impl Fn(W) -> f64,
+    ) -> Shares {
         let mut shares = [0.0; FIRST_EXTRA + MAX_EXTRAS];
         for step in &self.moves.list {
-            let share = alpha.then(self.leaving(&beta, t, u, step)).share(total);
+            let share = of_total(alpha.then(self.leaving(&beta, t, u, step)));
             shares[step.token] += share;
             if let Also::Score(index) = step.also {
                 shares[index] += share;
@@ -163,7 +164,7 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> Graph<'a, W, Score> {
 }
 
 /// An item's best path: its score, and each label's frame and duration.
-pub(crate) struct Path {
+pub(super) struct Path {
     score: f64,
     labels: Vec<[usize; 2]>,
 }
@@ -174,12 +175,12 @@ impl Path {
         if item.flags != 0 || item.frames == 0 {
             return Self { score: 0.0 - item.loss(false), labels: Vec::new() };
         }
-        let graph = Graph::new(moves, item, |t, u, index| Best(score(t, u, index)));
+        let sweep = MoveSweep::new(moves, item, |t, u, index| Best(score(t, u, index)));
         let mut alpha = Logs { values: room, width: item.width() };
-        let mut path = Self { score: graph.forward(&mut alpha).0, labels: Vec::new() };
+        let mut path = Self { score: sweep.forward(&mut alpha).0, labels: Vec::new() };
         let (mut t, mut u) = (item.frames(), item.labels());
         while u > 0 && path.score > f64::NEG_INFINITY {
-            let arrivals = moves.list.iter().map(|step| (step, graph.arriving(&alpha, t, u, step).0));
+            let arrivals = moves.list.iter().map(|step| (step, sweep.arriving(&alpha, t, u, step).0));
             let (step, _) =
                 arrivals.reduce(|best, next| if next.1 > best.1 { next } else { best }).expect("there are moves");
             (t, u) = (t - step.frames, u - step.labels());

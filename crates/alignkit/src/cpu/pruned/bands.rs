@@ -1,40 +1,11 @@
-//! The pruned recipe's bands: checking and choosing their starts, and gathering them.
+//! Choosing each frame's band, and gathering the predictor's states in it.
 
-use super::{FaultSink, Host, Parts, tolerate};
-use crate::ops::item::Item;
+use crate::bookkeeping::Parts;
+use crate::cpu::Cpu;
 use crate::ops::pruned::BandStages;
 use crate::ops::workspace::Workspace;
 use crate::tensor::zeros;
-use crate::{Arcs, Error, Fault, PruneRangesPlan, Result, View, ViewMut};
-
-/// Checks the starts inside each item's frames, and copies them to `kept`, which has room for all.
-pub(crate) fn read_starts(items: &mut [Item], starts: &View, kept: &mut [i32], sink: Option<&FaultSink>) -> Result<()> {
-    kept.fill(0);
-    for (b, item) in items.iter_mut().enumerate() {
-        let kept = &mut kept[b * starts.layout().shape()[1]..][..item.frames()];
-        if let Err(fault) = read_item_starts(b, item.labels(), starts, kept) {
-            tolerate(sink, fault)?;
-            kept.fill(0);
-            (item.flags, item.frames) = (Item::BAD, 0);
-        }
-    }
-    Ok(())
-}
-
-fn read_item_starts(item: usize, labels: usize, starts: &View, kept: &mut [i32]) -> Result<(), Fault> {
-    let mut previous = 0;
-    for (frame, start) in kept.iter_mut().enumerate() {
-        let value = starts.integer(starts.layout().offset(&[item, frame]));
-        if !(0..=labels as i64).contains(&value) {
-            return Err(Fault::Start { item, frame, value, limit: labels });
-        }
-        if value < previous {
-            return Err(Fault::FallingStart { item, frame, value, previous });
-        }
-        (*start, previous) = (value as i32, value);
-    }
-    Ok(())
-}
+use crate::{Arcs, PruneRangesPlan, Result, View, ViewMut};
 
 /// The first of the starts up to `last` whose band holds the most posterior that no label brings in from below.
 fn preferred_start(posteriors: &Arcs<View>, frame: [usize; 2], band: usize, last: usize) -> usize {
@@ -57,7 +28,7 @@ fn band_rows<'a>(starts: &'a View, b: usize, band: usize, width: usize) -> impl 
     })
 }
 
-impl<T: Host> BandStages for T {
+impl BandStages for Cpu {
     fn choose_starts(
         &self,
         plan: &PruneRangesPlan,
@@ -80,9 +51,6 @@ impl<T: Host> BandStages for T {
     }
 
     fn gather_bands(&self, predictor: &View, starts: &View, bands: &mut ViewMut) -> Result<()> {
-        if self.dry_run().is_some() {
-            return Err(Error::Interrupted);
-        }
         let layout = bands.layout().clone();
         let &[items, frames, band, depth] = layout.shape() else { unreachable!("bands have four axes") };
         if layout.count() == 0 {
@@ -114,11 +82,4 @@ impl<T: Host> BandStages for T {
         }
         Ok(())
     }
-}
-
-/// The blank's and the other classes' log-probabilities under a HAT's normalisation. A logit of +inf has diverged.
-#[inline(always)]
-pub(crate) fn hat_scores(blank_logit: f64) -> [f64; 2] {
-    let shared = if blank_logit == f64::INFINITY { f64::NAN } else { (-blank_logit.abs()).exp().ln_1p() };
-    [blank_logit.min(0.0) - shared, (-blank_logit).min(0.0) - shared]
 }

@@ -1,0 +1,196 @@
+//! The additive joiner as a source of arcs: a thread per item.
+
+use fearless_simd::{Simd, dispatch};
+
+use super::addends::{self, Rows, each_item};
+use super::side::Side;
+use super::sum::Sum;
+use crate::bookkeeping::upstream_scale;
+use crate::cpu::Cpu;
+use crate::cpu::real::Real;
+use crate::cpu::rnnt::arcs::{ArcWriter, LineScores};
+use crate::cpu::rnnt::lattice::Nodes;
+use crate::cpu::rnnt::lines::Line;
+use crate::cpu::rnnt::normaliser::ArcScores;
+use crate::cpu::rnnt::row_rule::RowRule;
+use crate::cpu::rnnt::weights::{Row, Weigher};
+use crate::ops::item::GradientKind;
+use crate::ops::pruned::{Additive, AdditiveStages};
+use crate::ops::rnnt::RowWeights;
+use crate::ops::workspace::Workspace;
+use crate::tensor::zeros;
+use crate::{Addends, Arcs, DType, Result, View, ViewMut};
+
+/// One item of one call.
+struct Pass<'a, R> {
+    additive: &'a Additive,
+    b: usize,
+    rows: &'a Rows<R>,
+    encoder_with_prior: Side<R>,
+}
+
+struct Gradients<R> {
+    addends: Addends<Vec<R>>,
+    /// Of the prior's logarithm.
+    prior: Vec<R>,
+}
+
+fn add_scaled<R: Real>(sums: &mut [R], values: &[R], scale: R) {
+    sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += value * scale);
+}
+
+impl<R: Real> Pass<'_, R> {
+    /// # Safety
+    /// No other thread has this item.
+    #[inline(always)]
+    unsafe fn score<S: Simd>(&self, simd: S, writer: &ArcWriter<R>) -> Result<()> {
+        let (Additive { lattice, joint_scale, own_scales, .. }, item) = (self.additive, &self.rows.item);
+        let (mut sum, mut line) = (Sum::new(lattice)?, LineScores::new(item.width()));
+        // A scale of 0 gives 0, whatever the score.
+        let term = |scale: f64, score: &dyn Fn() -> f64| if scale == 0.0 { 0.0 } else { scale * score() };
+        for t in 0..item.frames() {
+            for u in 0..item.width() {
+                let column = self.rows.column(u);
+                let joint = sum.set(simd, self.rows.encoder.row(t), column).scores();
+                let mixed = |class: usize, joint: f64| {
+                    term(*joint_scale, &|| joint)
+                        + term(own_scales.encoder, &|| self.encoder_with_prior.row(t).log_probability(class))
+                        + term(own_scales.predictor, &|| column.row.log_probability(class))
+                };
+                let label = column.label.map_or(joint.label, |label| mixed(label, joint.label));
+                let scores = Arcs { label, blank: mixed(lattice.vocabulary().blank, joint.blank) };
+                line.set(u, ArcScores { scores, factor: R::ONE });
+            }
+            // SAFETY: passed on to the caller.
+            unsafe { writer.write(&Line::whole(self.b, item, t), &mut line) };
+        }
+        Ok(())
+    }
+
+    /// All but what reaches the predictor through the prior. `scale` comes last, since it may be infinite, and only
+    /// to rows that have a live node.
+    #[inline(always)]
+    fn gradients<S: Simd>(&self, simd: S, weigher: &Weigher<R>, scale: R) -> Result<Gradients<R>> {
+        let (Additive { lattice, joint_scale, own_scales, .. }, rows) = (self.additive, self.rows);
+        let (classes, blank) = (lattice.vocabulary().classes, lattice.vocabulary().blank);
+        let (mut encoder, mut predictor, mut prior) = (rows.encoder.zeros()?, rows.predictor.zeros()?, zeros(classes)?);
+        let (mut sum, mut own) = (Sum::new(lattice)?, zeros::<R>(classes)?);
+        let mut column_weights = vec![None; rows.item.width()];
+        for (t, of_frame) in encoder.chunks_exact_mut(classes).enumerate() {
+            let mut is_live = false;
+            own.fill(R::ZERO);
+            for (u, of_column) in predictor.chunks_exact_mut(classes).take(rows.item.width()).enumerate() {
+                let Row::Weighted(rule) = weigher.weigh([self.b, t, u]) else { continue };
+                let column = rows.column(u);
+                let rule = if column.label == Some(blank) { rule.with_arcs_merged() } else { rule };
+                if *joint_scale > 0.0 {
+                    let rule = RowRule { scale: R::of(*joint_scale), ..rule };
+                    sum.set(simd, rows.encoder.row(t), column).spread(simd, rule, [of_frame, of_column]);
+                }
+                let totals = column_weights[u].get_or_insert(Arcs { label: R::ZERO, blank: R::ZERO });
+                (totals.label, totals.blank, is_live) = (totals.label + rule.label, totals.blank + rule.blank, true);
+                own[column.label.unwrap_or(blank)] += rule.label;
+                own[blank] += rule.blank;
+            }
+            if is_live && own_scales.encoder > 0.0 {
+                self.encoder_with_prior.row(t).backpropagate(&mut own);
+                add_scaled(of_frame, &own, R::of(own_scales.encoder));
+                add_scaled(&mut prior, &own, R::of(own_scales.encoder) * scale);
+            }
+            of_frame.iter_mut().filter(|_| is_live).for_each(|value| *value *= scale);
+        }
+        for (u, (of_column, weights)) in predictor.chunks_exact_mut(classes).zip(column_weights).enumerate() {
+            let (Some(weights), column) = (weights, rows.column(u)) else { continue };
+            if own_scales.predictor > 0.0 {
+                own.fill(R::ZERO);
+                own[column.label.unwrap_or(blank)] = weights.label;
+                own[blank] += weights.blank;
+                column.row.backpropagate(&mut own);
+                add_scaled(of_column, &own, R::of(own_scales.predictor));
+            }
+            of_column.iter_mut().for_each(|value| *value *= scale);
+        }
+        Ok(Gradients { addends: Addends { encoder, predictor }, prior })
+    }
+}
+
+/// Adds what reaches an item's predictor through the prior, from the gradient of each row's softmax.
+fn add_through_prior<R: Real>(predictor: &Side<R>, of_softmax: &[f64], gradient: &mut [R]) {
+    let rows = predictor.rows().zip(gradient.chunks_exact_mut(of_softmax.len()));
+    for (row, gradient) in rows.filter(|(row, _)| row.sum.is_finite()) {
+        let terms = row.softmax.iter().map(|share| share.wide()).zip(of_softmax);
+        let mean: f64 = terms.clone().map(|(share, upstream)| share * upstream).sum();
+        for (total, (share, upstream)) in gradient.iter_mut().zip(terms) {
+            *total += R::of(share * (upstream - mean));
+        }
+    }
+}
+
+fn score<R: Real>(cpu: &Cpu, additive: &Additive, inputs: &Addends<View>, workspace: &mut Workspace) -> Result<()> {
+    let Nodes { lattice, items, labels, mut arcs, mut extras, .. } = Nodes::<R>::of(&additive.lattice, workspace)?;
+    let (rows, prior) = addends::read::<R>(cpu, additive, inputs, (items, labels))?;
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
+    each_item(cpu, additive, |b| {
+        let pass = Pass { additive, b, rows: &rows[b], encoder_with_prior: prior.added_to(cpu, &rows[b])? };
+        // SAFETY: only this task has this item.
+        dispatch!(cpu.level, simd => unsafe { pass.score(simd, &writer) })
+    })?;
+    writer.flags.apply(items);
+    Ok(())
+}
+
+fn gradients<R: Real>(
+    cpu: &Cpu,
+    additive: &Additive,
+    (inputs, upstream): (&Addends<View>, &View),
+    outputs: &mut Addends<ViewMut>,
+    workspace: &mut Workspace,
+) -> Result<()> {
+    let (nodes, options, skip_nan) =
+        (Nodes::<R>::of(&additive.lattice, workspace)?, additive.gradient, additive.skip_nan);
+    let (rows, prior) = addends::read::<R>(cpu, additive, inputs, (nodes.items, nodes.labels))?;
+    let weigher = Weigher::new(&nodes, RowWeights::Posteriors { upstream, options, skip_nan });
+    let mut gradients = each_item(cpu, additive, |b| {
+        let pass = Pass { additive, b, rows: &rows[b], encoder_with_prior: prior.added_to(cpu, &rows[b])? };
+        let scale = R::of(upstream_scale(upstream, b, &rows[b].item));
+        dispatch!(cpu.level, simd => pass.gradients(simd, &weigher, scale))
+    })?;
+    let of_softmax = prior.softmax_gradient(|class| gradients.iter().map(|each| each.prior[class].wide()).sum());
+
+    let classes = additive.lattice.vocabulary().classes;
+    for (b, (rows, Gradients { addends, .. })) in rows.iter().zip(&mut gradients).enumerate() {
+        let kind = rows.item.gradient_kind(skip_nan);
+        if kind == GradientKind::Posteriors && !of_softmax.is_empty() {
+            add_through_prior(&rows.predictor, &of_softmax, &mut addends.predictor);
+        }
+        for (output, values) in [(&mut outputs.encoder, &addends.encoder), (&mut outputs.predictor, &addends.predictor)]
+        {
+            for row in 0..output.layout().shape()[1] {
+                for (class, offset) in (0..classes).zip(output.layout().offset(&[b, row])..) {
+                    let of_valid = |value: &R| if kind == GradientKind::Nan { f64::NAN } else { value.wide() };
+                    output.set_float(offset, values.get(row * classes + class).map_or(0.0, of_valid));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+impl AdditiveStages for Cpu {
+    fn score_addends(&self, additive: &Additive, addends: &Addends<View>, workspace: &mut Workspace) -> Result<()> {
+        let run = if additive.lattice.dtype == DType::F64 { score::<f64> } else { score::<f32> };
+        run(self, additive, addends, workspace)
+    }
+
+    fn addend_gradients(
+        &self,
+        additive: &Additive,
+        addends: &Addends<View>,
+        upstream: &View,
+        outputs: &mut Addends<ViewMut>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let run = if additive.lattice.dtype == DType::F64 { gradients::<f64> } else { gradients::<f32> };
+        run(self, additive, (addends, upstream), outputs, workspace)
+    }
+}

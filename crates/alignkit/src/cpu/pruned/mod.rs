@@ -1,0 +1,7 @@
+//! The pruned RNN-T: the additive joiner as a source, and the bands.
+
+mod addends;
+mod additive;
+mod bands;
+mod side;
+mod sum;

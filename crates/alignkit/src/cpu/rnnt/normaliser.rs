@@ -1,0 +1,64 @@
+//! How a row of logits becomes the scores of a node's two arcs, and the shares by which the gradient goes back.
+
+use fearless_simd::Simd;
+
+use crate::Arcs;
+use crate::cpu::real::Real;
+use crate::cpu::rows::row_sum;
+use crate::cpu::softmax::{RowSum, Share};
+use crate::ops::rnnt::Normaliser;
+
+/// Each arc's probability is `exp(score) * factor`.
+pub(in crate::cpu) struct ArcScores<R> {
+    pub scores: Arcs<f64>,
+    pub factor: R,
+}
+
+/// The logs of the sigmoids of `-blank` and of `blank`: a HAT's scores of any label and of the blank.
+/// A logit of +inf has diverged.
+#[inline(always)]
+fn hat_scores(blank: f64) -> Arcs<f64> {
+    let shared = if blank == f64::INFINITY { f64::NAN } else { (-blank.abs()).exp().ln_1p() };
+    Arcs { label: (-blank).min(0.0) - shared, blank: blank.min(0.0) - shared }
+}
+
+#[inline(always)]
+fn sigmoid_share<R: Real>(logit: f64) -> Share<R> {
+    let lesser = (-logit.abs()).exp();
+    let [high, low] = [1.0, lesser].map(|mass| R::of(mass / (1.0 + lesser)));
+    if logit > 0.0 { Share { own: high, rivals: low } } else { Share { own: low, rivals: high } }
+}
+
+impl Normaliser {
+    #[inline(always)]
+    pub(in crate::cpu) fn sum<R: Real, S: Simd>(self, simd: S, tokens: &[R], blank: usize) -> RowSum<R> {
+        match self {
+            Self::Raw => RowSum::IDENTITY,
+            Self::LogSoftmax => row_sum(simd, tokens),
+            Self::Hat => row_sum(simd, &tokens[..blank]).joined(row_sum(simd, &tokens[blank + 1..])),
+        }
+    }
+
+    /// From the row's sum and the arcs' logits. The last column has no label.
+    #[inline(always)]
+    pub(in crate::cpu) fn scores<R: Real>(self, sum: RowSum<R>, label: Option<R>, blank: R) -> ArcScores<R> {
+        let label = label.unwrap_or(-R::INFINITY);
+        if self == Self::Hat {
+            let scores = hat_scores(blank.wide());
+            let scores = Arcs { label: sum.log_probability(label) + scores.label, ..scores };
+            return ArcScores { scores, factor: R::ONE };
+        }
+        let (top, factor) = sum.for_arcs();
+        ArcScores { scores: Arcs { label: label.wide() - top, blank: blank.wide() - top }, factor }
+    }
+
+    #[inline(always)]
+    pub(in crate::cpu) fn label_share<R: Real>(self, sum: RowSum<R>, logit: R) -> Share<R> {
+        if self.reads_row() { sum.share(logit) } else { Share { own: R::ZERO, rivals: R::ONE } }
+    }
+
+    #[inline(always)]
+    pub(in crate::cpu) fn blank_share<R: Real>(self, sum: RowSum<R>, logit: R) -> Share<R> {
+        if self == Self::Hat { sigmoid_share(logit.wide()) } else { self.label_share(sum, logit) }
+    }
+}

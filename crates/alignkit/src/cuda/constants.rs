@@ -1,0 +1,65 @@
+//! The numbers that the launchers and the device code must agree on.
+
+use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
+use crate::ops::rnnt::{FLOW_FIELDS, MAX_EXTRAS};
+use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
+
+pub(super) const WARP: usize = 32;
+pub(super) const VECTOR_BYTES: usize = 16;
+
+/// Declares integers for both sides, and `declarations`, which also passes on the plans' own constants.
+macro_rules! shared {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:expr;)* + $($device_type:literal $of_plans:ident),*) => {
+        $($(#[$doc])* pub(super) const $name: $type = $value;)*
+
+        /// The start of every kernel's source.
+        pub(super) fn declarations() -> String {
+            [
+                $(format!("constexpr int {} = {};\n", stringify!($name), $name),)*
+                $(format!("constexpr {} {} = {:?};\n", $device_type, stringify!($of_plans), $of_plans),)*
+            ]
+            .concat()
+        }
+    };
+}
+
+shared! {
+    /// As many as fit the 4 KiB that a kernel's arguments may have.
+    UPLOAD_VALUES: usize = 1000;
+    REDUCE_THREADS: u32 = 256;
+
+    /// The widest strip of a sweep. It leaves each thread the registers for two chunks of arcs.
+    SWEEP_THREADS: u32 = 512;
+
+    SPAN_THREADS: u32 = 128;
+    /// The most for a span that keeps an accumulator for each element in shared memory.
+    TAKEN_SPAN_BYTES: usize = 8 << 10;
+    /// A line of the cache.
+    LINE_BYTES: usize = 128;
+    SHORT_THREADS: u32 = 128;
+
+    /// The widest tile of a CTC alignment.
+    ALIGN_THREADS: u32 = 512;
+    /// A block's cone of columns.
+    TRACE_THREADS: u32 = (BLOCK_FRAMES + 1).next_multiple_of(WARP) as u32;
+
+    ADDITIVE_THREADS: usize = 128;
+    /// The side of the square of nodes that a warp scores.
+    ADDITIVE_SQUARE: usize = 4;
+    /// The classes of one thread's gradients.
+    ADDITIVE_DEPTH: usize = 4;
+    /// The elements of a column's gradient that one warp adds up.
+    SCATTER_RUN: usize = 128;
+
+    /// The nodes of one of the joiner's tiles.
+    TILE_ROWS: usize = 128;
+    TILE_THREADS: u32 = 256;
+    MARK_THREADS: u32 = 256;
+    /// The shared memory of `feed.cuh` on Hopper: nearly all that it has.
+    BULK_RING_BYTES: u32 = 224 << 10;
+    /// Likewise elsewhere: what every supported GPU has.
+    THREAD_RING_BYTES: u32 = 64 << 10;
+
+    + "double" ABSENT_BELOW, "double" MAX_PATH_GAIN, "int" MIN_EXPONENT, "int" ZERO_EXPONENT, "int" BLOCK_FRAMES,
+    "int" CURSOR_SLOTS, "int" MAX_EXTRAS, "int" FLOW_FIELDS
+}

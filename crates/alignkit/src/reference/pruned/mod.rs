@@ -1,0 +1,2 @@
+mod additive;
+mod bands;
