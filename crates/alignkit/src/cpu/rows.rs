@@ -53,26 +53,32 @@ pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
 /// The sum of `exp(logit - top)`, less 1. Counting the top's equals apart keeps a small result exact, but takes longer.
 #[inline(always)]
 fn rest_of<R: Real, S: Simd, const COUNTS_TOPS: bool>(simd: S, row: &[R], tail: Vector<R, S>, top: R) -> f64 {
-    let zeros = Vector::<R, S>::splat(simd, R::ZERO);
-    // The sums of the classes below the top, and of those at it.
-    let add = |[below, tops]: [Vector<R, S>; 2], logits: Vector<R, S>| {
-        let terms = exp::<R, S>(simd, logits - top);
-        if !COUNTS_TOPS {
-            return [below + terms, tops];
-        }
-        let is_top = logits.simd_eq(top);
-        [below + is_top.select(zeros, terms), tops + is_top.select(terms, zeros)]
-    };
-    let (mut sums, mut totals) = (add([zeros; 2], tail), [0.0, -1.0]);
+    let zeros = [Vector::<R, S>::splat(simd, R::ZERO); 2];
+    let (mut sums, mut totals) = (add_terms::<R, S, COUNTS_TOPS>(simd, zeros, tail - top), [0.0, -1.0]);
     for block in row.chunks(BLOCK) {
         for logits in block.chunks_exact(Vector::<R, S>::LEN) {
-            sums = add(sums, Vector::<R, S>::from_slice(simd, logits));
+            sums = add_terms::<R, S, COUNTS_TOPS>(simd, sums, Vector::<R, S>::from_slice(simd, logits) - top);
         }
         totals[0] += sums[0].reduce_sum().wide();
         totals[1] += if COUNTS_TOPS { sums[1].reduce_sum().wide() } else { 0.0 };
-        sums = [zeros; 2];
+        sums = zeros;
     }
     totals[0] + totals[1]
+}
+
+/// Adds the exponentials of `differences` to the sums of the classes below the top, and of those at it.
+#[inline(always)]
+fn add_terms<R: Real, S: Simd, const COUNTS_TOPS: bool>(
+    simd: S,
+    [below, tops]: [Vector<R, S>; 2],
+    differences: Vector<R, S>,
+) -> [Vector<R, S>; 2] {
+    let (terms, zeros) = (exp::<R, S>(simd, differences), Vector::<R, S>::splat(simd, R::ZERO));
+    if !COUNTS_TOPS {
+        return [below + terms, tops];
+    }
+    let is_top = differences.simd_eq(zeros);
+    [below + is_top.select(zeros, terms), tops + is_top.select(terms, zeros)]
 }
 
 /// `min(exp(logit - top) * factor, bound) * scale`: the gradient of every class that no arc reads.
