@@ -38,10 +38,14 @@ struct PrepareArguments {
 
 DEVICE FaultRecord length_fault(const PrepareArguments& a, int b) {
     const i64 frames = a.logit_lengths.length(b, a.max_frames), labels = a.target_lengths.length(b, a.max_labels);
-    if (frames < 0 || frames > a.max_frames) return {BAD_LOGIT_LENGTH, b, 0, frames, a.max_frames};
+    if (frames < 0 || frames > a.max_frames) return {BAD_LOGIT_LENGTH, b, 0, a.max_frames, frames};
     const bool lacks_start = a.may_lack_start && labels == a.max_labels + 1;
-    if (labels < 0 || labels > a.max_labels) return {BAD_TARGET_LENGTH, b, lacks_start, labels, a.max_labels};
+    if (labels < 0 || labels > a.max_labels) return {BAD_TARGET_LENGTH, b, lacks_start, a.max_labels, labels};
     return {};
+}
+
+DEVICE FaultRecord total_fault(int kind, i64 total, i64 limit) {
+    return {kind, 0, int(limit >> 31), int(limit & 0x7fffffff), total};
 }
 
 // Where packed rows and concatenated labels start for item `first`, or why no item can be located.
@@ -70,9 +74,10 @@ DEVICE Offsets sum_lengths(const PrepareArguments& a, int first) {
     labels = group_sum<WARP>(labels);
     Offsets offsets = {group_sum<WARP>(nodes_before), group_sum<WARP>(labels_before), {}};
     if (first_bad < a.item_count) offsets.fault = length_fault(a, first_bad);
-    else if (a.packed_rows >= 0 && nodes != a.packed_rows) offsets.fault = {BAD_ROW_TOTAL, 0, 0, nodes, a.packed_rows};
+    else if (a.packed_rows >= 0 && nodes != a.packed_rows)
+        offsets.fault = total_fault(BAD_ROW_TOTAL, nodes, a.packed_rows);
     else if (a.concatenated_labels >= 0 && labels != a.concatenated_labels)
-        offsets.fault = {BAD_LABEL_TOTAL, 0, 0, labels, a.concatenated_labels};
+        offsets.fault = total_fault(BAD_LABEL_TOTAL, labels, a.concatenated_labels);
     return offsets;
 }
 
@@ -113,7 +118,7 @@ DEVICE FaultRecord copy_labels(const PrepareArguments& a, int b, Item& item) {
         return {};
     }
     const i64 value = __shfl_sync(ALL_LANES, bad_value, first_bad % WARP);
-    return {value >= 0 && value < a.classes ? BLANK_LABEL : BAD_LABEL, b, first_bad, value, a.classes};
+    return {value >= 0 && value < a.classes ? BLANK_LABEL : BAD_LABEL, b, first_bad, a.classes, value};
 }
 
 // A warp fills the records of a run of items. A bad item gets no frames, so no later kernel reads through it.

@@ -15,8 +15,8 @@ enum FaultKind {
 };
 
 struct FaultRecord {
-    int kind, item;
-    i64 position, value, limit;
+    int kind, item, position, limit;
+    i64 value;
 };
 
 enum ItemFlag : unsigned { BAD = 1, DIVERGED = 2, OUT_OF_RANGE = 4 };
@@ -29,7 +29,6 @@ struct alignas(16) Item {
     int total_exponent;
     f64 total_mantissa, weight, least_loss;
     FaultRecord fault;
-    i64 padding;
 
     DEVICE int width() const { return labels + 1; }
     DEVICE i64 node(int t, int u) const { return first_node + i64(t) * width() + u; }

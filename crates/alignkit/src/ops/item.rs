@@ -1,6 +1,7 @@
 use super::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT};
 
 /// What the stages know about one item of a batch. `cuda/item.cuh` declares the same record.
+/// Exported JAX programs hold their workspaces' sizes, so it may not grow.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(crate) struct Item {
@@ -22,7 +23,6 @@ pub(crate) struct Item {
     pub least_loss: f64,
     /// What a GPU found wrong with the item's labels or lengths.
     pub fault: FaultRecord,
-    pub padding: i64,
 }
 
 /// A [`Fault`](crate::Fault) as a kernel writes it.
@@ -31,9 +31,10 @@ pub(crate) struct Item {
 pub(crate) struct FaultRecord {
     pub kind: i32,
     pub item: i32,
-    pub position: i64,
+    /// A total has no position, and its limit may pass 31 bits, so this then holds the limit's higher ones.
+    pub position: i32,
+    pub limit: i32,
     pub value: i64,
-    pub limit: i64,
 }
 
 /// What an item's gradient is made of.

@@ -24,8 +24,8 @@ template <class Real> DEVICE void prepare_band(const PrepareBandArguments& a) {
     const int frames = item.frames, labels = item.labels;
     auto fault_at = [&](int t) {
         const i64 start = a.starts.get(b, t), previous = t > 0 ? a.starts.get(b, t - 1) : 0;
-        if (start < 0 || start > labels) return FaultRecord{BAD_START, b, t, start, labels};
-        return start < previous ? FaultRecord{FALLING_START, b, t, start, previous} : FaultRecord{};
+        if (start < 0 || start > labels) return FaultRecord{BAD_START, b, t, labels, start};
+        return start < previous ? FaultRecord{FALLING_START, b, t, int(previous), start} : FaultRecord{};
     };
     int first_bad = frames;
     for (int t = threadIdx.x; t < frames; t += REDUCE_THREADS) {

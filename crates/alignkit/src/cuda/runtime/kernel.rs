@@ -12,7 +12,7 @@ use crate::{DType, Result};
 
 const MAX_PARAMETERS: usize = 5;
 
-mirror!(FaultRecord { kind, item, position, value, limit });
+mirror!(FaultRecord { kind, item, position, limit, value });
 mirror!(Item {
     first_node,
     first_label,
@@ -23,8 +23,7 @@ mirror!(Item {
     total_mantissa,
     weight,
     least_loss,
-    fault,
-    padding
+    fault
 });
 
 /// One template argument.

@@ -64,10 +64,10 @@ impl FaultRecord {
             2 => Fault::BlankLabel { item, position, blank: value as usize },
             3 => Fault::Length { argument: "logit_lengths", item, value, limit, lacks_start: false },
             4 => Fault::Length { argument: "target_lengths", item, value, limit, lacks_start: position != 0 },
-            5 => Fault::RowTotal { total: value, rows: limit },
-            6 => Fault::LabelTotal { total: value, labels: limit },
+            5 => Fault::RowTotal { total: value, rows: position << 31 | limit },
+            6 => Fault::LabelTotal { total: value, labels: position << 31 | limit },
             7 => Fault::Start { item, frame: position, value, limit },
-            8 => Fault::FallingStart { item, frame: position, value, previous: self.limit },
+            8 => Fault::FallingStart { item, frame: position, value, previous: self.limit.into() },
             _ => return None,
         })
     }
