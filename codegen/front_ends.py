@@ -24,7 +24,7 @@ class FrontEnd:
 
 
 _STANDARD = {"collections.abc": "Mapping Sequence", "typing": "Any Literal overload"}
-_ARRAYS = {"alignkit._arrays": "ArrayLike Integers"}
+_ARRAYS = {"alignkit._arrays": "ArrayLike Integers is_concatenated"}
 # The records' names are filled in.
 _SHARED = {"alignkit._checks": "check_fields keys_and_values", "alignkit._generated.results": ""}
 _SPECS = {"alignkit._specs": "SPECS Request"}
@@ -42,7 +42,7 @@ TORCH = FrontEnd(
         {
             **_SHARED,
             **_SPECS,
-            "alignkit._torch.hooks": "as_seed beside is_packed longest longest_concatenated precision repeated",
+            "alignkit._torch.hooks": "as_seed beside is_concatenated is_packed longest precision repeated",
             "alignkit._torch.operator": "Operator",
             "alignkit._torch.tensors": "Integers",
         },
@@ -61,7 +61,7 @@ JAX = FrontEnd(
         {
             **_ARRAYS,
             **_SHARED,
-            "alignkit._jax.engine": "allows_tf32 is_packed longest longest_concatenated repeated run",
+            "alignkit._jax.engine": "allows_tf32 is_packed longest repeated run",
             **_SPECS,
         },
     ],
@@ -78,7 +78,7 @@ NUMPY = FrontEnd(
         {
             **_ARRAYS,
             **_SHARED,
-            "alignkit._numpy": "Array is_packed longest longest_concatenated repeated run run_loss",
+            "alignkit._numpy": "Array is_packed longest repeated run run_loss",
             **_SPECS,
         },
     ],

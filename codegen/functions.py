@@ -10,10 +10,7 @@ from codegen.front_ends import NUMPY, TORCH, FrontEnd
 from codegen.signatures import Parameter, docstring, parameters, result_type, returns, selector
 
 # The lengths of axes that a function reads from the batch, if they are not given and it need not wait for them.
-_INFERRED = {
-    "max_logit_length": 'longest("logit_lengths", logit_lengths)',
-    "max_target_length": "longest_concatenated(targets, target_lengths)",
-}
+_INFERRED = {"max_logit_length": "logit_lengths", "max_target_length": "target_lengths"}
 
 
 def _tuple(items: list[str]) -> str:
@@ -30,7 +27,11 @@ def _preparation(spec: Spec, front_end: FrontEnd) -> list[str]:
     for option in spec.options:
         if option.name in _INFERRED:
             packed = f" and is_packed({first.name!r}, {first.name})" * may_be_packed
-            lines += [f"if {option.name} is None{packed}:", f"    {option.name} = {_INFERRED[option.name]}"]
+            # Padded targets show their own length.
+            concatenated = " and is_concatenated(targets)" * (option.name == "max_target_length")
+            lengths = _INFERRED[option.name]
+            lines.append(f"if {option.name} is None{packed}{concatenated}:")
+            lines.append(f"    {option.name} = longest({lengths!r}, {lengths})")
         elif option.kind == "Keys":
             lines.append(f"keys, values = keys_and_values({option.name!r}, {option.name})")
         elif option.name in front_end.derived and front_end.derived[option.name] not in lines:

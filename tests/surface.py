@@ -36,11 +36,15 @@ def is_ours(value):
     return getattr(value, "__module__", "").startswith("alignkit")
 
 
-def options_of(module_class):
-    """A module's public attributes, which hold the defaults that `**options` hides from its signature."""
+def instance(module_class):
     names = inspect.signature(module_class).parameters
     needs = [name for name in REQUIRED if name in names or (name == "durations" and "TDT" in module_class.__name__)]
-    module = module_class(**{name: REQUIRED[name] for name in needs})
+    return module_class(**{name: REQUIRED[name] for name in needs})
+
+
+def options_of(module_class):
+    """A module's public attributes, which hold the defaults that `**options` hides from its signature."""
+    module = instance(module_class)
     options = {name: repr(value) for name, value in vars(module).items() if not name.startswith("_")}
     return options | {name: repr(list(value.shape)) for name, value in module.state_dict().items()}
 

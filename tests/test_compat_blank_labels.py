@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from alignkit import torch as native
-from alignkit.compat import k2
+from alignkit.compat import k2, nemo
 from alignkit.compat import torch as compat
 from alignkit.compat import torchaudio as compat_audio
 from paths import loss_of, rnnt_paths
@@ -60,6 +60,17 @@ def test_k2s_losses_sum_the_paths(backend, topology, classes, dtype):
         lambda am, lm: k2.rnnt_loss_pruned(added(am, lm), symbols, ranges, 0, rnnt_type=topology),
     ]:
         for got, wanted in zip(differentiate(loss, [each.to(backend) for each in sides], ()), expected, strict=True):
+            assert_close(got, wanted, at_least=1)
+
+
+def test_nemos_rnnt_loss_and_log_probabilities_sum_the_paths(backend):
+    logits, lengths = torch.randn(1, 6, 5, 3), (torch.tensor([6]), torch.tensor([4]))
+    expected = differentiate(lambda x: loss_of(rnnt_paths(x[0], TARGET, "regular"), x), [logits.double()], ())
+    for loss in [
+        lambda x: nemo.RNNTLossNumba(0)(x, torch.tensor([TARGET]), *lengths)[0],
+        lambda x: native.rnnt_lattice_loss(*nemo.rnnt_logprobs_triton(x, torch.tensor([TARGET]), 0)),
+    ]:
+        for got, wanted in zip(differentiate(loss, [logits.to(backend)], ()), expected, strict=True):
             assert_close(got, wanted, at_least=1)
 
 

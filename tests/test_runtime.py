@@ -54,10 +54,10 @@ def test_an_nvrtc_of_another_cuda_is_refused_by_its_version(tmp_path):
 
 def test_the_driver_is_found_or_the_error_says_what_to_install():
     if torch.cuda.is_available():
-        assert _core.cuda_device_count() == torch.cuda.device_count()
+        assert len(_core.driver_info()[1]) == torch.cuda.device_count()
     else:
         with pytest.raises(RuntimeError, match="install the NVIDIA driver"):
-            _core.cuda_device_count()
+            _core.driver_info()
 
 
 def test_info_names_what_it_finds_and_what_is_missing(tmp_path):

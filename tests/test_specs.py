@@ -1,7 +1,8 @@
 """What comes from the specs is current, and agrees with the plans."""
 
+import ast
 import inspect
-import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from alignkit._specs import SPECS
 from alignkit.compat import torch as like_pytorch
 from alignkit.compat.transformers import ForCTCLoss
 from operations import CALLS, calls
-from support import ctc, differentiate, python, same_bits
+from support import ctc, differentiate, same_bits
 
 from codegen.files import COMMAND, generated_files, is_current
 
@@ -27,6 +28,21 @@ def test_a_changed_default_or_description_is_stale(tmp_path, old, new):
     for path, text in generated_files().items():
         (tmp_path / path.name).write_text(text.replace(old, new), encoding="utf-8")
         assert is_current(tmp_path / path.name, text) == (path.stem in ("__init__", "results"))
+
+
+def test_the_stub_agrees_with_the_native_module():
+    def check(body, owner):
+        declared = {getattr(node, "name", None) or node.target.id: node for node in body}
+        assert {each for each in declared if each[0] != "_"} == {each for each in vars(owner) if each[0] != "_"}
+        for name, node in declared.items():
+            if isinstance(node, ast.ClassDef):
+                check(node.body, getattr(owner, name))
+            elif isinstance(node, ast.FunctionDef) and not node.decorator_list:
+                signature = inspect.signature(owner if name == "__new__" else getattr(owner, name))
+                assert [each.arg for each in node.args.args if each.arg != "cls"] == list(signature.parameters), name
+
+    stub = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text(encoding="utf-8"))
+    check([node for node in stub.body if not isinstance(node, ast.ImportFrom)], _core)
 
 
 def described(call, monkeypatch):
@@ -114,13 +130,3 @@ def test_options_that_json_cannot_hold_reach_the_plan():
     assert (unbounded == on_numpy.rnnt_loss(logits, [[]], **options)[1]).all()
     with pytest.raises(ValueError, match="clamp is NaN"):
         on_numpy.rnnt_loss(logits, [[]], clamp=float("nan"), **options)
-
-
-def test_a_released_pickle_finds_its_class():
-    assert pickle.loads(b"calignkit._results\nAlignment\n.") is native.Alignment
-
-
-@pytest.mark.slow
-def test_a_function_unpickles_in_a_fresh_process():
-    program = f"import pickle; print(pickle.loads({pickle.dumps(on_numpy.ctc_loss)!r}).__name__)"
-    assert python("-c", program).stdout.strip() == "ctc_loss"

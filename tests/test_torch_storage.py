@@ -1,8 +1,12 @@
 """Tensors whose storage is gone or is of another kind, and `inplace` beside saved-tensor hooks."""
 
+from functools import partial
+
 import pytest
 import torch
 from alignkit import torch as native
+from alignkit.compat import apex, k2, optimized_transducer, torchaudio, transformers
+from alignkit.compat import torch as like_pytorch
 from alignkit.torch import ctc_align, ctc_loss, joint_rnnt_loss, rnnt_loss
 from operations import CALLS, calls, on_device
 from support import assert_close, ctc, differentiate, finite, joiner, transducer
@@ -83,6 +87,56 @@ def test_other_tensors_whose_storage_is_gone(device, is_freed):
     shrink(loss.grad_fn.saved_tensors[0], is_freed)
     with pytest.raises(ValueError, match=f"^workspace .*{GONE}"):
         loss.sum().backward()
+
+
+def drop_ins():
+    """Calls that have PyTorch read a tensor before the core does, each with its tensors."""
+    lattice, sides = torch.randn(2, 4, 3, 5), [torch.randn(2, 4, 5), torch.randn(2, 3, 5)]
+    labels, *lengths = batch = [torch.tensor(each) for each in ([[1, 2], [2, 1]], [4, 3], [2, 1])]
+    narrow, ranges = [each.short() for each in batch], torch.arange(3).repeat(2, 4, 1)
+    shifted = torch.tensor([[1, 1, 2, 4], [0, 0, 1, 3]])
+    return {
+        "ctc": (like_pytorch.ctc_loss, [torch.randn(4, 2, 5), *narrow]),
+        "forced_align": (torchaudio.forced_align, [sides[0], labels, *narrow[1:]]),
+        "merge_tokens": (torchaudio.merge_tokens, [lengths[0], torch.randn(2)]),
+        "k2": (lambda x, y, box: k2.rnnt_loss(x, y, 0, box), [lattice, labels, shifted]),
+        "k2_simple": (
+            lambda lm, am, y: k2.rnnt_loss_simple(lm, am, y, 0, shifted),
+            [sides[1].half(), sides[0], labels],
+        ),
+        "k2_pruned": (lambda *each: k2.rnnt_loss_pruned(*each, 0, shifted), [lattice, labels, ranges]),
+        "k2_ranges": (
+            partial(k2.get_rnnt_prune_ranges, s_range=3),
+            [torch.rand(2, 2, 5), torch.rand(2, 3, 4), shifted],
+        ),
+        "k2_modified": (
+            partial(k2.get_rnnt_prune_ranges, s_range=3),
+            [torch.rand(2, 2, 4), torch.rand(2, 3, 4), shifted],
+        ),
+        "apex": (partial(apex.TransducerJoint(True), packed_batch=11), [*sides, *lengths, torch.tensor([8, 11]).int()]),
+        "ForCTCLoss": (partial(transformers.ForCTCLoss, blank_token_id=0), [sides[0], *narrow[:2]]),
+        "ParakeetForTDTLoss": (
+            partial(transformers.ParakeetForTDTLoss, blank_token_id=0, durations=[0, 1]),
+            [lattice, torch.randn(2, 4, 3, 2), *narrow],
+        ),
+        "optimized_transducer": (
+            lambda *each: optimized_transducer.transducer_loss(*each, 0, True, True),
+            [torch.randn(18, 5), *batch],
+        ),
+        "option": (lambda x, y, z: rnnt_loss(x, y, blank=0, delay_penalty=z), [lattice, labels, torch.tensor(0.1)]),
+    }
+
+
+@pytest.mark.parametrize("name", drop_ins())
+def test_storage_that_is_gone_before_pytorch_reads_it(device, name):
+    function, tensors = drop_ins()[name]
+    tensors = [each.to(device) for each in tensors]
+    function(*tensors)
+    for place, tensor in enumerate(tensors):
+        shrink(damaged := in_a_buffer(tensor), is_freed=True)
+        # Where PyTorch makes a view first, the error is its own.
+        with pytest.raises((ValueError, RuntimeError), match=f"{GONE}|out of bounds for storage"):
+            function(*tensors[:place], damaged, *tensors[place + 1 :])
 
 
 def test_storage_that_is_back_in_time(device):

@@ -1,7 +1,7 @@
-"""Checks of the arguments that every front end takes apart before the core sees them."""
+"""What every front end refuses by itself, since the core never sees it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 
 def keys_and_values(name: str, mapping: Mapping[int, int]) -> tuple[list[int], list[int]]:
@@ -20,3 +20,7 @@ def check_encoder(shape: Sequence[int], of_states: Sequence[int]) -> None:
     """For `prune`, whose encoder the core never reads."""
     if len(shape) != 3 or tuple(shape[:2]) != tuple(of_states[:2]):
         raise ValueError(f"encoder has shape {list(shape)}, but must be [B, T, D] for starts of {list(of_states[:2])}")
+
+
+def refuse_second_derivative(*_: object) -> NoReturn:
+    raise RuntimeError("alignkit's operations have no second derivative: their gradient cannot be differentiated")

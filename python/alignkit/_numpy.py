@@ -12,7 +12,6 @@ from alignkit._arrays import (
     Integers,
     address_of,
     host_integers,
-    is_concatenated,
     readable,
     refuse_masked,
     seed_bits,
@@ -43,10 +42,6 @@ def longest(name: str, lengths: Integers | None) -> int | None:
     return None if lengths is None else int(host_integers(name, lengths).max(initial=0))
 
 
-def longest_concatenated(targets: Integers, target_lengths: Integers | None) -> int | None:
-    return longest("target_lengths", target_lengths) if is_concatenated(targets) else None
-
-
 def repeated(encoder: ArrayLike, states: Array) -> Array:
     """A view of `encoder` that repeats each frame along the band of `states`."""
     frames = _scores("encoder", encoder)
@@ -70,21 +65,21 @@ def run_loss(
     arguments = [each for each in inputs + batch if each is not None]
     workspace = numpy.empty(call.workspace_bytes, numpy.uint8)
 
-    def run_recipe(recipe: str, upstreams: list[Array], results: list[Array], scratch_bytes: int) -> None:
+    def run_invocation(invocation: str, upstreams: list[Array], results: list[Array], scratch_bytes: int) -> None:
         results = [*results, workspace, numpy.empty(scratch_bytes, numpy.uint8)]
-        call.run_on_host(recipe, [*map(address_of, arguments + upstreams)], [*map(address_of, results)])
+        call.run_on_host(invocation, [*map(address_of, arguments + upstreams)], [*map(address_of, results)])
 
     if with_gradient and request.inplace and not arguments[0].flags.writeable:
         raise ValueError("with inplace=True, logits is read-only, but must be writeable")
     # An output may have the scores' dtype, which NumPy may not know by name.
     dtypes = {arguments[0].dtype.name: arguments[0].dtype}
     outputs = [numpy.empty(shape, dtypes.get(dtype, dtype)) for dtype, shape in call.outputs]
-    run_recipe(call.forward_recipe(True), [], outputs, call.scratch_bytes[0])
+    run_invocation(call.forward_invocation(True), [], outputs, call.scratch_bytes[0])
     if not with_gradient:
         return outputs, None
     scores = [each for each, declared in zip(inputs, spec.inputs, strict=True) if declared.content == "Scores"]
     gradients = [each if each is None or request.inplace else numpy.empty(each.shape, each.dtype) for each in scores]
-    recipe = call.backward_recipe([each is not None for each in gradients], request.inplace)
+    invocation = call.backward_invocation([each is not None for each in gradients], request.inplace)
     wanted = [each for each in gradients if each is not None]
-    run_recipe(recipe, [numpy.ones_like(outputs[0])], wanted, call.scratch_bytes[1])
+    run_invocation(invocation, [numpy.ones_like(outputs[0])], wanted, call.scratch_bytes[1])
     return outputs, gradients[0] if len(gradients) == 1 else tuple(gradients)

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::errors::{Refusal, guard};
-use crate::recipe::{Buffer, Recipe, bytes};
+use crate::invocation::{Buffer, Invocation, bytes};
 use crate::signals::run_detached;
 use crate::{dtypes, options, specs};
 
@@ -47,7 +47,7 @@ pub fn thread_count() -> NonZeroUsize {
 /// A validated call, and what its caller must allocate.
 #[pyclass(frozen, module = "alignkit._core")]
 pub struct Description {
-    recipe: Recipe,
+    invocation: Invocation,
     #[pyo3(get)]
     outputs: Vec<Type>,
     #[pyo3(get)]
@@ -84,11 +84,16 @@ impl Description {
         let host_batch = host_buffers(host_batch.unwrap_or_default())?;
         buffers.splice(buffers.len().saturating_sub(host_batch.len()).., host_batch);
         let present = types.iter().map(Option::is_some).collect();
-        let recipe =
-            Recipe { name, options: options::record(spec, options)?, with_gradient, present, ..Recipe::default() };
+        let invocation = Invocation {
+            name,
+            options: options::record(spec, options)?,
+            with_gradient,
+            present,
+            ..Invocation::default()
+        };
         // SAFETY: a dry run reads only the host's batch, which the caller holds.
         let operation = guard(|| unsafe {
-            let (operation, inputs, batch) = recipe.plan(&mut buffers.into_iter())?;
+            let (operation, inputs, batch) = invocation.plan(&mut buffers.into_iter())?;
             let nowhere = |layout: &Layout| ViewMut::from_raw(NOWHERE, layout.clone());
             let call = Forward {
                 inputs,
@@ -103,7 +108,7 @@ impl Description {
                 .map_err(Refusal::from)
         })?;
         Ok(Self {
-            recipe,
+            invocation,
             outputs: operation.outputs().iter().map(|each| (each.dtype().to_string(), each.shape().to_vec())).collect(),
             workspace_bytes: operation.workspace_bytes(),
             scratch_bytes: operation.scratch().map_or([0; 2], |layouts| layouts.map(bytes)),
@@ -111,27 +116,27 @@ impl Description {
         })
     }
 
-    fn forward_recipe(&self, validate: bool) -> String {
-        Recipe { validate, ..self.recipe.clone() }.text()
+    fn forward_invocation(&self, validate: bool) -> String {
+        Invocation { validate, ..self.invocation.clone() }.text()
     }
 
-    fn backward_recipe(&self, wanted: Vec<bool>, inplace: bool) -> String {
-        Recipe { wanted: Some(wanted), inplace, ..self.recipe.clone() }.text()
+    fn backward_invocation(&self, wanted: Vec<bool>, inplace: bool) -> String {
+        Invocation { wanted: Some(wanted), inplace, ..self.invocation.clone() }.text()
     }
 
-    /// Runs one of this call's recipes. The caller holds the arrays, and nothing else has the results.
+    /// Runs one of this call's invocations. The caller holds the arrays, and nothing else has the results.
     fn run_on_host(
         &self,
         py: Python<'_>,
-        recipe: &str,
+        invocation: &str,
         arguments: Vec<HostArray>,
         results: Vec<HostArray>,
     ) -> PyResult<()> {
-        let (recipe, arguments, results) =
-            (Recipe::parse(recipe.as_bytes())?, host_buffers(arguments)?, host_buffers(results)?);
+        let (invocation, arguments, results) =
+            (Invocation::parse(invocation.as_bytes())?, host_buffers(arguments)?, host_buffers(results)?);
         // SAFETY: as stated above.
         run_detached(py, cpu_backend(), self.is_interruptible, |backend| unsafe {
-            recipe.run(backend, arguments, results)
+            invocation.run(backend, arguments, results)
         })
     }
 }

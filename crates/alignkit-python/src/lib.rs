@@ -5,9 +5,9 @@ mod dlpack;
 mod dtypes;
 mod errors;
 mod faults;
+mod invocation;
 mod machine;
 mod options;
-mod recipe;
 mod signals;
 mod specs;
 mod symbolic;
@@ -21,9 +21,7 @@ mod _core {
     use crate::{
         array_calls::{Description, thread_count},
         faults::warn_of_faults,
-        machine::{
-            add_library_folder, cache_folder, compile_kernels, cuda_device_count, driver_info, nvrtc_info, simd_level,
-        },
+        machine::{add_library_folder, cache_folder, compile_kernels, driver_info, nvrtc_info, simd_level},
         specs::specs,
         symbolic::symbolic_sizes,
         torch_calls::{Plan, check_inplace, check_storage, forward, use_reference},

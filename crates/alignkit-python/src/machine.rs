@@ -14,11 +14,6 @@ pub fn simd_level() -> &'static str {
     alignkit::simd_level()
 }
 
-#[pyfunction]
-pub fn cuda_device_count() -> PyResult<usize> {
-    Ok(guard(alignkit::cuda::device_count)?)
-}
-
 /// The newest CUDA version that the driver runs, and its GPUs.
 #[pyfunction]
 pub fn driver_info() -> PyResult<([i32; 2], Vec<Gpu>)> {

@@ -1,10 +1,10 @@
-//! Reads a call's options as its spec declares them: from Python, or from a recipe's JSON.
+//! Reads a call's options as its spec declares them: from Python, or from an invocation's JSON.
 
 use alignkit::schema::{Given, Kind, OptionSpec, Spec, Value};
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use crate::dtypes;
 use crate::errors::Refusal;
@@ -40,10 +40,7 @@ fn from_python(option: &OptionSpec, value: &Bound<PyAny>) -> Result<Value> {
         Kind::Count | Kind::Bytes | Kind::Length => value.extract().map(Value::Size),
         Kind::Number => value.extract().map(Value::Number),
         Kind::Choice => value.extract::<String>().map(|name| Value::Text(name.into())),
-        Kind::DType => match value.extract::<String>() {
-            Ok(name) => Ok(Value::DType(dtypes::named(option.name, &name)?)),
-            Err(error) => Err(error),
-        },
+        Kind::DType => return dtypes::named(option.name, &value.to_string()).map(Value::DType),
         Kind::Integers | Kind::Keys | Kind::ValuesOf(_) => value.extract().map(Value::Integers),
     };
     read.map_err(|error| refusal(option, value, error.is_instance_of::<PyOverflowError>(value.py())))
@@ -61,19 +58,13 @@ pub fn from_tuple(spec: &Spec, tuple: &Bound<PyTuple>, with_gradient: bool) -> R
     Ok(Given { values, with_gradient })
 }
 
-fn option_named(spec: &Spec, name: &str) -> Result<&'static OptionSpec> {
-    let found = spec.plan_options().find(|option| option.name == name);
-    found.ok_or_else(|| Refusal::Value(format!("{} has no option {name}", spec.name)))
-}
-
-/// The form in which a recipe holds the options of `named`.
-pub fn record(spec: &Spec, named: &Bound<PyDict>) -> Result<Map<String, Json>> {
-    let entry = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
-        let name = name.to_string();
-        let value = from_python(option_named(spec, &name)?, &value)?;
-        Ok((name, to_json(&value)))
+/// The form in which an invocation holds options: in the spec's order, with the default for one that `named` lacks.
+pub fn record(spec: &Spec, named: &Bound<PyDict>) -> PyResult<Vec<Json>> {
+    let entry = |option: &OptionSpec| match named.get_item(option.name)? {
+        Some(value) => Ok(to_json(&from_python(option, &value)?)),
+        None => Ok(option.default.map_or(Json::Null, |default| to_json(&default.into()))),
     };
-    named.iter().map(entry).collect()
+    spec.plan_options().map(entry).collect()
 }
 
 pub fn to_json(value: &Value) -> Json {
@@ -106,11 +97,14 @@ fn from_json(option: &OptionSpec, json: &Json) -> Option<Value> {
     })
 }
 
-/// The inverse of [`record`].
-pub fn from_record(spec: &Spec, record: &Map<String, Json>, with_gradient: bool) -> Result<Given> {
-    let entry = |(name, json): (&String, &Json)| {
-        let option = option_named(spec, name)?;
-        Ok((option.name, from_json(option, json).ok_or_else(|| Refusal::Value(format!("{name} cannot be {json}")))?))
+/// The inverse of [`record`]. A program that an earlier version exported lacks the last options.
+pub fn from_record(spec: &Spec, record: &[Json], with_gradient: bool) -> Result<Given> {
+    if record.len() > spec.plan_options().count() {
+        return Err(Refusal::Value(format!("this call of {} has the options of a later version", spec.name)));
+    }
+    let entry = |(option, json): (&'static OptionSpec, &Json)| {
+        let refusal = || Refusal::Value(format!("{} cannot be {json}", option.name));
+        Ok((option.name, from_json(option, json).ok_or_else(refusal)?))
     };
-    Ok(Given { values: record.iter().map(entry).collect::<Result<_>>()?, with_gradient })
+    Ok(Given { values: spec.plan_options().zip(record).map(entry).collect::<Result<_>>()?, with_gradient })
 }

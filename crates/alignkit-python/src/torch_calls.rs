@@ -110,7 +110,7 @@ pub fn forward<'py>(
     validate: bool,
 ) -> PyResult<(Plan, Bound<'py, PyTuple>, Tensor<'py>, Bound<'py, PyTuple>)> {
     let (py, torch) = (scores.py(), Torch::get(scores.py())?);
-    check_constant(options)?;
+    options.iter_borrowed().filter(|option| !is_builtin(option)).try_for_each(|option| torch.check_option(&option))?;
     let Planned { plan, scores, _batch, views } = plan(name, scores, batch, options, with_gradient)?;
     let operation = &plan.operation;
     let device = operation.workspace_layout().device();
@@ -134,25 +134,18 @@ pub fn check_inplace(logits: &Tensor) -> PyResult<()> {
     torch.view_mut("with inplace=True, logits", &logits).map(drop)
 }
 
-/// Refuses a tensor whose storage was freed or shrunk.
+/// Refuses a tensor whose storage was freed or shrunk, which PyTorch's own operations would read all the same.
 #[pyfunction]
 pub fn check_storage(argument: &str, tensor: &Tensor) -> PyResult<()> {
     Torch::get(tensor.py())?.check_storage(argument, tensor)
 }
 
-/// Refuses an option that requires a gradient, which reading it as a number would drop.
-fn check_constant(options: &Bound<PyTuple>) -> PyResult<()> {
-    for option in options.iter_borrowed() {
-        let is_builtin = option.is_none()
-            || option.is_exact_instance_of::<PyFloat>()
-            || option.is_instance_of::<PyInt>()
-            || option.is_instance_of::<PyString>()
-            || option.is_instance_of::<PyList>();
-        if !is_builtin && Torch::get(options.py())?.requires_grad(&option)? {
-            return Err(PyTypeError::new_err("an option requires a gradient, but options have no derivative"));
-        }
-    }
-    Ok(())
+fn is_builtin(option: &Bound<PyAny>) -> bool {
+    option.is_none()
+        || option.is_exact_instance_of::<PyFloat>()
+        || option.is_instance_of::<PyInt>()
+        || option.is_instance_of::<PyString>()
+        || option.is_instance_of::<PyList>()
 }
 
 #[pymethods]

@@ -5,7 +5,7 @@
 
 use alignkit::binding::BATCH;
 use alignkit::{Batch, DType, Device, Layout, View, ViewMut};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -45,16 +45,22 @@ fn address(tensor: &Tensor) -> PyResult<*mut u8> {
     Ok(tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract::<usize>()? as *mut u8)
 }
 
-/// Refuses a tensor whose storage does not hold all of `layout`, and is false for a zero tensor. A storage can be
+/// A shape, its strides, and the bytes of an element.
+type Extent<'a> = (&'a [usize], &'a [isize], usize);
+
+fn extent(layout: &Layout) -> Extent<'_> {
+    (layout.shape(), layout.strides(), layout.dtype().size())
+}
+
+/// Refuses a tensor whose storage does not hold all of its elements, and is false for a zero tensor. A storage can be
 /// resized under its tensors, as sharded training does to free parameters.
-fn is_stored(argument: &str, tensor: &Tensor, layout: &Layout, first: *mut u8) -> PyResult<bool> {
-    let (py, size) = (tensor.py(), layout.dtype().size());
-    if layout.shape().contains(&0) {
+fn is_stored(argument: &str, tensor: &Tensor, (shape, strides, size): Extent, first: *mut u8) -> PyResult<bool> {
+    let py = tensor.py();
+    if shape.contains(&0) {
         return Ok(true);
     }
     let offset: usize = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
-    let axes = layout.shape().iter().zip(layout.strides());
-    let last: usize = axes.map(|(length, stride)| (length - 1) * stride.unsigned_abs()).sum();
+    let last: usize = shape.iter().zip(strides).map(|(length, stride)| (length - 1) * stride.unsigned_abs()).sum();
     let needed = offset.saturating_add(last + 1).saturating_mul(size);
     let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
     let held = match first.addr() == offset.wrapping_mul(size) {
@@ -97,8 +103,17 @@ impl Torch {
         dtypes::ALL.into_iter().zip(&self.dtypes).find(|(_, (known, _))| dtype.is(known)).map(|(dtype, _)| dtype)
     }
 
-    pub fn requires_grad(&self, value: &Bound<PyAny>) -> PyResult<bool> {
-        Ok(value.is_instance(self.plain_types[0].bind(value.py()))? && value.getattr("requires_grad")?.is_truthy()?)
+    fn is_plain(&self, value: &Bound<PyAny>) -> bool {
+        self.plain_types.iter().any(|plain| plain.as_ptr() == value.get_type_ptr().cast())
+    }
+
+    /// Refuses an option that cannot be read as a number: one whose gradient would be dropped, or that was freed.
+    pub fn check_option(&self, value: &Bound<PyAny>) -> PyResult<()> {
+        let is_tensor = value.is_instance(self.plain_types[0].bind(value.py()))?;
+        if is_tensor && value.getattr("requires_grad")?.is_truthy()? {
+            return Err(PyTypeError::new_err("an option requires a gradient, but options have no derivative"));
+        }
+        if self.is_plain(value) { self.check_storage("an option", value) } else { Ok(()) }
     }
 
     pub fn thread_count(&self, py: Python<'_>) -> PyResult<usize> {
@@ -112,8 +127,7 @@ impl Torch {
 
     /// The layout and the first element's address.
     fn describe(&self, argument: &str, tensor: &Tensor) -> PyResult<(Layout, *mut u8)> {
-        let is_plain = self.plain_types.iter().any(|plain| plain.as_ptr() == tensor.get_type_ptr().cast());
-        let exchange = self.exchange.as_ref().filter(|_| is_plain);
+        let exchange = self.exchange.as_ref().filter(|_| self.is_plain(tensor));
         // SAFETY: both plain types are instances of `Tensor`, whose table this is.
         match exchange.and_then(|exchange| unsafe { exchange.describe(tensor) }) {
             Some(description) => Ok(description),
@@ -146,7 +160,7 @@ impl Torch {
     /// None for one of autograd's zero tensors, which have no memory.
     fn view(&self, argument: &str, tensor: &Tensor) -> PyResult<Option<View<'static>>> {
         let (layout, first) = self.describe(argument, tensor)?;
-        if !is_stored(argument, tensor, &layout, first)? {
+        if !is_stored(argument, tensor, extent(&layout), first)? {
             return Ok(None);
         }
         // SAFETY: this is the tensor's own description, its storage holds all of that, and the caller holds the tensor.
@@ -156,14 +170,20 @@ impl Torch {
 
     pub fn view_mut(&self, argument: &str, tensor: &Tensor) -> PyResult<ViewMut<'static>> {
         let (layout, first) = self.describe(argument, tensor)?;
-        let first = if is_stored(argument, tensor, &layout, first)? { first } else { std::ptr::null_mut() };
+        let first = if is_stored(argument, tensor, extent(&layout), first)? { first } else { std::ptr::null_mut() };
         // SAFETY: as for `view`, and the tensor is this call's to write. A null address is refused.
         unsafe { ViewMut::from_raw(first, layout) }.map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
-    /// Refuses a tensor whose storage is too small for it, which PyTorch's own copies would read all the same.
+    /// Also takes the dtypes and ranks that no layout has, which a drop-in may be about to convert.
     pub fn check_storage(&self, argument: &str, tensor: &Tensor) -> PyResult<()> {
-        self.view(argument, tensor).map(drop)
+        if let Ok((layout, first)) = self.describe(argument, tensor) {
+            return is_stored(argument, tensor, extent(&layout), first).map(drop);
+        }
+        let shape: Vec<_> = tensor.getattr("shape")?.extract()?;
+        let strides: Vec<_> = tensor.call_method0("stride")?.extract()?;
+        is_stored(argument, tensor, (&shape, &strides, tensor.getattr("itemsize")?.extract()?), address(tensor)?)
+            .map(drop)
     }
 
     /// Replaces `tensor` by a copy if the library cannot read it as it is.

@@ -4,10 +4,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
-from alignkit._arrays import ArrayLike, Integers
+from alignkit._arrays import ArrayLike, Integers, is_concatenated
 from alignkit._checks import check_fields, keys_and_values
 from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
-from alignkit._numpy import Array, is_packed, longest, longest_concatenated, repeated, run, run_loss
+from alignkit._numpy import Array, is_packed, longest, repeated, run, run_loss
 from alignkit._specs import SPECS, Request
 
 __all__ = [
@@ -204,8 +204,8 @@ def rnnt_logprobs(
     """
     if max_logit_length is None and is_packed("logits", logits):
         max_logit_length = longest("logit_lengths", logit_lengths)
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = {"blank": blank, "max_logit_length": max_logit_length, "max_target_length": max_target_length}
@@ -356,8 +356,8 @@ def rnnt_align(
     Returns:
         `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
     """
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = {"blank": blank, "max_target_length": max_target_length, "topology": topology}
@@ -523,8 +523,8 @@ def tdt_align(
     Returns:
         `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
     """
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = {"blank": blank, "max_target_length": max_target_length, "durations": durations, "sigma": sigma}
@@ -1340,8 +1340,8 @@ def pruned_rnnt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    if max_target_length is None:
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits, starts)
     batch = (targets, logit_lengths, target_lengths)
     options = {
@@ -1491,8 +1491,8 @@ def ctc_align(
         `Alignment`, with the fields `labels`, `frame_scores`, `score`, `starts`, `ends`, `trellis` and `backpointers`.
             It is not differentiable.
     """
-    if max_target_length is None:
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (log_probs,)
     batch = (targets, logit_lengths, target_lengths)
     options = {

@@ -9,7 +9,7 @@ from torch import Tensor
 from alignkit._checks import check_fields, keys_and_values
 from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
 from alignkit._specs import SPECS
-from alignkit._torch.hooks import as_seed, beside, is_packed, longest, longest_concatenated, precision, repeated
+from alignkit._torch.hooks import as_seed, beside, is_concatenated, is_packed, longest, precision, repeated
 from alignkit._torch.operator import Operator
 from alignkit._torch.tensors import Integers
 
@@ -204,8 +204,8 @@ def rnnt_logprobs(
     """
     if max_logit_length is None and is_packed("logits", logits):
         max_logit_length = longest("logit_lengths", logit_lengths)
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, max_logit_length, max_target_length, False)
@@ -232,8 +232,8 @@ def rnnt_logprobs_for_drop_ins(
     """
     if max_logit_length is None and is_packed("logits", logits):
         max_logit_length = longest("logit_lengths", logit_lengths)
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, max_logit_length, max_target_length, allows_blank_label)
@@ -338,8 +338,8 @@ def rnnt_align(
     Returns:
         `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
     """
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, max_target_length, topology)
@@ -441,8 +441,8 @@ def tdt_align(
     Returns:
         `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
     """
-    if max_target_length is None and is_packed("logits", logits):
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits,)
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, max_target_length, durations, sigma)
@@ -1051,8 +1051,8 @@ def pruned_rnnt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    if max_target_length is None:
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits, beside("starts", starts, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
@@ -1101,8 +1101,8 @@ def pruned_rnnt_loss_for_drop_ins(
     Args:
         allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
     """
-    if max_target_length is None:
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (logits, beside("starts", starts, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
@@ -1236,8 +1236,8 @@ def ctc_align(
         `Alignment`, with the fields `labels`, `frame_scores`, `score`, `starts`, `ends`, `trellis` and `backpointers`.
             It is not differentiable.
     """
-    if max_target_length is None:
-        max_target_length = longest_concatenated(targets, target_lengths)
+    if max_target_length is None and is_concatenated(targets):
+        max_target_length = longest("target_lengths", target_lengths)
     inputs = (log_probs,)
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, fused_log_softmax, max_workspace_bytes, max_target_length, return_trellis)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 import jax
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from alignkit._checks import refuse_second_derivative
 from alignkit._jax.ffi import Arrays
 from alignkit._specs import BATCH_NAMES, Request
 
@@ -22,13 +23,9 @@ class Calls(Protocol):
     ) -> list[Array | None]: ...
 
 
-def _refuse_second_derivative(*_: object) -> NoReturn:
-    raise RuntimeError("alignkit's operations have no second derivative: their gradient cannot be differentiated")
-
-
 def _without_derivative(function: Callable[..., Any]) -> Callable[..., Any]:
     guarded = jax.custom_jvp(lambda *arguments: function(*arguments))
-    guarded.defjvp(_refuse_second_derivative)
+    guarded.defjvp(refuse_second_derivative)
     return guarded
 
 

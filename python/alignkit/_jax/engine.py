@@ -11,7 +11,7 @@ import numpy
 from jax import Array
 
 from alignkit import _core
-from alignkit._arrays import ArrayLike, Integers, address_of, host_integers, is_concatenated, refuse_masked, seed_bits
+from alignkit._arrays import ArrayLike, Integers, address_of, host_integers, refuse_masked, seed_bits
 from alignkit._checks import check_encoder
 from alignkit._generated import results
 from alignkit._jax import ffi, sharding
@@ -28,7 +28,7 @@ for _name in results.__all__:
 class _Static:
     """A request that `jit` can compare, since the core has put its options into words."""
 
-    recipe: str
+    invocation: str
     request: Request = field(compare=False)
 
 
@@ -93,10 +93,6 @@ def longest(name: str, lengths: Integers | None) -> int | None:
     return int(host_integers(name, lengths).max(initial=0)) if lengths is not None and _is_on_host(lengths) else None
 
 
-def longest_concatenated(targets: Integers, target_lengths: Integers | None) -> int | None:
-    return longest("target_lengths", target_lengths) if is_concatenated(targets) else None
-
-
 def repeated(encoder: ArrayLike, states: Array) -> Array:
     """`encoder`, with each frame repeated along the band of `states`."""
     frames = _scores("encoder", encoder)
@@ -123,7 +119,7 @@ def run(request: Request, inputs: Sequence[Any], batch: Sequence[Integers | None
     if has_late_check and all(map(_is_on_host, arrays)):
         request = replace(request, validate=True)
     try:
-        outputs: list[Array] = _compiled(_Static(call.forward_recipe(request.validate), request), arrays)
+        outputs: list[Array] = _compiled(_Static(call.forward_invocation(request.validate), request), arrays)
         if request.validate:
             jax.block_until_ready([each for each in outputs if not isinstance(each, jax.core.Tracer)])
     except jax.errors.JaxRuntimeError as error:

@@ -73,7 +73,8 @@ def forward(request: Request, with_gradient: bool, arrays: Arrays) -> tuple[list
     types += [_bytes(max(each.workspace_bytes for each in calls)), _bytes(max(each.scratch_bytes[0] for each in calls))]
     call = jax.ffi.ffi_call(_TARGET, types, vmap_method="sequential")
     present = [each for each in arrays if each is not None]
-    *outputs, workspace, _ = varying_like(call(*present, recipe=calls[0].forward_recipe(request.validate)), arrays)
+    results = call(*present, invocation=calls[0].forward_invocation(request.validate))
+    *outputs, workspace, _ = varying_like(results, arrays)
     pairs = zip(outputs, calls[0].outputs, strict=True)
     return [each[..., 0].astype(int) if dtype == "int64" else each for each, (dtype, _) in pairs], workspace
 
@@ -94,6 +95,6 @@ def backward(
     arguments = [*(each for each in arrays if each is not None), *upstreams, workspace]
     aliases = {len(arguments) - 1: len(inputs)}
     call = jax.ffi.ffi_call(_TARGET, types, vmap_method="sequential", input_output_aliases=aliases)
-    results = iter(varying_like(call(*arguments, recipe=calls[0].backward_recipe(computed, False)), arrays))
+    results = iter(varying_like(call(*arguments, invocation=calls[0].backward_invocation(computed, False)), arrays))
     gradients = [next(results) if is_computed else None for is_computed in computed]
     return [each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)]

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from alignkit import _core
+from alignkit._checks import refuse_second_derivative
 from alignkit._torch.tensors import PLAIN_TYPES, Batch, is_intercepted
-from alignkit._torch.transforms import refuse_second_derivative
 
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 # `Operator.gradients`, and the batch and the options to give it.

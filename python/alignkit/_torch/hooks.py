@@ -22,10 +22,9 @@ def longest(name: str, lengths: Integers | None) -> int | None:
     return max(int(stored(name, tensor).max()), 0) if tensor.numel() else 0
 
 
-def longest_concatenated(targets: Integers, target_lengths: Integers | None) -> int | None:
-    """Likewise the longest target, if the targets are concatenated and so do not show it."""
+def is_concatenated(targets: Integers) -> bool:
     tensor = as_integers("targets", targets)
-    return longest("target_lengths", target_lengths) if tensor is not None and tensor.dim() == 1 else None
+    return tensor is not None and tensor.dim() == 1
 
 
 def beside(name: str, value: Integers, scores: Tensor) -> Tensor | None:

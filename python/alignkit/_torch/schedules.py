@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from alignkit._specs import Option
 from alignkit._torch.schemas import value_name
+from alignkit._torch.tensors import stored
 from alignkit._torch.transforms import Named
 
 
@@ -57,7 +58,7 @@ def split_floats(floats: list[Option], named: Named) -> Named:
 def merge_floats(floats: list[Option], named: Named) -> Named:
     """The inverse of `split_floats`, for the arguments of any overload."""
     values = {option.name: named.get(value_name(option)) for option in floats}
-    return named | {name: value.item() for name, value in values.items() if value is not None}
+    return named | {name: stored(name, value).item() for name, value in values.items() if value is not None}
 
 
 def is_scheduled(floats: list[Option], named: Named) -> bool:

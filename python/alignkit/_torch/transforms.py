@@ -13,6 +13,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
+from alignkit._checks import refuse_second_derivative
+
 # An operator's arguments by name, in the order of its schema.
 Named: TypeAlias = dict[str, Any]
 
@@ -25,10 +27,6 @@ class Derivative(Protocol):
 
     def differentiate(self, ctx: Any, wanted: tuple[bool, ...], upstreams: tuple[Any, ...]) -> list[Tensor | None]:
         """The gradients of the leading arguments. The others have none."""
-
-
-def refuse_second_derivative() -> NoReturn:
-    raise RuntimeError("alignkit's operations have no second derivative: their gradient cannot be differentiated")
 
 
 class _Recorded(torch.autograd.Function):

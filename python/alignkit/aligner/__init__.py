@@ -1,5 +1,6 @@
 """A time for every word of a recording. It needs `pip install "alignkit[align]"`."""
 
+from alignkit import _pickles
 from alignkit._align_options import DEFAULT_MODEL
 from alignkit.aligner._aligner import Aligner, align
 from alignkit.aligner._errors import AlignError, MismatchWarning
@@ -18,3 +19,5 @@ __all__ = [
     "dumps",
     "save",
 ]
+
+_pickles.publish(__name__)

@@ -52,6 +52,14 @@ class Pipeline:
         self._name, self._device, self.language, self._progress = os.fspath(model), device, language, progress
         self._blank = blank
 
+    @property
+    def settings(self) -> tuple[str, str, str, str | int | None, bool]:
+        return self._name, self._device, self.language, self._blank, self._progress
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Only an `Aligner` that version 0.1.0 pickled holds a pipeline."""
+        vars(self).update(state, language=state["_language"], _blank=None)
+
     @cached_property
     def model(self) -> "AcousticModel":
         from alignkit.aligner._model import AcousticModel  # PyTorch and transformers take seconds to import.
@@ -189,6 +197,14 @@ class Aligner:
         progress: bool = False,
     ) -> None:
         self._pipeline = Pipeline(model, device, language, blank, progress)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the settings, and its reader loads the model again."""
+        return vars(self) | {"_pipeline": self._pipeline.settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kept = state["_pipeline"]
+        vars(self).update(state, _pipeline=kept if isinstance(kept, Pipeline) else Pipeline(*kept))
 
     def _listen(self, audio: PathLike | NDArray[Any], sample_rate: float | None) -> tuple[NDArray[Any], float]:
         if isinstance(audio, str | os.PathLike):

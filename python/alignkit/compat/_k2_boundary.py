@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from alignkit.compat._shared import check_axes
+from alignkit.compat._shared import check_axes, intact
 
 
 class _LastRead:
@@ -43,7 +43,8 @@ def _check_rows(rows: list[list[int]], frames: int, labels: int) -> None:
 
 def least_band(boundary: Tensor) -> int:
     """The narrowest regular band that leaves every item a path."""
-    return max((-(-labels // max(end, 1)) + 1 for _, _, labels, end in _LastRead.rows(boundary, True)), default=0)
+    rows = _LastRead.rows(intact("boundary", boundary), True)
+    return max((-(-labels // max(end, 1)) + 1 for _, _, labels, end in rows), default=0)
 
 
 def rolled(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ def rolled(tensor: Tensor, axis: int, by: Tensor) -> Tensor:
     )
     shape = [len(tensor)] + [1] * (tensor.dim() - 1)
     shape[axis] = tensor.shape[axis]
-    return tensor.gather(axis, places.view(shape).expand_as(tensor))
+    return intact("an input", tensor).gather(axis, places.view(shape).expand_as(tensor))
 
 
 @dataclass(frozen=True)

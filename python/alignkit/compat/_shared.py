@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from alignkit._torch.tensors import as_scores, stored
+
 # For libraries whose "mean" is over the items.
 BATCH_REDUCTIONS = {"none": "none", "sum": "sum", "mean": "mean_batch"}
 # For those whose "mean" first divides each item's loss by its labels.
@@ -33,15 +35,21 @@ def check_axes(name: str, value: Any, *axes: str) -> None:
         raise ValueError(f"{name} has shape {list(value.shape)}, but must be [{', '.join(axes)}]")
 
 
-def as_indices(value: Any) -> Any:
+def intact(name: str, value: Tensor) -> Tensor:
+    """For an argument that a drop-in has PyTorch read before the core has checked it."""
+    return stored(name, as_scores(name, value))
+
+
+def as_indices(name: str, value: Any) -> Any:
     """For peers that take labels or lengths of any dtype."""
-    return value.long() if isinstance(value, Tensor) and value.dtype not in (torch.int32, torch.int64) else value
+    is_other = isinstance(value, Tensor) and value.dtype not in (torch.int32, torch.int64)
+    return intact(name, value).long() if is_other else value
 
 
-def ctc_lengths(value: Any) -> Any:
+def ctc_lengths(name: str, value: Any) -> Any:
     """PyTorch's CTC loss takes lengths of any shape and integer dtype."""
     if not isinstance(value, Tensor):
         return value if hasattr(value, "__len__") else [value]
     if value.dim() != 1:
-        value = value.reshape(-1)
-    return value if value.is_floating_point() else as_indices(value)
+        value = intact(name, value).reshape(-1)
+    return value if value.is_floating_point() else as_indices(name, value)

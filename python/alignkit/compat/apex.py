@@ -6,7 +6,7 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit.compat._errors import like_peer
 from alignkit.compat._rows import rows_of
-from alignkit.compat._shared import check_axes
+from alignkit.compat._shared import check_axes, intact
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["TransducerJoint", "TransducerLoss"]
@@ -118,6 +118,7 @@ class TransducerJoint(torch.nn.Module):
     ) -> Tensor:
         check_axes("f", f, "B", "T", "D")
         check_axes("g", g, "B", "U + 1", "D")
+        f_len, g_len = intact("f_len", f_len), intact("g_len", g_len)
         if self.pack_output:
             _check_on_host("f_len", f_len, f.shape[1])
             _check_on_host("g_len", g_len, g.shape[1])
@@ -130,7 +131,8 @@ class TransducerJoint(torch.nn.Module):
             )
         if batch_offset is None or packed_batch == 0:
             raise ValueError("batch_offset and packed_batch are required with pack_output=True")
-        rows, ends = torch.arange(int(packed_batch), device=f.device), batch_offset.to(f.device, torch.int64)
+        rows = torch.arange(int(packed_batch), device=f.device)
+        ends = intact("batch_offset", batch_offset).to(f.device, torch.int64)
         b = torch.searchsorted(ends.contiguous(), rows, right=True).clamp_(max=len(f) - 1)
         width = g_len[b].clamp(1, g.shape[1])
         node = rows - (ends - f_len * g_len)[b]

@@ -23,7 +23,7 @@ from alignkit._generated.torch import (
 )
 from alignkit.compat._errors import like_peer
 from alignkit.compat._k2_boundary import Boundary, check_shape, least_band
-from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, native_reduction
+from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, intact, native_reduction
 
 __all__ = [
     "do_rnnt_pruning",
@@ -147,9 +147,11 @@ def rnnt_loss_smoothed(
     """`rnnt_loss_simple`, mixed with each side's own scores. As in k2, the prior of `am` counts the padding of `lm`."""
     check_axes("am", am, "B", "T", "V")
     box, dtype = Boundary.of(boundary, am, symbols), torch.result_type(am, lm)
-    inputs = (box.from_first_frame(am.to(dtype)), box.from_first_column(lm.to(dtype)))
+    if am.dtype != lm.dtype:
+        am, lm = intact("am", am).to(dtype), intact("lm", lm).to(dtype)
     result = simple_rnnt_loss_for_drop_ins(
-        *inputs,
+        box.from_first_frame(am),
+        box.from_first_column(lm),
         box.from_first_column(symbols),
         *box.lengths,
         blank=termination_symbol,
@@ -187,7 +189,7 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_
             warnings.warn(f"s_range is {s_range}, which leaves an item no path, so {least} is used", stacklevel=2)
             s_range = least
     band, topology = min(s_range, width), "regular" if is_regular else "modified"
-    posteriors = native.ArcPosteriors(pad(px_grad[..., :frames], (0, 0, 0, 1)).mT, py_grad.mT)
+    posteriors = native.ArcPosteriors(pad(intact("px_grad", px_grad)[..., :frames], (0, 0, 0, 1)).mT, py_grad.mT)
     starts = native.prune_ranges(posteriors, boundary[:, 3], boundary[:, 2], band=band, topology=topology)
     return starts[..., None] + torch.arange(band, device=starts.device)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from alignkit import torch as native
+from alignkit._generated.torch import rnnt_logprobs_for_drop_ins, rnnt_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import native_clamp
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
@@ -77,7 +78,7 @@ class RNNTLossNumba(_Loss):
         return self._warm_up(device, [self._loss])
 
     def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
-        return self._run(native.rnnt_loss, acts, *batch).float()
+        return self._run(rnnt_loss_for_drop_ins, acts, *batch, allows_blank_label=True).float()
 
 
 class MultiblankRNNTLossNumba(_Loss):
@@ -140,5 +141,7 @@ def rnnt_logprobs_triton(
     target_lengths: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each node's label and blank log-probabilities: float32 `[B, T, U + 1]`, and zero where no such arc exists."""
-    label_scores, blank_scores = native.rnnt_logprobs(logits, targets, source_lengths, target_lengths, blank=blank_id)
+    label_scores, blank_scores = rnnt_logprobs_for_drop_ins(
+        logits, targets, source_lengths, target_lengths, blank=blank_id, allows_blank_label=True
+    )
     return label_scores.float(), blank_scores.float()

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from alignkit import torch as native
 from alignkit.compat._errors import like_peer
-from alignkit.compat._shared import BATCH_REDUCTIONS, native_reduction
+from alignkit.compat._shared import BATCH_REDUCTIONS, intact, native_reduction
 
 __all__ = ["transducer_loss"]
 
@@ -46,7 +46,7 @@ def transducer_loss(
         return native.rnnt_loss(
             logits, *batch, blank=blank, fused_log_softmax=not from_log_softmax, reduction=reduction
         )
-    longest = max([0, *logit_lengths.tolist()])
+    longest = max([0, *intact("logit_lengths", logit_lengths).tolist()])
     if from_log_softmax:
         label_scores, blank_scores = _raw_arc_scores(logits, *batch, blank, longest)
     else:

@@ -33,12 +33,12 @@ def ctc_loss(
     if not is_batched and log_probs.dim() != 2:
         raise ValueError(f"log_probs has shape {list(log_probs.shape)}, but must be [T, B, V] or [T, V]")
     scores = log_probs.transpose(0, 1) if is_batched else log_probs[None]
-    labels = as_indices(targets if is_batched else torch.atleast_2d(torch.as_tensor(targets)))
+    labels = as_indices("targets", targets if is_batched else torch.atleast_2d(torch.as_tensor(targets)))
     loss = ctc_loss_for_drop_ins(
         scores,
         labels,
-        ctc_lengths(input_lengths),
-        ctc_lengths(target_lengths),
+        ctc_lengths("input_lengths", input_lengths),
+        ctc_lengths("target_lengths", target_lengths),
         blank=blank,
         fused_log_softmax=False,
         reduction=native_reduction(reduction, CTC_REDUCTIONS),

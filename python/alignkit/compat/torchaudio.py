@@ -8,7 +8,7 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit._generated.torch import rnnt_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
-from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, native_clamp, native_reduction
+from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, intact, native_clamp, native_reduction
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["RNNTLoss", "TokenSpan", "forced_align", "merge_tokens", "rnnt_loss"]
@@ -64,7 +64,7 @@ def forced_align(
     blank: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """Each frame's label and its log-probability, both `[B, T]`. It waits for a GPU, to raise if there is no path."""
-    lengths = as_indices(input_lengths), as_indices(target_lengths)
+    lengths = as_indices("input_lengths", input_lengths), as_indices("target_lengths", target_lengths)
     alignment = native.ctc_align(log_probs, targets, *lengths, blank=blank, validate=True)
     # Queued before the wait, so that a GPU does not idle for them.
     results = alignment.labels.to(torch.as_tensor(targets).dtype), alignment.frame_scores.to(log_probs.dtype)
@@ -96,9 +96,9 @@ def merge_tokens(tokens: Tensor, scores: Tensor, blank: int = 0) -> list[TokenSp
     """The runs of one item's frame labels, less the blanks and any padding."""
     if tokens.dim() != 1 or scores.shape != tokens.shape:
         raise ValueError(f"tokens has shape {list(tokens.shape)} and scores {list(scores.shape)}, but both must be [T]")
-    runs, counts = tokens.cpu().unique_consecutive(return_counts=True)
+    runs, counts = intact("tokens", tokens).cpu().unique_consecutive(return_counts=True)
     sums = torch.zeros(len(runs), dtype=torch.float64)
-    sums.index_add_(0, torch.repeat_interleave(counts), scores.detach().cpu().double())
+    sums.index_add_(0, torch.repeat_interleave(counts), intact("scores", scores).detach().cpu().double())
     spans = zip(runs.tolist(), counts.tolist(), counts.cumsum(0).tolist(), sums.tolist(), strict=True)
     return [
         TokenSpan(token, end - count, end, total / count)

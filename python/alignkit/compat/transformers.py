@@ -9,11 +9,12 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit._generated.torch import ctc_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
-from alignkit.compat._shared import CTC_REDUCTIONS, LABEL_REDUCTIONS, as_indices, ctc_lengths, native_reduction
+from alignkit.compat._shared import CTC_REDUCTIONS, LABEL_REDUCTIONS, as_indices, ctc_lengths, intact, native_reduction
 
 __all__ = ["ForCTCLoss", "ParakeetForRNNTLoss", "ParakeetForTDTLoss"]
 
 _REDUCTIONS = {**LABEL_REDUCTIONS, "mean_batch": "mean_batch", "mean_volume": "mean_volume"}
+_BATCH_NAMES = ("labels", "logit_lengths", "label_lengths")
 _NAMES = {"targets": "labels", "target_lengths": "label_lengths", "blank": "blank_token_id"}
 
 
@@ -33,8 +34,8 @@ def ForCTCLoss(
         labels = labels[None]
     return ctc_loss_for_drop_ins(
         logits,
-        as_indices(labels),
-        None if logit_lengths is None else ctc_lengths(logit_lengths),
+        as_indices("labels", labels),
+        None if logit_lengths is None else ctc_lengths("logit_lengths", logit_lengths),
         blank=blank_token_id,
         reduction=native_reduction(reduction, CTC_REDUCTIONS),
         zero_infinity=zero_infinity,
@@ -53,7 +54,7 @@ def ParakeetForRNNTLoss(
     **kwargs: Any,
 ) -> Tensor:
     """The RNN-T loss of logits `[B, T, U + 1, V]`."""
-    batch = map(as_indices, (labels, logit_lengths, label_lengths))
+    batch = map(as_indices, _BATCH_NAMES, (labels, logit_lengths, label_lengths))
     return native.rnnt_loss(
         logits, *batch, blank=blank_token_id, reduction=native_reduction(reduction, _REDUCTIONS)
     ).float()
@@ -79,7 +80,7 @@ def _joined(tokens: Tensor, durations: Tensor) -> Tensor:
         or (tokens.shape[:-1], tokens.stride()) != (durations.shape[:-1], durations.stride())
         or durations.storage_offset() != tokens.storage_offset() + tokens.shape[-1] * tokens.stride(-1)
     ):
-        return torch.cat([tokens, durations], -1)
+        return torch.cat([intact("token_logits", tokens), intact("duration_logits", durations)], -1)
     shape = (*tokens.shape[:-1], tokens.shape[-1] + durations.shape[-1])
     joined = base.as_strided(shape, tokens.stride(), tokens.storage_offset())
     # The gradient of a plain view is no copy either.
@@ -114,7 +115,7 @@ def ParakeetForTDTLoss(
         duration_logits = duration_logits[..., sorted(range(len(durations)), key=durations.__getitem__)]
     return native.tdt_loss(
         _joined(token_logits, duration_logits),
-        *map(as_indices, (labels, logit_lengths, label_lengths)),
+        *map(as_indices, _BATCH_NAMES, (labels, logit_lengths, label_lengths)),
         blank=blank_token_id,
         durations=sorted(durations),
         sigma=sigma,

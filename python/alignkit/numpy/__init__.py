@@ -1,4 +1,7 @@
 """The NumPy front end, on the CPU. A loss also takes `return_grad=True`, and then returns `(loss, gradient)`."""
 
+from alignkit import _pickles
 from alignkit._generated.numpy import *  # noqa: F403
 from alignkit._generated.numpy import __all__ as __all__
+
+_pickles.publish(__name__)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from alignkit._generated import results
 from alignkit._generated.torch import ctc_loss, joint_rnnt_loss, joint_tdt_loss, rnnt_loss, tdt_loss
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
@@ -24,6 +25,14 @@ class _WithOptions(nn.Module):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
+        self._set_options(options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the options that were added since it was written, and they get their defaults."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._set_options(self._options())
+
+    def _set_options(self, options: dict[str, Any]) -> None:
         parameters = inspect.signature(type(self)._function).parameters.values()
         arguments = inspect.Signature([each for each in parameters if each.kind == each.KEYWORD_ONLY]).bind(**options)
         arguments.apply_defaults()
@@ -175,3 +184,10 @@ class JointTDTLoss(_Joiner):
         if not isinstance(self.durations, Sized):
             raise TypeError(f"durations is {self.durations!r}, but must be a list of frames")
         return len(self.durations)
+
+
+# `torch.load` allows a class by its present name. A program that allows these must also open the files of 0.1.0.
+torch.serialization.add_safe_globals(
+    [(each, f"{__name__}.{each.__name__}") for each in (CTCLoss, JointRNNTLoss, JointTDTLoss, RNNTLoss, TDTLoss)]
+    + [(getattr(results, name), f"alignkit._results.{name}") for name in results.__all__]
+)

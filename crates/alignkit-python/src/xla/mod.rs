@@ -1,4 +1,4 @@
-//! The handlers that XLA calls from a compiled JAX program. Their one attribute is a [`Recipe`].
+//! The handlers that XLA calls from a compiled JAX program. Their one attribute is an [`Invocation`].
 
 mod abi;
 mod denormals;
@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::array_calls::cpu_backend;
 use crate::errors::{Refusal, guard};
 use crate::faults;
-use crate::recipe::{Buffer, Recipe};
+use crate::invocation::{Buffer, Invocation};
 use abi::{Ask, CallFrame, Header, Query, Status};
 
 /// The address of a handler.
@@ -71,23 +71,23 @@ unsafe fn run(frame: &CallFrame, is_gpu: bool) -> Result<(), Refusal> {
             return Err(Refusal::Value("the call must have one attribute, a string".into()));
         }
         let text = &*(*frame.attributes.values).cast::<abi::Text>();
-        let recipe = Recipe::parse(list(text.bytes, text.length as i64))?;
+        let invocation = Invocation::parse(list(text.bytes, text.length as i64))?;
         let backend = if is_gpu {
             let ordinal = ask(frame, (*frame.api).device_ordinal, 0)? as usize;
-            Backend::cuda(ordinal, ask(frame, (*frame.api).stream, null_mut())?)?.validating(recipe.validate)
-        } else if recipe.validate {
+            Backend::cuda(ordinal, ask(frame, (*frame.api).stream, null_mut())?)?.validating(invocation.validate)
+        } else if invocation.validate {
             cpu_backend()
         } else {
             cpu_backend().marking_bad_items(|fault| faults::keep(Device::Cpu, fault))
         };
         let device = backend.device();
         let mut arguments = buffers(&frame.arguments, device)?;
-        match recipe.wanted {
+        match invocation.wanted {
             None => faults::warn_soon(device),
             // The last argument is the workspace, which is written, and so is also a result.
             Some(_) => drop(arguments.pop()),
         }
-        recipe.run(&backend, arguments, buffers(&frame.results, device)?)
+        invocation.run(&backend, arguments, buffers(&frame.results, device)?)
     }
 }
 

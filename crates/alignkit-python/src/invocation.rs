@@ -1,4 +1,4 @@
-//! A call as text, which runs on plain buffers without the interpreter.
+//! A call as text, which runs on plain buffers without the interpreter. Exported JAX programs hold this text.
 //!
 //! A forward call's arguments are the inputs and the batch, less those that are absent; its results are the outputs,
 //! the workspace and the scratch. A backward call's arguments go on with the upstream gradients, and its results are
@@ -8,7 +8,7 @@ use alignkit::binding::{BATCH, Backward, Forward, Inputs, Operation};
 use alignkit::schema::{Content, Input};
 use alignkit::{Backend, Batch, DType, Layout, View, ViewMut};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::errors::Refusal;
 use crate::{options, specs};
@@ -16,9 +16,9 @@ use crate::{options, specs};
 type Result<T> = std::result::Result<T, Refusal>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct Invocation {
     pub name: String,
-    pub options: Map<String, Value>,
+    pub options: Vec<Value>,
     pub with_gradient: bool,
     /// Which of the inputs and then of the batch there are.
     pub present: Vec<bool>,
@@ -89,9 +89,16 @@ fn next(buffers: &mut impl Iterator<Item = Buffer>) -> Result<Buffer> {
     buffers.next().ok_or_else(|| Refusal::Value("the call has too few buffers".into()))
 }
 
-impl Recipe {
+impl Invocation {
     pub fn parse(text: &[u8]) -> Result<Self> {
-        serde_json::from_slice(text).map_err(|error| Refusal::Value(format!("this is not an alignkit call: {error}")))
+        let refusal = |error| Refusal::Value(format!("this is not an alignkit call: {error}"));
+        let mut parsed: Self = serde_json::from_slice(text).map_err(refusal)?;
+        // Version 0.1.0 gave this operation ten options, and told `return_posteriors` by a longer name.
+        if parsed.name.starts_with("simple_rnnt_loss") && parsed.options.len() == 10 {
+            parsed.options.insert(4, parsed.name.ends_with("_with_posteriors").into());
+            parsed.name = "simple_rnnt_loss".into();
+        }
+        Ok(parsed)
     }
 
     pub fn text(&self) -> String {
