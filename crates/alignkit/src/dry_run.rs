@@ -34,3 +34,45 @@ impl JointStages for DryRun {}
 impl AdditiveStages for DryRun {}
 impl BandStages for DryRun {}
 impl CtcStages for DryRun {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Backend, CtcLossPlan, CtcOptions, Error, Fault, Plan, Tensor, View};
+
+    /// A back end with no stage of its own.
+    struct Bare;
+
+    impl crate::bookkeeping::InCpuMemory for Bare {}
+    impl CtcStages for Bare {}
+
+    fn with_problem(labels: &[i32], check: impl FnOnce(&CtcLossPlan, &View, &Batch, [&mut ViewMut; 2])) {
+        let (logits, batch) =
+            (View::new(&[0f32; 6], &[1, 2, 3]).unwrap(), Batch::new(View::new(labels, &[1, 1]).unwrap()));
+        let plan = CtcLossPlan::new(logits.layout(), batch.target_shape().unwrap(), &CtcOptions::new(0)).unwrap();
+        let [mut loss, mut workspace] =
+            [plan.loss_layout(), plan.workspace_layout()].map(|each| Tensor::zeros(each).unwrap());
+        check(&plan, &logits, &batch, [&mut loss.view_mut(), &mut workspace.view_mut()]);
+    }
+
+    #[test]
+    fn a_dry_run_succeeds_or_finds_a_bad_label() {
+        // SAFETY: it is given to forward calls alone.
+        let backend = unsafe { Backend::dry_run(Device::Cpu, true) };
+        with_problem(&[1], |plan, logits, batch, [loss, workspace]| {
+            assert_eq!(plan.forward(&backend, logits, batch, loss, workspace), Ok(()));
+        });
+        with_problem(&[3], |plan, logits, batch, [loss, workspace]| {
+            let error = plan.forward(&backend, logits, batch, loss, workspace).unwrap_err();
+            assert!(matches!(error, Error::Fault(Fault::Label { value: 3, .. })));
+        });
+    }
+
+    #[test]
+    fn any_other_back_end_names_the_stage_that_it_lacks() {
+        with_problem(&[1], |plan, _, _, [_, memory]| {
+            let error = Bare.ctc_sweep(plan, &mut plan.workspace.bind(memory).unwrap()).unwrap_err();
+            assert_eq!(error.to_string(), "this back end cannot run the operation, since it has no ctc_sweep stage");
+        });
+    }
+}

@@ -186,3 +186,27 @@ fn padding_and_items_without_a_path_are_minus_one() {
         }
     }
 }
+
+#[test]
+fn a_hat_adds_up_with_durations_and_refuses_big_blanks() {
+    let item = Item::transducer(&mut fastrand::Rng::with_seed(9), 5, 2, 4 + DURATIONS.len());
+    let item = Item { labels: vec![3, 1], ..item };
+    // Ordinary logits whose softmax is the HAT's probabilities.
+    let plain = |item: &Item| {
+        let mut plain = item.clone();
+        for row in plain.logits.chunks_exact_mut(item.classes) {
+            row[0] += row[1..4].iter().map(|logit| logit.exp()).sum::<f64>().ln();
+        }
+        -tdt_paths(&plain).iter().map(|(score, _)| score.exp()).sum::<f64>().ln()
+    };
+    let (mut options, mut durations) = (RnntOptions::new(0), Durations::new(DURATIONS));
+    (options.hat, durations.sigma) = (true, SIGMA);
+    for device in devices() {
+        let logits = Tensor::from_slice(&item.logits, &item.rnnt_shape(), device).unwrap();
+        let output = tdt_loss(&logits.view(), &item.batch(), &options, &durations).unwrap();
+        assert_close(&output.loss.to_vec::<f64>().unwrap(), &[plain(&item)], 1e-10);
+        assert_close(&output.gradient.unwrap().to_vec::<f64>().unwrap(), &item.differences(plain), 1e-7);
+        let error = multiblank_loss(&logits.view(), &item.batch(), &options, &BigBlanks::new([(5, 2)])).unwrap_err();
+        assert!(error.to_string().starts_with("hat is true, but"), "{error}");
+    }
+}

@@ -241,7 +241,17 @@ pub(super) fn exp<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> Vector<R, S> {
     x.simd_lt(splat(underflow_limit())).select(splat(R::ZERO), series.mul_add(rest, splat(R::ONE)) * power)
 }
 
-/// Likewise exp(x) - 1, which keeps its digits near 0.
+/// `sums + exp(x)`, in one instruction fewer.
+#[inline(always)]
+pub(super) fn add_exp<R: Real, S: Simd>(simd: S, sums: Vector<R, S>, x: Vector<R, S>) -> Vector<R, S> {
+    let splat = |value: R| Vector::<R, S>::splat(simd, value);
+    // The power of this has a biased exponent of 0, and so is 0.
+    let floor = splat(R::of(-f64::from(R::EXPONENT_BIAS) * std::f64::consts::LN_2));
+    let [series, rest, power] = exp_terms::<R, S>(simd, x.simd_lt(floor).select(floor, x));
+    series.mul_add(rest, splat(R::ONE)).mul_add(power, sums)
+}
+
+/// exp(x) - 1 of values that are at most 0, which keeps its digits near 0.
 #[inline(always)]
 pub(super) fn exp_minus_one<R: Real, S: Simd>(simd: S, x: Vector<R, S>) -> Vector<R, S> {
     let splat = |value: R| Vector::<R, S>::splat(simd, value);

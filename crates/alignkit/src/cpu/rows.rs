@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::real::{Real, Vector, exp};
+use super::real::{Real, Vector, add_exp, exp};
 use super::softmax::RowSum;
 
 /// A lane sums this many elements before the total moves to f64, so that long rows lose no digits.
@@ -54,16 +54,19 @@ pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
 #[inline(always)]
 fn rest_of<R: Real, S: Simd, const COUNTS_TOPS: bool>(simd: S, row: &[R], tail: Vector<R, S>, top: R) -> f64 {
     let zeros = [Vector::<R, S>::splat(simd, R::ZERO); 2];
-    let (mut sums, mut totals) = (add_terms::<R, S, COUNTS_TOPS>(simd, zeros, tail - top), [0.0, -1.0]);
+    let (mut sums, mut totals) =
+        (add_terms::<R, S, COUNTS_TOPS>(simd, zeros, tail - top), [if COUNTS_TOPS { 0.0 } else { -1.0 }, -1.0]);
     for block in row.chunks(BLOCK) {
         for logits in block.chunks_exact(Vector::<R, S>::LEN) {
             sums = add_terms::<R, S, COUNTS_TOPS>(simd, sums, Vector::<R, S>::from_slice(simd, logits) - top);
         }
         totals[0] += sums[0].reduce_sum().wide();
-        totals[1] += if COUNTS_TOPS { sums[1].reduce_sum().wide() } else { 0.0 };
+        if COUNTS_TOPS {
+            totals[1] += sums[1].reduce_sum().wide();
+        }
         sums = zeros;
     }
-    totals[0] + totals[1]
+    if COUNTS_TOPS { totals[0] + totals[1] } else { totals[0] }
 }
 
 /// Adds the exponentials of `differences` to the sums of the classes below the top, and of those at it.
@@ -73,12 +76,11 @@ fn add_terms<R: Real, S: Simd, const COUNTS_TOPS: bool>(
     [below, tops]: [Vector<R, S>; 2],
     differences: Vector<R, S>,
 ) -> [Vector<R, S>; 2] {
-    let (terms, zeros) = (exp::<R, S>(simd, differences), Vector::<R, S>::splat(simd, R::ZERO));
     if !COUNTS_TOPS {
-        return [below + terms, tops];
+        return [add_exp::<R, S>(simd, below, differences), tops];
     }
-    let is_top = differences.simd_eq(zeros);
-    [below + is_top.select(zeros, terms), tops + is_top.select(terms, zeros)]
+    let is_top = differences.simd_eq(R::ZERO);
+    [is_top.select(below, add_exp::<R, S>(simd, below, differences)), is_top.select(tops + R::ONE, tops)]
 }
 
 /// `min(exp(logit - top) * factor, bound) * scale`: the gradient of every class that no arc reads.

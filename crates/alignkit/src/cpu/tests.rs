@@ -178,3 +178,20 @@ fn ctc_matches_the_reference_on_every_instruction_set() {
     ctc_matches_the_reference::<f32>(3e-6);
     ctc_matches_the_reference::<f64>(1e-11);
 }
+
+#[test]
+fn a_rows_rest_keeps_its_digits_and_counts_ties() {
+    for (level, classes) in levels().into_iter().flat_map(|level| [3, 16, 37, 2500].map(|classes| (level, classes))) {
+        for tops in [
+            &[0][..],
+            &[classes - 1],
+            &[0, classes / 16 * 8 + 1],
+            &[0, 16 * (classes / 32) + usize::from(classes < 32)],
+        ] {
+            let row: Vec<f32> = (0..classes).map(|class| if tops.contains(&class) { 25.0 } else { 0.0 }).collect();
+            let expected = (tops.len() - 1) as f64 + (classes - tops.len()) as f64 * (-25f64).exp();
+            let rest = dispatch!(level, simd => super::rows::row_sum(simd, &row)).rest;
+            assert!((f64::from(rest) / expected - 1.0).abs() < 1e-5, "{level:?} {classes} {tops:?}: {rest}");
+        }
+    }
+}

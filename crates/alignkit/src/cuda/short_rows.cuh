@@ -5,7 +5,6 @@
 #pragma once
 #include "pack.cuh"
 #include "predicated.cuh"
-#include "softmax.cuh"
 #include "staging.cuh"
 
 struct ShortShape {
@@ -82,11 +81,11 @@ template <class T, int MAX_CLASSES> struct ShortRows {
         return logit;
     }
 
-    // Of what has not been taken from the own row.
-    DEVICE RowSum<f32> sum() const {
+    // The top of what has not been taken from the own row, and the sum of its exponentials as taken from that.
+    DEVICE void add_up(f32& top, f32& sum) const {
         __syncwarp();  // Elements that were just written are now read as vectors.
         // A finite start keeps -inf minus the top from being NaN.
-        f32 top = lowest<f32>(), sum = 0;
+        top = lowest<f32>(), sum = 0;
         each_run([&](f32(&logits)[RUN]) {
             const f32 old_top = top;
 #pragma unroll
@@ -96,7 +95,6 @@ template <class T, int MAX_CLASSES> struct ShortRows {
             for (f32 logit : logits) added += fast_exp(logit - top);
             sum = fma(sum, fast_exp(old_top - top), added);
         });
-        return RowSum<f32>::of(top, sum);
     }
 
     // Replaces each logit of the own row by `of(logit)`.

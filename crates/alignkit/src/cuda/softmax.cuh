@@ -21,11 +21,8 @@ template <class Real> struct alignas(2 * sizeof(Real)) RowSum {
 
     // Takes raw scores as they are.
     DEVICE static RowSum identity() { return {0, 0}; }
-    // From a sum that includes the top's term, for a row whose top class has no weight.
+    // From a sum that includes the top's term, where no gradient needs the rest.
     DEVICE static RowSum of(Real top, Real sum) { return {top, sum - 1}; }
-    DEVICE static RowSum of_one(Real logit) {
-        return logit == -infinity<Real>() ? RowSum{lowest<Real>(), -1} : RowSum{logit, logit - logit};
-    }
 
     // Of a row that has the logits of both.
     DEVICE RowSum joined(RowSum other) const {

@@ -223,10 +223,7 @@ impl<'a, R: Real> Sweep<'a, R> {
             of_slots.fill(R::ZERO);
             let of_blanks = blank_sums.into_iter().sum();
             of_slots[self.blank_slot] = of_blanks;
-            self.label_slots
-                .iter()
-                .zip(&of_labels[1..])
-                .for_each(|(&slot, &posterior)| of_slots[slot as usize] += posterior);
+            add_by_slot(&mut of_slots, &self.label_slots, &of_labels[1..]);
             // A frame's posteriors sum to 1. Dividing by their computed sum removes the sweeps' shared rounding drift.
             let factor = R::ONE / (of_blanks + label_sums.into_iter().sum::<R>());
             self.replace_slots(t, &of_slots, factor, row_sums[t]);
@@ -237,14 +234,10 @@ impl<'a, R: Real> Sweep<'a, R> {
     fn replace_slots(&mut self, t: usize, posteriors: &[R], factor: R, sum: RowSum<R>) {
         let (slots, adds) = (t * posteriors.len()..(t + 1) * posteriors.len(), self.plan.options.adds_probabilities());
         let (values, classes) = (&mut self.table.mantissas[slots.clone()], &mut self.table.exponents[slots]);
-        // Where one class has most of both the softmax and the posterior, their difference has few digits left.
         let has_leader = self.plan.options.fused_log_softmax && sum.rest < R::ONE;
-        let dominant = has_leader.then(|| posteriors.iter().position(|&posterior| posterior * factor > R::of(0.5)));
-        let exact = dominant.flatten().map(|slot| {
-            let rival_weight = (sum_of(&posteriors[..slot]) + sum_of(&posteriors[slot + 1..])) * factor;
-            let share = sum.share_at(Scaled { mantissa: values[slot], exponent: classes[slot] }.value());
-            (slot, share.gradient(R::ONE - rival_weight, rival_weight))
-        });
+        let probabilities = Planes { mantissas: &*values, exponents: &*classes };
+        let exact =
+            has_leader.then(|| dominant_gradient(probabilities, sum, (posteriors, factor), self.blank_slot)).flatten();
         for ((value, &exponent), &posterior) in values.iter_mut().zip(&*classes).zip(posteriors) {
             *value = if adds { Scaled { mantissa: *value, exponent }.value() } else { R::ZERO } - posterior * factor;
         }
@@ -253,6 +246,27 @@ impl<'a, R: Real> Sweep<'a, R> {
         }
         classes.copy_from_slice(&self.slot_classes);
     }
+}
+
+/// Inlined among the sweep's vectors, this loop would lack the registers for its pointers.
+#[inline(never)]
+fn add_by_slot<R: Real>(sums: &mut [R], slots: &[u32], posteriors: &[R]) {
+    slots.iter().zip(posteriors).for_each(|(&slot, &posterior)| sums[slot as usize] += posterior);
+}
+
+/// The slot that has most of a frame's posterior, and its gradient. If it has most of the softmax too, the difference
+/// of the two has few digits left. Inlined, this would slow the sweep's loops.
+#[inline(never)]
+fn dominant_gradient<R: Real>(
+    probabilities: Run<R>,
+    sum: RowSum<R>,
+    (posteriors, factor): (&[R], R),
+    likeliest: usize,
+) -> Option<(usize, R)> {
+    let slot =
+        [likeliest].into_iter().chain(0..posteriors.len()).find(|&slot| posteriors[slot] * factor > R::of(0.5))?;
+    let rival_weight = (sum_of(&posteriors[..slot]) + sum_of(&posteriors[slot + 1..])) * factor;
+    Some((slot, sum.share_at(probabilities.get(slot).value()).gradient(R::ONE - rival_weight, rival_weight)))
 }
 
 /// Adds a vector at a time, which the compiler may not do by itself.

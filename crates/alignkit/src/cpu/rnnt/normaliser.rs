@@ -14,15 +14,23 @@ pub(in crate::cpu) struct ArcScores<R> {
     pub factor: R,
 }
 
-/// The logs of the sigmoids of `-blank` and of `blank`: a HAT's scores of any label and of the blank.
-/// A logit of +inf has diverged.
-#[inline(always)]
-fn hat_scores(blank: f64) -> Arcs<f64> {
-    let shared = if blank == f64::INFINITY { f64::NAN } else { (-blank.abs()).exp().ln_1p() };
-    Arcs { label: (-blank).min(0.0) - shared, blank: blank.min(0.0) - shared }
+// A HAT's functions are not inlined, which would slow the other normalisers' loops over short rows.
+#[inline(never)]
+fn sum_without<R: Real, S: Simd>(simd: S, row: &[R], class: usize) -> RowSum<R> {
+    simd.vectorize(
+        #[inline(always)]
+        || row_sum(simd, &row[..class]).joined(row_sum(simd, &row[class + 1..])),
+    )
 }
 
-#[inline(always)]
+/// A blank logit of +inf has diverged.
+#[inline(never)]
+fn hat_scores<R: Real>(sum: RowSum<R>, label: R, blank: f64) -> Arcs<f64> {
+    let shared = if blank == f64::INFINITY { f64::NAN } else { (-blank.abs()).exp().ln_1p() };
+    Arcs { label: sum.log_probability(label) + ((-blank).min(0.0) - shared), blank: blank.min(0.0) - shared }
+}
+
+#[inline(never)]
 fn sigmoid_share<R: Real>(logit: f64) -> Share<R> {
     let lesser = (-logit.abs()).exp();
     let [high, low] = [1.0, lesser].map(|mass| R::of(mass / (1.0 + lesser)));
@@ -35,7 +43,7 @@ impl Normaliser {
         match self {
             Self::Raw => RowSum::IDENTITY,
             Self::LogSoftmax => row_sum(simd, tokens),
-            Self::Hat => row_sum(simd, &tokens[..blank]).joined(row_sum(simd, &tokens[blank + 1..])),
+            Self::Hat => sum_without(simd, tokens, blank),
         }
     }
 
@@ -44,9 +52,7 @@ impl Normaliser {
     pub(in crate::cpu) fn scores<R: Real>(self, sum: RowSum<R>, label: Option<R>, blank: R) -> ArcScores<R> {
         let label = label.unwrap_or(-R::INFINITY);
         if self == Self::Hat {
-            let scores = hat_scores(blank.wide());
-            let scores = Arcs { label: sum.log_probability(label) + scores.label, ..scores };
-            return ArcScores { scores, factor: R::ONE };
+            return ArcScores { scores: hat_scores(sum, label, blank.wide()), factor: R::ONE };
         }
         let (top, factor) = sum.for_arcs();
         ArcScores { scores: Arcs { label: label.wide() - top, blank: blank.wide() - top }, factor }

@@ -21,6 +21,9 @@ use crate::{Arcs, Result, View, ViewMut};
 /// The work of one node beside its row, in elements.
 pub(in crate::cpu) const NODE_COST: usize = 32;
 
+/// As many logits as stay in the nearest cache.
+const WIDENED_CLASSES: usize = 1024;
+
 /// One pass over logits.
 struct LogitPass<'a, R> {
     lattice: &'a Lattice,
@@ -41,17 +44,26 @@ impl<R: Real> LogitPass<'_, R> {
         let lattice = self.lattice;
         let (classes, blank) = (lattice.row_length(), lattice.vocabulary().blank);
         let (mut scores, mut scratch) = (LineScores::new(rows.len().min(lattice.batch().max_labels + 1)), Vec::new());
+        // Loads that directly follow the stores of a widened row wait for those, so short rows are widened in runs.
+        let is_dense =
+            self.logits.layout().strides().iter().rev().nth(1).is_some_and(|&stride| stride as usize == classes);
+        let run = if is_dense { (WIDENED_CLASSES / classes).max(1) } else { 1 };
         for line in lines::of_source(lattice, self.items, self.starts, rows) {
             let Line { b, item, t, .. } = line;
+            let mut widened: &[R] = &[];
             for (i, u) in line.nodes.clone().enumerate() {
-                let offset = item.row_offset(self.logits.layout(), b, t, u - line.start);
+                let offset = || item.row_offset(self.logits.layout(), b, t, u - line.start);
                 let label = item.label(self.labels, u);
                 let (sum, label_logit, blank_logit) = if lattice.normaliser.reads_row() {
-                    let row = T::widened(self.logits.run(offset, classes), &mut scratch);
+                    if widened.is_empty() {
+                        widened =
+                            T::widened(self.logits.run(offset(), run.min(line.nodes.end - u) * classes), &mut scratch);
+                    }
+                    let row = widened.split_off(..classes).expect("runs are of whole rows");
                     // SAFETY: this node is this thread's.
                     (unsafe { self.writer.normalise(simd, &line, u, row) }, label.map(|label| row[label]), row[blank])
                 } else {
-                    let read = |class: usize| R::of(self.logits.float(offset + class as isize));
+                    let read = |class: usize| R::of(self.logits.float(offset() + class as isize));
                     (RowSum::IDENTITY, label.map(read), read(blank))
                 };
                 if lattice.kept.row_sums {

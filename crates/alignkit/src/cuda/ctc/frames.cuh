@@ -7,10 +7,10 @@ template <class Real> struct alignas(2 * sizeof(Real)) ColumnPosteriors {
     Real blank, label;
 };
 
-// The class that has most of a frame's posterior, or -1, and the posterior of all the others.
+// The slot that has most of a frame's posterior, or -1, and the posterior of all the others.
 template <class Real> struct alignas(2 * sizeof(Real)) Dominant {
     Real rival_weight;
-    int index;
+    int slot;
 };
 
 // An item's classes, by their slots in the table.

@@ -16,10 +16,9 @@ struct CtcCollectArguments {
 template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
     if (blockIdx.x == 0) return finish(a.finish);
     const Frames& frames = a.frames;
-    const i64 row = (global_thread() - REDUCE_THREADS) / WARP;
+    i64 row = (global_thread() - REDUCE_THREADS) / WARP;
     if (row >= frames.rows) return;
-    i64 b = row;
-    const int t = frames.frame_axis.take_remainder(b), lane = threadIdx.x % WARP;
+    const int t = frames.frame_axis.take_remainder(row), b = row, lane = threadIdx.x % WARP;
     const Item& item = frames.items[b];
     if (t >= item.frames || item.gradient_kind(true) != POSTERIOR_GRADIENT) return;
 
@@ -50,12 +49,12 @@ template <class Real> DEVICE void ctc_collect(const CtcCollectArguments& a) {
         posterior *= factor;
         table[slot] = slot == blank_slot || first >= 0 ? posterior : -1;
         // Well above half, so that rounding cannot make two of them.
-        if (posterior > Real(0.75)) dominant.index = frames.slots(b).class_of(slot);
+        if (posterior > Real(0.75)) dominant.slot = slot;
         else dominant.rival_weight += posterior;
     }
-    dominant.rival_weight = group_sum<WARP>(dominant.rival_weight);
-    const unsigned holders = __ballot_sync(ALL_LANES, dominant.index >= 0);
-    if (holders ? dominant.index >= 0 : lane == 0) frames.dominant<Real>(item, t) = dominant;
+    const bool has_dominant = __any_sync(ALL_LANES, dominant.slot >= 0);
+    if (has_dominant) dominant.rival_weight = group_sum<WARP>(dominant.rival_weight);
+    if (has_dominant ? dominant.slot >= 0 : lane == 0) frames.dominant<Real>(item, t) = dominant;
 }
 
 struct CtcGradientArguments {
@@ -83,9 +82,9 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
     const T* logits = nullptr;
     T* gradient = nullptr;
     // Where one class has most of both the softmax and the posterior, their difference has few digits left.
-    RowSum<Real> sum;
-    Dominant<Real> dominant = {0, -1};
+    int dominant_class = -1;
     T dominant_logit;
+    Real dominant_gradient;
 
     if (i64 major = span.own_row(); major >= 0) {
         const int minor = a.minor_axis.take_remainder(major);
@@ -97,15 +96,19 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         if (kind == NAN_GRADIENT) softmax.scale = not_a_number<Real>();
         if (kind == POSTERIOR_GRADIENT) {
             const Real scale = upstream_scale<Real>(a.upstream, b, item);
-            sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
-            if (frames.is_fused) dominant = frames.dominant<Real>(item, t);
+            const RowSum<Real> sum = static_cast<const RowSum<Real>*>(frames.row_sums_data)[item.first_node + t];
+            const Dominant<Real> dominant = frames.dominant<Real>(item, t);
             // Without probabilities only the slots' classes get the scale, and the others stay 0 whatever it is.
             own = {frames.table<Real>(b, t), frames.targets(b), frames.adds_probabilities ? 1 : scale,
                    frames.slot_count(b)};
             softmax = frames.adds_probabilities ? Softmax<Real>{sum.top, sum.inverse(), infinity<Real>(), scale}
                                                 : Softmax<Real>::constant(1);
-            if (!(sum.rest < 1) || !span.has(threadIdx.x, dominant.index)) dominant.index = -1;
-            if (dominant.index >= 0) dominant_logit = logits[dominant.index];
+            if (frames.is_fused && sum.rest < 1 && dominant.slot >= 0) {
+                dominant_class = frames.slots(b).class_of(dominant.slot);
+                dominant_logit = logits[dominant_class];
+                const Share<Real> of_top = sum.share_at(softmax.factor);
+                dominant_gradient = of_top.gradient(1 - dominant.rival_weight, dominant.rival_weight) * scale;
+            }
         }
     }
     rows[threadIdx.x] = own;
@@ -133,7 +136,6 @@ template <class T, bool IS_FLAT> DEVICE void ctc_gradient(const CtcGradientArgum
         return row.slots > 0;
     };
     span.write_less(softmax, IS_FLAT ? a.logits.at<T>(0) : logits, IS_FLAT ? a.gradient.at<T>(0) : gradient, take);
-    if (dominant.index < 0) return;
-    const Real value = sum.share(widen(dominant_logit)).gradient(1 - dominant.rival_weight, dominant.rival_weight);
-    gradient[dominant.index] = narrow<T>(value * softmax.scale);
+    if (span.has(threadIdx.x, dominant_class) && widen(dominant_logit) == softmax.top)
+        gradient[dominant_class] = narrow<T>(dominant_gradient);
 }

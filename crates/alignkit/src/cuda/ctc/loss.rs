@@ -15,6 +15,8 @@ use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 
 /// The widest strips of the sweep's two forms. The narrow one has more registers for each thread, and is faster.
 const STRIP_THREADS: [u32; 2] = [256, 512];
+/// In float32 so many of the gradient's blocks fit a multiprocessor without spills, and are faster than fewer.
+const GRADIENT_BLOCKS: u32 = 9;
 
 device_structs! {
     /// `Frames` in `frames.cuh`.
@@ -114,6 +116,7 @@ fn gradient_kernel(dtype: DType, is_flat: bool) -> Kernel<GradientArguments> {
         &[Parameter::Type(dtype), Parameter::Number(is_flat.into())],
         SPAN_THREADS,
     )
+    .with_min_blocks(if dtype == DType::F32 { GRADIENT_BLOCKS } else { 0 })
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {

@@ -136,29 +136,26 @@ template <class T> struct Piece {
         for (int i = 0; i < COUNT / 2; ++i) visit(at(half, i / OCTET, i % OCTET));
     }
 
-    // Sets `value` to a row's in `column`, if that is one of this lane's.
-    DEVICE void pick(int half, int column, RealOf<T>& value) {
+    // Sets `value` to a row's in `column`, if that is one of this lane's, and returns its bit for `mask`.
+    DEVICE unsigned pick(int half, int column, RealOf<T>& value) {
         const unsigned offset = column - own_column(0);
-        if (offset & ~(Atom<T>::SIDE - 32 + OCTET - 1)) return;
+        if (offset & ~(Atom<T>::SIDE - 32 + OCTET - 1)) return 0;
         auto of_pair = [&](int i) {
             return select(offset & 1, at(half, i / OCTET, i % OCTET + 1), at(half, i / OCTET, i % OCTET));
         };
         auto of_four = [&](int i) { return select(offset & 2, of_pair(i + 2), of_pair(i)); };
         auto of_octet = [&](int i) { return select(offset & 4, of_four(i + 4), of_four(i)); };
         value = select(offset & 32, of_octet(COUNT / 2 - OCTET), of_octet(0));
+        return (offset & 32 ? 1u << OCTET : 1u) << offset % OCTET;
     }
 
-    // Sets a row to -inf in those of two columns that are this lane's.
-    DEVICE void mask(int half, int first, int second) {
-        auto bit_of = [](unsigned offset) {
-            return offset & ~(Atom<T>::SIDE - 32 + OCTET - 1) ? 0 : 1u << (offset % OCTET + offset / 32 * OCTET);
-        };
-        const unsigned bits = bit_of(first - own_column(0)) | bit_of(second - own_column(0));
+    // Leaves -inf where a row was picked.
+    DEVICE void mask(int half, unsigned bits) {
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; ++i)
-            at(half, i / OCTET, i % OCTET) =
-                select(bits >> i & 1, -infinity<RealOf<T>>(), at(half, i / OCTET, i % OCTET));
+        for (int i = 0; i < COUNT / 2; ++i) {
+            RealOf<T>& own = at(half, i / OCTET, i % OCTET);
+            own = select(bits >> i & 1, -infinity<RealOf<T>>(), own);
+        }
     }
-
     DEVICE static RealOf<T> select(bool is_first, RealOf<T> a, RealOf<T> b) { return is_first ? a : b; }
 };

@@ -88,8 +88,15 @@ template <class T, int RESIDENT> struct Logits {
                                                   stages[atom / STAGE_ATOMS] + atom % STAGE_ATOMS, atom > 0);
             }
             Products::finish(sums, [&] {
-                if (step == end - 1) node = pass.locate(tile + 1);
-                bias = load_bias(step);
+                if (step == end - 1) {
+                    node = pass.locate(tile + 1);
+                    bias = load_bias(step);
+                } else {
+                    bias = load_bias(step);
+                    // Where registers are scarce, the compiler would join both branches' loads and move them behind
+                    // the wait for the products.
+                    if (RESIDENT > 8) asm volatile("" ::: "memory");
+                }
             });
             feed.release();
             feed.release();

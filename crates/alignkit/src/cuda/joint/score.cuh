@@ -80,9 +80,8 @@ template <class T, class Normaliser> struct ScorePass {
         if (min(min(labels[0], labels[1]), blank) < Atom<T>::SIDE) {
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                logits.pick(half, labels[half], rows[half].label_logit);
-                logits.pick(half, blank, rows[half].blank_logit);
-                logits.mask(half, labels[half], blank);
+                const unsigned of_label = logits.pick(half, labels[half], rows[half].label_logit);
+                logits.mask(half, of_label | logits.pick(half, blank, rows[half].blank_logit));
             }
         }
 #pragma unroll
@@ -107,14 +106,12 @@ template <class T, class Normaliser> struct ScorePass {
         if (quad_lane() >= 2 || !node.is_node) return;
         auto own = [&](Real Row::* field) { return quad_lane() ? rows[1].*field : rows[0].*field; };
         const Real label = own(&Row::label_logit), blank = own(&Row::blank_logit);
+        const RowSum<Real> sum = with_arcs<Normaliser, true>(own(&Row::top), own(&Row::sum), label, blank);
+        if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = sum;
         // Bits become nats only as differences from the top, which keeps the digits of large logits.
-        const Real top = max(max(own(&Row::top), label), Normaliser::SUMS_BLANK ? blank : label);
-        auto in_nats = [&](Real logit) { return (logit - top) * Real(LN_2); };
-        const Real blank_nats = Normaliser::SUMS_BLANK ? in_nats(blank) : blank * Real(LN_2);
-        const RowSum<Real> unread = RowSum<Real>::of(max(in_nats(own(&Row::top)), lowest<Real>()), own(&Row::sum));
-        const RowSum<Real> sum = with_arcs<Normaliser>(unread, in_nats(label), blank_nats);
-        if (lattice.row_sums_data) lattice.row_sum<Real>(lattice.items[node.b], node.t, node.u) = {top, sum.rest};
-        lattice.store_arcs(node, Normaliser::scores(sum, in_nats(label), blank_nats));
+        const Real label_nats = (label - sum.top) * Real(LN_2),
+                   blank_nats = (blank - (Normaliser::SUMS_BLANK ? sum.top : 0)) * Real(LN_2);
+        lattice.store_arcs(node, Normaliser::scores(RowSum<Real>{0, sum.rest}, label_nats, blank_nats));
     }
 };
 

@@ -127,28 +127,41 @@ template <class T, class Normaliser> DEVICE void additive_score(const AdditiveAr
         rows[PREDICTOR][i] = a.row<T>(PREDICTOR, b, min(first_column + i, item.labels));
         labels[i] = lattice.label_of(item, first_column + i);
     }
-    // The classes that arcs read count as -inf here, and join the sum afterwards.
-    auto each_logit = [&](auto visit) {
-#pragma unroll 2
-        for (int v = lane; v < a.classes; v += WARP) {
+    // Any class that is left out counts as -inf.
+    auto each_logit = [&](bool has_labels, bool has_blank, auto visit) {
+        auto take = [&](int first, int offset) {
+            const int v = first + offset;
             Real values[2][SIDE];
 #pragma unroll
-            for (int i = 0; i < 2 * SIDE; ++i) values[i / SIDE][i % SIDE] = widen(rows[i / SIDE][i % SIDE][v]);
+            for (int i = 0; i < 2 * SIDE; ++i)
+                values[i / SIDE][i % SIDE] = widen((rows[i / SIDE][i % SIDE] + first)[offset]);
 #pragma unroll
             for (int i = 0; i < SIDE; ++i) {
-                if (v == a.blank || v == labels[i]) values[PREDICTOR][i] = -infinity<Real>();
+                if ((!has_blank && v == a.blank) || (!has_labels && v == labels[i]))
+                    values[PREDICTOR][i] = -infinity<Real>();
             }
 #pragma unroll
             for (int i = 0; i < NODES; ++i) visit(i, values[ENCODER][i / SIDE] + values[PREDICTOR][i % SIDE]);
+        };
+        // Classes at fixed offsets share their address arithmetic, which would otherwise be a fifth of the work.
+        constexpr int RUN = 4;
+        int first = lane;
+#pragma unroll 1
+        for (; first - lane + RUN * WARP <= a.classes; first += RUN * WARP) {
+#pragma unroll
+            for (int i = 0; i < RUN; ++i) take(first, i * WARP);
         }
+#pragma unroll 1
+        for (; first < a.classes; first += WARP) take(first, 0);
     };
     Real tops[NODES], sums[NODES] = {}, top = 0, total = 0;
 #pragma unroll
     for (Real& each : tops) each = lowest<Real>();
-    each_logit([&](int i, Real logit) { tops[i] = max(tops[i], logit); });
+    each_logit(true, Normaliser::SUMS_BLANK, [&](int i, Real logit) { tops[i] = max(tops[i], logit); });
 #pragma unroll
     for (Real& each : tops) each = group_max<WARP>(each);
-    each_logit([&](int i, Real logit) { sums[i] += fast_exp(logit - tops[i]); });
+    // The classes that arcs read join the sum afterwards, which keeps the rest exact.
+    each_logit(false, false, [&](int i, Real logit) { sums[i] += fast_exp(logit - tops[i]); });
 #pragma unroll
     for (int i = 0; i < NODES; ++i) {
         const Real sum = group_sum<WARP>(sums[i]);
@@ -160,8 +173,8 @@ template <class T, class Normaliser> DEVICE void additive_score(const AdditiveAr
     const int label = lattice.label_of(item, node.u);
     const Real label_logit = a.joint_logit<T>(b, node.t, node.u, label),
                blank_logit = a.joint_logit<T>(b, node.t, node.u, a.blank);
-    const RowSum<Real> sum = with_arcs<Normaliser>(RowSum<Real>::of(top, total),
-                                                   label == a.blank ? -infinity<Real>() : label_logit, blank_logit);
+    const RowSum<Real> sum =
+        with_arcs<Normaliser>(top, total, label == a.blank ? -infinity<Real>() : label_logit, blank_logit);
     if (lattice.row_sums_data) lattice.row_sum<Real>(item, node.t, node.u) = sum;
     const ArcScores<Real> joint = Normaliser::scores(sum, label_logit, blank_logit);
     auto score = [&](int v, Real of_joint) {
@@ -184,16 +197,17 @@ template <class T, class Normaliser> DEVICE void additive_score(const AdditiveAr
 template <class T, class Normaliser> DEVICE void additive_gradient(const AdditiveArguments& a) {
     typedef RealOf<T> Real;
     constexpr int THREADS = ADDITIVE_THREADS, DEPTH = ADDITIVE_DEPTH;
-    struct alignas(16) Node {
-        Real top, factor, label_weight, blank_weight, label_gradient, blank_gradient;
+    struct alignas(8) Node {
+        Real top, factor, label_weight, label_gradient;
         int label, partner;
     };
     __shared__ Node nodes[THREADS];
     __shared__ int counts[THREADS / WARP];
+    __shared__ Real warp_totals[4][THREADS / WARP];
     const Lattice& lattice = a.lattice;
     const int side = a.side, other = 1 - side, runs = (a.classes + THREADS * DEPTH - 1) / (THREADS * DEPTH);
     const int line = blockIdx.x / runs, b = line / a.per_item(side), index = line - b * a.per_item(side);
-    const int first_class = blockIdx.x % runs * THREADS * DEPTH + threadIdx.x;
+    const int block_class = blockIdx.x % runs * THREADS * DEPTH, first_class = block_class + threadIdx.x;
     auto class_of = [&](int i) { return min(first_class + i * THREADS, a.classes - 1); };
     const Item& item = lattice.items[b];
     const bool is_inside = index < a.length(side, item);
@@ -202,15 +216,16 @@ template <class T, class Normaliser> DEVICE void additive_gradient(const Additiv
 
     // The gradient through the joint softmax, and the weights that this side's own softmax needs: of each class, and
     // of all but its leader, the one that has more than half of it, if that is this thread's.
-    Real own[DEPTH], joint[DEPTH] = {}, taken[DEPTH] = {}, of_blank = 0, labels = 0, blanks = 0, rival_labels = 0;
-    Real own_probabilities[DEPTH] = {};
+    Real own[DEPTH], joint[DEPTH] = {}, taken[DEPTH] = {}, of_label = 0, of_blank = 0, labels = 0, blanks = 0,
+                     rival_labels = 0;
     int leader = -1;
     const Real joint_scale = a.joint_scale, own_scale = a.own_scales[side];
+    const RowSum<Real> own_sum = partners && own_scale > 0 ? a.own_sum<Real>(side, b, index) : RowSum<Real>{0, 1};
+    const bool has_leader = own_sum.rest < 1;
 #pragma unroll
     for (int i = 0; i < DEPTH; ++i) {
         own[i] = is_inside ? widen(a.row<T>(side, b, index)[class_of(i)]) : 0;
-        if (partners && own_scale > 0) own_probabilities[i] = a.own_probability<T>(side, b, index, class_of(i));
-        if (own_probabilities[i] > Real(0.5)) leader = class_of(i);
+        if (has_leader && a.own_logit(side, a.row<T>(side, b, index), class_of(i)) == own_sum.top) leader = class_of(i);
     }
     for (int first = 0; first < partners; first += THREADS) {
         const int partner = first + threadIdx.x, t = side ? partner : index, u = side ? index : partner;
@@ -222,42 +237,66 @@ template <class T, class Normaliser> DEVICE void additive_gradient(const Additiv
         if (threadIdx.x % WARP == 0) counts[threadIdx.x / WARP] = __popc(mask);
         if (is_live) {
             const RowSum<Real> sum = lattice.row_sum<Real>(item, t, u);
-            const Real label_logit = a.joint_logit<T>(b, t, u, label), blank_logit = a.joint_logit<T>(b, t, u, a.blank);
+            // Only the block that has an arc's class needs its gradient.
+            auto logit = [&](int v) {
+                return a.joint_logit<T>(b, t, u, unsigned(v - block_class) < THREADS * DEPTH ? v : -1);
+            };
+            const Real label_logit = logit(label), blank_logit = logit(a.blank);
             auto rule = RowRule<Real, Normaliser>::of(flow, a.options, 1);
             if (label == a.blank) rule.merge_arcs();
             const int place = threadIdx.x / WARP * WARP + __popc(mask & ((1u << threadIdx.x % WARP) - 1));
-            nodes[place] = {sum.top,
-                            sum.inverse() * rule.summed(),
-                            rule.label,
-                            rule.blank,
-                            rule.of_label(sum, label_logit),
-                            rule.of_blank(sum, blank_logit),
-                            label,
-                            partner};
+            const Real label_gradient = rule.of_label(sum, label_logit);
+            nodes[place] = {sum.top, sum.inverse() * rule.summed(), rule.label, label_gradient, label, partner};
+            labels += rule.label, blanks += rule.blank;
+            of_label += label_gradient, of_blank += rule.of_blank(sum, blank_logit);
         }
         __syncthreads();  // This round's are written.
-        for (int warp = 0; warp < THREADS / WARP; ++warp) {
+        auto add_nodes = [&](bool labels_differ) {
+            for (int warp = 0; warp < THREADS / WARP; ++warp) {
 #pragma unroll 4
-            for (int place = warp * WARP; place < warp * WARP + counts[warp]; ++place) {
-                const Node node = nodes[place];
-                const T* row = a.row<T>(other, b, node.partner);
-                labels += node.label_weight, blanks += node.blank_weight, of_blank += node.blank_gradient;
-                if (node.label != leader) rival_labels += node.label_weight;
+                for (int place = warp * WARP; place < warp * WARP + counts[warp]; ++place) {
+                    const Node node = nodes[place];
+                    const T* row = a.row<T>(other, b, node.partner);
+                    if (labels_differ && node.label != leader) rival_labels += node.label_weight;
 #pragma unroll
-                for (int i = 0; i < DEPTH; ++i) {
-                    const Real power = fast_exp((own[i] + widen(row[class_of(i)])) - node.top);
-                    const bool is_label = node.label == class_of(i);
-                    joint[i] = is_label ? joint[i] + node.label_gradient : fma(power, node.factor, joint[i]);
-                    if (is_label) taken[i] += node.label_weight;
+                    for (int i = 0; i < DEPTH; ++i) {
+                        const Real power = fast_exp((own[i] + widen(row[class_of(i)])) - node.top);
+                        const bool is_label = labels_differ && node.label == class_of(i);
+                        joint[i] = is_label ? joint[i] + node.label_gradient : fma(power, node.factor, joint[i]);
+                        if (is_label) taken[i] += node.label_weight;
+                    }
                 }
             }
+        };
+        const bool has_classes = first_class - threadIdx.x % WARP < a.classes;
+        // The nodes of a predictor's row share their label, so it is set at the end, as the blank is.
+        if (has_classes && side == ENCODER) add_nodes(true);
+        else if (has_classes) add_nodes(false);
+    }
+
+    // Each thread has added up these over the nodes that it looked up.
+    Real* const totals[4] = {&labels, &blanks, &of_label, &of_blank};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) warp_totals[i][threadIdx.x / WARP] = group_sum<WARP>(*totals[i]), *totals[i] = 0;
+    __syncthreads();  // Every warp has written.
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        for (Real total : warp_totals[i]) *totals[i] += total;
+    }
+
+    if (side == PREDICTOR) {
+        const int label = lattice.label_of(item, index);
+        rival_labels = label == leader ? 0 : labels;
+#pragma unroll
+        for (int i = 0; i < DEPTH; ++i) {
+            if (class_of(i) == label) joint[i] = of_label, taken[i] = labels;
         }
     }
 
-    const bool has_prior = a.own_scales[ENCODER] > 0, feeds_prior = side == PREDICTOR && has_prior &&
-                                                                    index < a.summed_rows(side, item) &&
-                                                                    item.gradient_kind(true) == POSTERIOR_GRADIENT &&
-                                                                    a.own_sum<Real>(PREDICTOR, b, index).rest >= 0;
+    const bool has_prior = a.own_scales[ENCODER] > 0;
+    const bool feeds_prior = side == PREDICTOR && has_prior && index < a.summed_rows(side, item) &&
+                             item.gradient_kind(true) == POSTERIOR_GRADIENT &&
+                             a.own_sum<Real>(PREDICTOR, b, index).rest >= 0;
     Real mean = 0;
     if (feeds_prior) {
         for (int v = threadIdx.x % WARP; v < a.classes; v += WARP)
@@ -275,8 +314,9 @@ template <class T, class Normaliser> DEVICE void additive_gradient(const Additiv
             if (own_scale > 0) {
                 const Real rival_weight =
                     v == leader ? rival_labels + (v == a.blank ? 0 : blanks) : labels + blanks - weight;
-                alone = own_scale *
-                        a.own_sum<Real>(side, b, index).share_at(own_probabilities[i]).gradient(weight, rival_weight);
+                alone = own_scale * a.own_sum<Real>(side, b, index)
+                                        .share_at(a.own_probability<T>(side, b, index, v))
+                                        .gradient(weight, rival_weight);
             }
             gradient = scale * (alone + (joint_scale > 0 ? joint_scale * (v == a.blank ? of_blank : joint[i]) : 0));
             alone *= scale;

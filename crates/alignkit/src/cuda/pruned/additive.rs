@@ -38,13 +38,15 @@ device_structs! {
 
 /// For each side's own sums, the prior, the scores and the gradient.
 fn kernels(dtype: DType, normaliser: Normaliser) -> [Kernel<AdditiveArguments>; 4] {
+    // The gradient waits for loads most of the time, which more blocks hide. f64 needs the registers.
+    let gradient_blocks = if dtype == DType::F64 { 0 } else { 8 };
     let kernel =
         |function, threads| Kernel::new("pruned/additive.cuh", function, &[Parameter::Type(dtype)], threads as u32);
     [
         kernel("additive_own_sums", ADDITIVE_THREADS),
         kernel("additive_prior", WARP * WARP),
         kernel("additive_score", ADDITIVE_THREADS).with(normaliser),
-        kernel("additive_gradient", ADDITIVE_THREADS).with(normaliser),
+        kernel("additive_gradient", ADDITIVE_THREADS).with_min_blocks(gradient_blocks).with(normaliser),
     ]
 }
 

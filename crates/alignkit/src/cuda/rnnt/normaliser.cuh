@@ -51,9 +51,14 @@ struct Hat : LogSoftmax {
     }
 };
 
-// A row's sum from that of the classes that no arc reads, for the kernels that set the arcs' logits aside. That keeps
-// the rest exact wherever the top class has a weight. A label that is the blank itself is given as -inf.
-template <class Normaliser, class Real> DEVICE RowSum<Real> with_arcs(RowSum<Real> unread, Real label, Real blank) {
-    const RowSum<Real> sum = unread.joined(RowSum<Real>::of_one(label));
-    return Normaliser::SUMS_BLANK ? sum.joined(RowSum<Real>::of_one(blank)) : sum;
+// A row's sum, for the kernels that set the arcs' logits aside: `unread` is the sum of the other classes' exponentials
+// as taken from `origin`, which is finite and no higher than the row's top. That keeps the rest exact wherever the top
+// class has a weight. A label that is the blank itself is given as -inf.
+template <class Normaliser, bool IS_IN_BITS = false, class Real>
+DEVICE RowSum<Real> with_arcs(Real origin, Real unread, Real label, Real blank) {
+    const Real top = max(max(origin, label), Normaliser::SUMS_BLANK ? blank : label);
+    auto term = [&](Real logit) { return IS_IN_BITS ? fast_exp2(logit - top) : fast_exp(logit - top); };
+    const Real of_label = term(label), of_blank = Normaliser::SUMS_BLANK ? term(blank) : 0;
+    return {top,
+            fma(unread, term(origin), of_label < of_blank ? of_label + (of_blank - 1) : of_blank + (of_label - 1))};
 }

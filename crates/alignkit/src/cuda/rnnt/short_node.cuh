@@ -12,6 +12,8 @@ struct ShortNode {
 template <class Normaliser, class Tile> DEVICE ShortNode read_short_node(const Tile& tile, int label, int blank) {
     tile.wait();
     const f32 blank_logit = tile.take(blank), label_logit = tile.take(label >= 0 ? label : blank);
-    return {with_arcs<Normaliser>(tile.sum(), label_logit, blank_logit), label == blank ? blank_logit : label_logit,
+    f32 top, unread;
+    tile.add_up(top, unread);
+    return {with_arcs<Normaliser>(top, unread, label_logit, blank_logit), label == blank ? blank_logit : label_logit,
             blank_logit};
 }

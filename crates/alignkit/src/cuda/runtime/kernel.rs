@@ -56,6 +56,8 @@ pub(crate) struct Variant {
     pub function: &'static str,
     header: &'static str,
     pub max_threads: u32,
+    /// The blocks that a multiprocessor must have the registers for, or 0 to leave that to the compiler.
+    min_blocks: u32,
     /// Of dynamic shared memory.
     pub shared_bytes: u32,
     pub is_cooperative: bool,
@@ -87,6 +89,7 @@ impl<A: Mirror> Kernel<A> {
             argument_bytes,
             assert_arguments: assertions::<A>,
             max_threads,
+            min_blocks: 0,
             shared_bytes: 0,
             is_cooperative: false,
         };
@@ -103,6 +106,12 @@ impl<A: Mirror> Kernel<A> {
     /// For a kernel that may also have all the registers of a multiprocessor.
     pub fn with_shared_bytes(mut self, shared_bytes: u32) -> Self {
         self.variant.shared_bytes = shared_bytes;
+        self.with_min_blocks(1)
+    }
+
+    /// Bounds each thread's registers, so that this many blocks fit a multiprocessor.
+    pub fn with_min_blocks(mut self, min_blocks: u32) -> Self {
+        self.variant.min_blocks = min_blocks;
         self
     }
 
@@ -141,7 +150,7 @@ impl Variant {
             arguments = (self.assert_arguments)("Arguments"),
             item = assertions::<Item>("Item"),
             entry = self.entry(),
-            min_blocks = if self.shared_bytes > 0 { ", 1" } else { "" },
+            min_blocks = if self.min_blocks > 0 { format!(", {}", self.min_blocks) } else { String::new() },
         )
     }
 
@@ -155,5 +164,50 @@ impl Variant {
         ["mirror.cuh", "overlap.cuh", self.header].into_iter().for_each(|name| with_includes(name, &mut headers));
         let key = cache::key(inputs.chain(headers.iter().map(|&(_, contents)| contents)));
         cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, &headers, &options))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::mirror::device_structs;
+    use super::*;
+    use crate::cuda::constants::UPLOAD_VALUES;
+
+    type Values = [i32; UPLOAD_VALUES];
+
+    // `UploadArguments` in `batch.cuh`, and two mistakes of the same size.
+    device_structs! {
+        struct Right {
+            to: u64,
+            count: i64,
+            values: Values,
+        }
+
+        struct Swapped {
+            count: i64,
+            to: u64,
+            values: Values,
+        }
+
+        struct Floating {
+            to: u64,
+            count: f64,
+            values: Values,
+        }
+    }
+
+    fn compile<A: Mirror>() -> Result<Vec<u8>> {
+        Kernel::<A>::new("batch.cuh", "upload", &[], 128).variant.image(Target::new(80)?)
+    }
+
+    #[test]
+    fn a_mirror_of_the_right_size_can_still_be_refused() {
+        if let Err(missing) = Nvrtc::get() {
+            return eprintln!("skipped: {missing}");
+        }
+        compile::<Right>().unwrap();
+        for error in [compile::<Swapped>(), compile::<Floating>()].map(Result::unwrap_err) {
+            assert!(error.to_string().contains("Rust disagrees on Arguments::count"), "{error}");
+        }
     }
 }
