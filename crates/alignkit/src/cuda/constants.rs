@@ -1,7 +1,7 @@
 //! The numbers that the launchers and the device code must agree on.
 
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
-use crate::ops::rnnt::{FLOW_FIELDS, MAX_EXTRAS};
+use crate::ops::rnnt::{FLOW_FIELDS, MAX_JUMPS};
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
 
 pub(super) const WARP: usize = 32;
@@ -61,5 +61,5 @@ shared! {
     THREAD_RING_BYTES: u32 = 64 << 10;
 
     + "double" ABSENT_BELOW, "double" MAX_PATH_GAIN, "int" MIN_EXPONENT, "int" ZERO_EXPONENT, "int" BLOCK_FRAMES,
-    "int" CURSOR_SLOTS, "int" MAX_EXTRAS, "int" FLOW_FIELDS
+    "int" CURSOR_SLOTS, "int" MAX_JUMPS, "int" FLOW_FIELDS
 }

@@ -73,7 +73,7 @@ struct Divisor {
 
 // A few classes of a row of logits.
 struct Classes {
-    int count, values[MAX_EXTRAS];
+    int count, values[MAX_JUMPS];
 
     DEVICE bool has(i64 value) const {
         bool is_found = false;

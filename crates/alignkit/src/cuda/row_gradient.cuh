@@ -30,23 +30,21 @@ template <class T, bool IS_FLAT> struct Span {
     };
 
     i64 first_element, first_row;
-    int classes, length, first_column;
+    int classes, length, first_class;
 
     DEVICE Span(const SpanShape& shape)
         : first_element(i64(blockIdx.x) * shape.length), first_row(first_element), classes(shape.classes.value) {
-        first_column = shape.classes.take_remainder(first_row);
+        first_class = shape.classes.take_remainder(first_row);
         length = min(i64(shape.length), shape.elements - first_element);
     }
 
     // The rows that touch the span. Thread i owns the i-th.
-    DEVICE int row_count() const { return unsigned(first_column + length - 1) / classes + 1; }
+    DEVICE int row_count() const { return unsigned(first_class + length - 1) / classes + 1; }
     // The row that this thread owns, or -1.
     DEVICE i64 own_row() const { return position(threadIdx.x, 0) < length ? first_row + threadIdx.x : -1; }
-    DEVICE i64 position(int row, int column) const { return i64(row) * classes + column - first_column; }
-    // Whether this column, which may be -1, of the span's row `row` is this block's to write.
-    DEVICE bool has(int row, int column) const {
-        return column >= 0 && position(row, column) >= 0 && position(row, column) < length;
-    }
+    DEVICE i64 position(int row, int v) const { return i64(row) * classes + v - first_class; }
+    // Whether this class, which may be -1, of the span's row `row` is this block's to write.
+    DEVICE bool has(int row, int v) const { return v >= 0 && position(row, v) >= 0 && position(row, v) < length; }
 
     // Every thread calls this, with its own row or a constant zero. `logits` and `gradient` are the whole tensors if
     // IS_FLAT and the own rows if not; they may be the same. On return the span is written, and owners may correct it.
@@ -67,7 +65,7 @@ template <class T, bool IS_FLAT> struct Span {
         const bool is_zero = share(rows, own, logits, gradient);
         // The logits' latency passes during that of `take`.
         if (const int i = threadIdx.x * (LINE_BYTES / sizeof(T)); IS_FLAT && i < length)
-            prefetch_if(rows.softmax[unsigned(first_column + i) / classes].reads_logits(), logits + first_element + i);
+            prefetch_if(rows.softmax[unsigned(first_class + i) / classes].reads_logits(), logits + first_element + i);
         const bool has_taken = __syncthreads_or(take(reinterpret_cast<Real*>(taken)));
         finish<true>(rows, is_zero && !has_taken, logits, gradient, reinterpret_cast<const Real*>(taken));
         __syncthreads();  // As in `write`.
@@ -93,39 +91,38 @@ template <class T, bool IS_FLAT> struct Span {
             stream<HAS_TAKEN>(rows, whole, logits, gradient, taken);
         }
         if (const int i = whole + threadIdx.x; IS_FLAT && i < length) {
-            const Softmax<Real> own = rows.softmax[(first_column + i) / classes];
+            const Softmax<Real> own = rows.softmax[(first_class + i) / classes];
             gradient[i] = narrow<T>((own.unscaled(widen(logits[i])) - (HAS_TAKEN ? taken[i] : 0)) * own.scale);
         }
     }
 
     template <bool HAS_TAKEN>
     DEVICE void stream(const Rows& rows, int whole, const T* logits, T* gradient, const Real* taken) const {
-        const unsigned start = first_column + threadIdx.x * WIDTH;
-        const int row_step = unsigned(STRIDE) / classes, column_step = STRIDE - row_step * classes;
-        int row = start / classes, column = start - row * classes;
+        const unsigned start = first_class + threadIdx.x * WIDTH;
+        const int row_step = unsigned(STRIDE) / classes, class_step = STRIDE - row_step * classes;
+        int row = start / classes, v = start - row * classes;
 #pragma unroll 1
         for (int first = threadIdx.x * WIDTH; first < whole; first += DEPTH * STRIDE) {
             Body packs[DEPTH];
-            int pack_rows[DEPTH], pack_columns[DEPTH];
+            int pack_rows[DEPTH], pack_classes[DEPTH];
             bool is_read[DEPTH];
 #pragma unroll
             for (int i = 0; i < DEPTH; ++i) {
                 // A vector is no wider than a row, so it touches at most two.
-                const int last_row = row + (column + WIDTH > classes);
+                const int last_row = row + (v + WIDTH > classes);
                 is_read[i] = first + i * STRIDE < whole &&
                              (rows.softmax[row].reads_logits() | rows.softmax[last_row].reads_logits());
                 packs[i] = {};
-                if (is_read[i])
-                    packs[i] = Body::load(IS_FLAT ? logits + first + i * STRIDE : rows.logits[row] + column);
-                pack_rows[i] = row, pack_columns[i] = column;
-                row += row_step, column += column_step;
-                if (column >= classes) ++row, column -= classes;
+                if (is_read[i]) packs[i] = Body::load(IS_FLAT ? logits + first + i * STRIDE : rows.logits[row] + v);
+                pack_rows[i] = row, pack_classes[i] = v;
+                row += row_step, v += class_step;
+                if (v >= classes) ++row, v -= classes;
             }
 #pragma unroll
             for (int i = 0; i < DEPTH; ++i) {
                 if (first + i * STRIDE >= whole) break;
                 const Softmax<Real> own = rows.softmax[pack_rows[i]], next = rows.softmax[pack_rows[i] + (WIDTH > 1)];
-                const int in_own = classes - pack_columns[i];
+                const int in_own = classes - pack_classes[i];
                 Real values[WIDTH], less[WIDTH] = {};
                 packs[i].unpack(values);
                 if constexpr (HAS_TAKEN) {
@@ -146,7 +143,7 @@ template <class T, bool IS_FLAT> struct Span {
                         values[j] = (0 - less[j]) * (j == 0 || j < in_own ? own.scale : next.scale);
                 }
                 Body::of(values).store(IS_FLAT ? gradient + first + i * STRIDE
-                                               : rows.gradient[pack_rows[i]] + pack_columns[i]);
+                                               : rows.gradient[pack_rows[i]] + pack_classes[i]);
             }
         }
     }

@@ -55,8 +55,8 @@ template <class T, int GROUP, bool IS_VECTOR, int DEPTH> struct RowTile {
         T edges[EDGE_SLOTS + 1];
 #pragma unroll
         for (int slot = 0; slot < EDGE_SLOTS; ++slot) {
-            const int edge = member() + slot * GROUP, column = edge < head ? edge : edge + body;
-            edges[slot] = column < length ? row[column] : narrow<T>(-infinity<Real>());
+            const int edge = member() + slot * GROUP, v = edge < head ? edge : edge + body;
+            edges[slot] = v < length ? row[v] : narrow<T>(-infinity<Real>());
         }
 
         // An online softmax in each lane.

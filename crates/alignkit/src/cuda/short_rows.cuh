@@ -51,7 +51,7 @@ template <class T, int MAX_CLASSES> struct ShortRows {
         return reinterpret_cast<Body*>(tile)[index + (has_vector_rows() ? index / BANK_VECTORS : 0)];
     }
     DEVICE T& element(unsigned index) const { return reinterpret_cast<T*>(&vector(index / WIDTH))[index % WIDTH]; }
-    DEVICE T& own(int column) const { return element(lane() * classes + column); }
+    DEVICE T& own(int v) const { return element(lane() * classes + v); }
 
     // Starts to bring in the rows that are wanted, from the tensor `all`, in which `find_own()` is this lane's.
     template <class Find> DEVICE void fetch(const T* all, bool is_wanted, Find find_own) const {
@@ -118,7 +118,7 @@ template <class T, int MAX_CLASSES> struct ShortRows {
     }
 
   private:
-    DEVICE Body& own_vector(int column) const { return vector((lane() * classes + column) / unsigned(WIDTH)); }
+    DEVICE Body& own_vector(int v) const { return vector((lane() * classes + v) / unsigned(WIDTH)); }
     // The i-th that this lane moves.
     DEVICE Body& lane_vector(int i) const {
         return (&vector(lane()))[i * (has_vector_rows() ? WARP + WARP / BANK_VECTORS : WARP)];
@@ -168,18 +168,18 @@ template <class T, int MAX_CLASSES> struct ShortRows {
     // For any strides. Adjacent lanes still take adjacent elements of the tile.
     template <bool IS_INWARD> DEVICE void copy_elements(T* own_start) const {
         constexpr int BATCH = IS_INWARD ? 8 : 1;
-        const int row_step = WARP / classes, column_step = WARP - row_step * classes;
-        int row = lane() / classes, column = lane() - row * classes;
+        const int row_step = WARP / classes, class_step = WARP - row_step * classes;
+        int row = lane() / classes, v = lane() - row * classes;
 #pragma unroll 1
         for (int first = 0; first < classes; first += BATCH) {
             T *places[BATCH], values[BATCH];
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
                 T* const start = reinterpret_cast<T*>(__shfl_sync(ALL_LANES, reinterpret_cast<i64>(own_start), row));
-                places[i] = start && row < WARP ? start + column : nullptr;
+                places[i] = start && row < WARP ? start + v : nullptr;
                 if (places[i]) values[i] = IS_INWARD ? *places[i] : element((first + i) * WARP + lane());
-                row += row_step, column += column_step;
-                if (column >= classes) ++row, column -= classes;
+                row += row_step, v += class_step;
+                if (v >= classes) ++row, v -= classes;
             }
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {

@@ -62,10 +62,10 @@ pub(super) fn score<R: Real>(
     mut scratch: Scratch,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    let Nodes { lattice, items, labels, mut arcs, mut extras, .. } = Nodes::<R>::of(&joint.lattice, workspace)?;
+    let Nodes { lattice, items, labels, mut arcs, mut jump_scores, .. } = Nodes::<R>::of(&joint.lattice, workspace)?;
     let slots = scratch.tiles;
     let Buffers { copies, hidden, logits, .. } = Buffers::<R>::of(joint, Pass::Forward, &mut scratch);
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
     let (mut firsts, mut count) = (Vec::new(), 0);
     for item in &*items {
         firsts.push(count);

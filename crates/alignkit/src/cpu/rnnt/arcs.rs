@@ -37,14 +37,14 @@ impl<R: Real> LineScores<R> {
 pub(in crate::cpu) struct ArcWriter<'a, R> {
     lattice: &'a Lattice,
     arcs: Arcs<SharedRun<'a, R>>,
-    extras: SharedRun<'a, R>,
+    jump_scores: SharedRun<'a, R>,
     pub flags: Flags,
 }
 
 impl<'a, R: Real> ArcWriter<'a, R> {
-    pub fn new(lattice: &'a Lattice, arcs: &'a mut Arcs<RunMut<R>>, extras: &'a mut RunMut<R>) -> Self {
+    pub fn new(lattice: &'a Lattice, arcs: &'a mut Arcs<RunMut<R>>, jump_scores: &'a mut RunMut<R>) -> Self {
         let arcs = Arcs { label: arcs.label.shared(), blank: arcs.blank.shared() };
-        Self { lattice, arcs, extras: extras.shared(), flags: Flags::new(lattice.batch().items) }
+        Self { lattice, arcs, jump_scores: jump_scores.shared(), flags: Flags::new(lattice.batch().items) }
     }
 
     /// Returns the sum of the tokens in a node's row of logits, and stores the scores of any jumps.
@@ -61,7 +61,7 @@ impl<'a, R: Real> ArcWriter<'a, R> {
             let mut score = [row[class].wide() - top];
             self.flags.raise(line.b, admit(line.item, &mut score, |_| factor, 0.0));
             // SAFETY: passed on to the caller.
-            unsafe { self.extras.set(index, Scaled::from_log(score[0], factor)) };
+            unsafe { self.jump_scores.set(index, Scaled::from_log(score[0], factor)) };
         }
         sum
     }

@@ -10,14 +10,14 @@ use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, ROW_SU
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, Topology};
 
-/// The workspace. Row sums and extras are row-major; the rest is stored by [`slot`].
+/// The workspace. Row sums and jumps' scores are row-major; the rest is stored by [`slot`].
 pub(in crate::cpu) struct Nodes<'a, R> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
     pub arcs: Arcs<RunMut<'a, R>>,
     /// Each node's scores of any jumps.
-    pub extras: RunMut<'a, R>,
+    pub jump_scores: RunMut<'a, R>,
     /// Each frame's start of any band.
     pub starts: &'a mut [i32],
     pub alpha: RunMut<'a, R>,
@@ -55,7 +55,7 @@ impl<'a, R: Real> Nodes<'a, R> {
 
     pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Self {
         let Parts { items, mut regions, labels } = parts;
-        let [arcs, alpha, beta, row_sums, extras, starts] =
+        let [arcs, alpha, beta, row_sums, jump_scores, starts] =
             regions.take([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &BAND_STARTS]);
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
@@ -65,7 +65,7 @@ impl<'a, R: Real> Nodes<'a, R> {
             items,
             labels,
             arcs,
-            extras: RunMut::over(extras),
+            jump_scores: RunMut::over(jump_scores),
             starts: typed(starts),
             alpha,
             beta,

@@ -9,7 +9,7 @@ use crate::cpu::real::Real;
 use crate::cpu::scaled::{Run, RunMut, Scaled};
 use crate::cpu::shared::Shared;
 use crate::ops::item::Item;
-use crate::ops::rnnt::{BLANK, FIRST_EXTRA, LABEL, Lattice, Moves};
+use crate::ops::rnnt::{BLANK, FIRST_JUMP, LABEL, Lattice, Moves};
 use crate::{Arcs, RnntAlignment, ViewMut};
 
 /// The work of one node's move, in elements.
@@ -60,7 +60,7 @@ impl<R: Real> Table<Scaled<R>> for Slots<'_, R> {
 pub(super) struct Scores<'a, R> {
     pub lattice: &'a Lattice,
     pub arcs: Arcs<Run<'a, R>>,
-    pub extras: Run<'a, R>,
+    pub jump_scores: Run<'a, R>,
 }
 
 impl<R: Real> Scores<'_, R> {
@@ -69,7 +69,7 @@ impl<R: Real> Scores<'_, R> {
         match index {
             LABEL => self.arcs.label.get(slot(item, skew(self.lattice.topology), t, u)),
             BLANK => self.arcs.blank.get(slot(item, skew(self.lattice.topology), t, u)),
-            _ => self.extras.get(item.node(t, u) * self.lattice.extras() + index - FIRST_EXTRA),
+            _ => self.jump_scores.get(item.node(t, u) * self.lattice.jump_count() + index - FIRST_JUMP),
         }
     }
 
@@ -89,7 +89,7 @@ impl<R: Real> Nodes<'_, R> {
     #[inline(always)]
     pub(super) fn scores(&self) -> Scores<'_, R> {
         let arcs = Arcs { label: self.arcs.label.run(), blank: self.arcs.blank.run() };
-        Scores { lattice: self.lattice, arcs, extras: self.extras.run() }
+        Scores { lattice: self.lattice, arcs, jump_scores: self.jump_scores.run() }
     }
 
     pub(super) fn shares(&self, moves: &Moves, item: &Item, t: usize, u: usize) -> Shares {

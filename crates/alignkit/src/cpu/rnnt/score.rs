@@ -88,8 +88,8 @@ impl<R: Real> LogitPass<'_, R> {
 }
 
 pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View, sink: ScoreSink) {
-    let Nodes { lattice, items, labels, starts, mut arcs, mut extras, row_sums, .. } = nodes;
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
+    let Nodes { lattice, items, labels, starts, mut arcs, mut jump_scores, row_sums, .. } = nodes;
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
     let tensors = match &sink {
         ScoreSink::Lattice => None,
         ScoreSink::Tensors([label, blank]) => Some([&**label, &**blank]),
@@ -105,8 +105,8 @@ pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View
 }
 
 pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
-    let Nodes { lattice, items, mut arcs, mut extras, .. } = nodes;
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut extras);
+    let Nodes { lattice, items, mut arcs, mut jump_scores, .. } = nodes;
+    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
     cpu.threads.ranges(lattice.batch().nodes(), NODE_COST, |rows| {
         let mut scores = LineScores::new(lattice.batch().max_labels + 1);
         for line in lines::of_source(lattice, items, &[], rows) {

@@ -1,7 +1,7 @@
 //! Sweeps, posteriors and the best path of any table of [`Moves`], in any semiring.
 
 use crate::ops::item::Item;
-use crate::ops::rnnt::{Also, BLANK, FIRST_EXTRA, LABEL, MAX_EXTRAS, Move, Moves};
+use crate::ops::rnnt::{Also, BLANK, FIRST_JUMP, LABEL, MAX_JUMPS, Move, Moves};
 use crate::{RnntAlignment, ViewMut};
 
 /// The weight of an arc, or of a set of paths.
@@ -60,7 +60,7 @@ impl Table<Best> for Logs<'_> {
 }
 
 /// The summed posterior of the arcs that read each of a node's scores.
-pub(super) type Shares = [f64; FIRST_EXTRA + MAX_EXTRAS];
+pub(super) type Shares = [f64; FIRST_JUMP + MAX_JUMPS];
 
 /// One item's arcs. `score(t, u, index)` is one of a node's scores.
 pub(super) struct MoveSweep<'a, W, Score> {
@@ -151,7 +151,7 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score>
         beta: impl Fn(usize, usize) -> W,
         of_total: impl Fn(W) -> f64,
     ) -> Shares {
-        let mut shares = [0.0; FIRST_EXTRA + MAX_EXTRAS];
+        let mut shares = [0.0; FIRST_JUMP + MAX_JUMPS];
         for step in &self.moves.list {
             let share = of_total(alpha.then(self.leaving(&beta, t, u, step)));
             shares[step.token] += share;

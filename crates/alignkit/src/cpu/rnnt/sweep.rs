@@ -17,11 +17,14 @@ use crate::{Arcs, Topology};
 const NODE_COST: usize = 4;
 
 pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
-    let Nodes { lattice, items, arcs, extras, mut alpha, mut beta, .. } = nodes;
+    let Nodes { lattice, items, arcs, jump_scores, mut alpha, mut beta, .. } = nodes;
     let (alpha, beta) = (alpha.shared(), beta.shared());
     let moves = lattice.jumps.as_ref().map(|_| lattice.moves());
-    let scores =
-        Scores { lattice, arcs: Arcs { label: arcs.label.run(), blank: arcs.blank.run() }, extras: extras.run() };
+    let scores = Scores {
+        lattice,
+        arcs: Arcs { label: arcs.label.run(), blank: arcs.blank.run() },
+        jump_scores: jump_scores.run(),
+    };
     let cost = moves.as_ref().map_or(NODE_COST, |moves| moves.list.len() * MOVE_COST);
     let directions = 1 + usize::from(lattice.kept.beta);
     let mut totals: Vec<_> = items.iter().map(Scaled::<R>::total_of).collect();

@@ -9,7 +9,7 @@ use crate::bookkeeping::upstream_scale;
 use crate::cpu::real::Real;
 use crate::cpu::softmax::{RowSum, Share};
 use crate::ops::item::{GradientKind, Item};
-use crate::ops::rnnt::{BLANK, FIRST_EXTRA, Jumps, LABEL, Moves, RowWeights};
+use crate::ops::rnnt::{BLANK, FIRST_JUMP, Jumps, LABEL, Moves, RowWeights};
 
 pub(in crate::cpu) enum Row<R> {
     Zero,
@@ -42,7 +42,7 @@ impl<'a, R: Real> Weigher<'a, R> {
     fn flow(&self, item: &Item, t: usize, u: usize) -> (Flow<R>, R) {
         let Some(moves) = &self.moves else { return (self.nodes.flow(item, t, u), R::ZERO) };
         let shares = self.nodes.shares(moves, item, t, u);
-        let others = if self.nodes.lattice.has_durations() { 0.0 } else { shares[FIRST_EXTRA..].iter().sum() };
+        let others = if self.nodes.lattice.has_durations() { 0.0 } else { shares[FIRST_JUMP..].iter().sum() };
         (Flow { label: R::of(shares[LABEL]), blank: R::of(shares[BLANK]), paying: R::ZERO }, R::of(others))
     }
 
@@ -142,7 +142,7 @@ impl<'a, R: Real> Weigher<'a, R> {
             false => (rule, rule.summed(), rule.label + rule.blank),
         };
         let (mut leader, mut rivals) = (None, R::ZERO);
-        for (index, class) in (FIRST_EXTRA..).zip(jumps.classes.iter()) {
+        for (index, class) in (FIRST_JUMP..).zip(jumps.classes.iter()) {
             let (probability, weight) = (self.nodes.scores().get(item, t, u, index).value(), R::of(shares[index]));
             out[class] = rule.finished(probability * total - weight);
             if leader.is_none() && probability > R::of(0.5) {

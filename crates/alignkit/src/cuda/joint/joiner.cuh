@@ -52,7 +52,7 @@ struct Joiner {
     int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
 
     // The classes before any durations.
-    DEVICE int tokens() const { return classes - lattice.extras(); }
+    DEVICE int tokens() const { return classes - lattice.jump_count(); }
     template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }
     template <class T> DEVICE T* encoder(int b, int t) const {
         return static_cast<T*>(encoder_data) + i64(b * lattice.max_frames + t) * padded_depth<T>();

@@ -114,10 +114,10 @@ template <class T, class Normaliser> struct GradientPass {
         __syncwarp();  // The corrections must follow the other lanes' stores.
         correct(arc_class, PICKS_ARCS ? of_picked_arc() : arc_gradient);
         const Joiner& joiner = chunk.a.joiner;
-        if (!joiner.lattice.extras() || end_class <= joiner.tokens()) return;
+        if (!joiner.lattice.jump_count() || end_class <= joiner.tokens()) return;
         const Place node = chunk.node(min(row, row_count - 1));
         const Real* gradients = joiner.lattice.record<Real>(joiner.lattice.items[node.b], node.t, node.u) + FLOW_FIELDS;
-        for (int i = quad_lane() / 2; i < joiner.lattice.extras(); i += 2)
+        for (int i = quad_lane() / 2; i < joiner.lattice.jump_count(); i += 2)
             correct(joiner.tokens() + i, narrow<T>(gradients[i] * gain(node)));
     }
 };

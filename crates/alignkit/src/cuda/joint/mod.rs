@@ -11,7 +11,7 @@ pub(super) use kernels::variants;
 use super::Cuda;
 use super::arguments::Strided;
 use super::constants::{TILE_ROWS, WARP};
-use super::rnnt::{DeviceLattice, score_extras, share_out};
+use super::rnnt::{DeviceLattice, score_jumps, share_out};
 use super::runtime::kernel::Kernel;
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
 use crate::ops::rnnt::Classes;
@@ -115,10 +115,16 @@ impl JointStages for Cuda {
             return Ok(());
         }
         // The durations' logits are in the records' room, as a tensor `[B, T, U + 1, durations]`.
-        let ([data], row) = (workspace.regions([&RECORDS]), lattice.extras() as i64);
+        let ([data], row) = (workspace.regions([&RECORDS]), lattice.jump_count() as i64);
         let line = joint.width as i64 * row;
         let logits = Strided { data, strides: [line.saturating_mul(lattice.batch().max_frames as i64), line, row] };
-        score_extras(self, lattice, (logits, lattice.dtype.accumulator()), Classes::run(0..lattice.extras()), workspace)
+        score_jumps(
+            self,
+            lattice,
+            (logits, lattice.dtype.accumulator()),
+            Classes::run(0..lattice.jump_count()),
+            workspace,
+        )
     }
 
     fn joiner_gradients(

@@ -53,18 +53,19 @@ template <class T, class Normaliser> struct ScorePass {
 
     DEVICE void keep(const Fragment<T>&, int) const {}
 
-    // Moves the durations' logits to the room of the records, as a tensor that `score_extras` reads.
+    // Moves the durations' logits to the room of the records, as a tensor that `score_jumps` reads.
     DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
         const Lattice& lattice = a.joiner.lattice;
         const i64 row = (i64(node.b) * lattice.max_frames + node.t) * lattice.padded_width + node.u;
         const i64 own =
-            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.extras()) : 0;
+            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.jump_count())
+                         : 0;
         each_octet<T>([&](int half, int group) {
             Real* record = reinterpret_cast<Real*>(of_row(half, own));
             const int first = atom * Atom<T>::SIDE + own_column(group) - a.joiner.tokens();
 #pragma unroll
             for (int i = 0; i < OCTET; ++i) {
-                if (record && unsigned(first + i) < lattice.extras())
+                if (record && unsigned(first + i) < lattice.jump_count())
                     record[first + i] = logits.at(half, group, i) * Real(LN_2);
                 if (first + i >= 0) logits.at(half, group, i) = -infinity<Real>();
             }
@@ -72,7 +73,7 @@ template <class T, class Normaliser> struct ScorePass {
     }
 
     DEVICE void take(Piece<T>& logits, int atom) {
-        if (a.joiner.lattice.extras() && (atom + 1) * Atom<T>::SIDE > a.joiner.tokens())
+        if (a.joiner.lattice.jump_count() && (atom + 1) * Atom<T>::SIDE > a.joiner.tokens())
             set_durations_aside(logits, atom);
         const int first = atom * Atom<T>::SIDE;
         const unsigned labels[2] = {unsigned(rows[0].label - first), unsigned(rows[1].label - first)},

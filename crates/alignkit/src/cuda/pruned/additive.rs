@@ -1,4 +1,4 @@
-//! The launchers of `additive.cuh`.
+//! The launchers of `additive.cuh` and the two headers that build on it.
 
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
@@ -40,13 +40,14 @@ device_structs! {
 fn kernels(dtype: DType, normaliser: Normaliser) -> [Kernel<AdditiveArguments>; 4] {
     // The gradient waits for loads most of the time, which more blocks hide. f64 needs the registers.
     let gradient_blocks = if dtype == DType::F64 { 0 } else { 8 };
-    let kernel =
-        |function, threads| Kernel::new("pruned/additive.cuh", function, &[Parameter::Type(dtype)], threads as u32);
+    let kernel = |header, function, threads| Kernel::new(header, function, &[Parameter::Type(dtype)], threads as u32);
     [
-        kernel("additive_own_sums", ADDITIVE_THREADS),
-        kernel("additive_prior", WARP * WARP),
-        kernel("additive_score", ADDITIVE_THREADS).with(normaliser),
-        kernel("additive_gradient", ADDITIVE_THREADS).with_min_blocks(gradient_blocks).with(normaliser),
+        kernel("pruned/additive.cuh", "additive_own_sums", ADDITIVE_THREADS),
+        kernel("pruned/additive.cuh", "additive_prior", WARP * WARP),
+        kernel("pruned/additive_score.cuh", "additive_score", ADDITIVE_THREADS).with(normaliser),
+        kernel("pruned/additive_gradient.cuh", "additive_gradient", ADDITIVE_THREADS)
+            .with_min_blocks(gradient_blocks)
+            .with(normaliser),
     ]
 }
 

@@ -3,12 +3,10 @@
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
 use crate::cuda::batch::Indices;
-use crate::cuda::constants::{REDUCE_THREADS, SCATTER_RUN, WARP};
-use crate::cuda::rnnt::DeviceLattice;
+use crate::cuda::constants::{SCATTER_RUN, WARP};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::pruned::BandStages;
-use crate::ops::rnnt::Lattice;
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, DType, PruneRangesPlan, Result, View, ViewMut};
 
@@ -17,12 +15,6 @@ const THREADS: u32 = 128;
 const CHOOSE_THREADS: u32 = 1024;
 
 device_structs! {
-    struct PrepareBandArguments {
-        lattice: DeviceLattice,
-        starts: Indices,
-        nodes: i64,
-    }
-
     struct ChooseStartsArguments {
         items: u64,
         label: Strided,
@@ -45,10 +37,6 @@ device_structs! {
     }
 }
 
-fn prepare_kernel(real: DType) -> Kernel<PrepareBandArguments> {
-    Kernel::new(HEADER, "prepare_band", &[Parameter::Type(real)], REDUCE_THREADS)
-}
-
 fn choose_kernel(dtype: DType) -> Kernel<ChooseStartsArguments> {
     Kernel::new(HEADER, "choose_starts", &[Parameter::Type(dtype)], CHOOSE_THREADS)
 }
@@ -61,22 +49,8 @@ fn band_kernels(dtype: DType) -> [Kernel<BandArguments>; 2] {
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(|dtype| {
         let [gather, scatter] = band_kernels(dtype);
-        [prepare_kernel(dtype.accumulator()).variant, choose_kernel(dtype).variant, gather.variant, scatter.variant]
+        [choose_kernel(dtype).variant, gather.variant, scatter.variant]
     })
-}
-
-pub(in crate::cuda) fn prepare_band(
-    cuda: &Cuda,
-    lattice: &Lattice,
-    starts: &View,
-    workspace: &Workspace,
-) -> Result<()> {
-    let (batch, starts) = (lattice.batch(), Indices::on_device(starts));
-    let arguments =
-        PrepareBandArguments { lattice: DeviceLattice::new(lattice, workspace), starts, nodes: batch.nodes() as i64 };
-    let blocks = batch.items + batch.nodes().div_ceil(REDUCE_THREADS as usize);
-    cuda.launch(&prepare_kernel(lattice.dtype.accumulator()), blocks, REDUCE_THREADS, &arguments)?;
-    if cuda.validate { cuda.raise_fault(workspace) } else { Ok(()) }
 }
 
 fn launch(cuda: &Cuda, is_backward: bool, predictor: &View, starts: &View, bands: &View) -> Result<()> {

@@ -55,7 +55,7 @@ template <class Real, class Normaliser> struct WeighedRow {
 struct SpanGradientArguments : LogitGradient {
     SpanShape spans;
     int are_durations;
-    Classes extra_classes;
+    Classes jump_classes;
 };
 
 // See row_gradient.cuh for the thread mapping.
@@ -67,7 +67,7 @@ template <class T, bool IS_FLAT, class Normaliser> DEVICE void logit_gradient(co
     T* gradient = nullptr;
     RowSum<Real> sum = RowSum<Real>::identity();
     WeighedRow<Real, Normaliser> weighed = {};
-    const Real* extra_gradients = nullptr;
+    const Real* jump_gradients = nullptr;
     // The classes that the row's arcs read, where they are in this span, and their logits.
     int label = -1, blank = -1;
     T label_logit = {}, blank_logit = {};
@@ -81,8 +81,8 @@ template <class T, bool IS_FLAT, class Normaliser> DEVICE void logit_gradient(co
             if (Normaliser::READS_ROW) sum = lattice.row_sum<Real>(item, place.t, place.u);
             const int own_label = lattice.label_of(item, place.u);
             weighed = weighed.of(a, place, own_label, sum);
-            if (weighed.is_weighted && lattice.extras())
-                extra_gradients = lattice.record<Real>(item, place.t, place.u) + FLOW_FIELDS;
+            if (weighed.is_weighted && lattice.jump_count())
+                jump_gradients = lattice.record<Real>(item, place.t, place.u) + FLOW_FIELDS;
             if (weighed.is_weighted && span.has(threadIdx.x, own_label)) label = own_label;
             if (weighed.is_weighted && span.has(threadIdx.x, a.blank)) blank = a.blank;
         }
@@ -95,11 +95,11 @@ template <class T, bool IS_FLAT, class Normaliser> DEVICE void logit_gradient(co
     // The blank comes last, since it may be the label too.
     if (label >= 0) gradient[label] = narrow<T>(weighed.rule.of_label(sum, widen(label_logit)));
     if (blank >= 0) gradient[blank] = narrow<T>(weighed.rule.of_blank(sum, widen(blank_logit)));
-    if (!extra_gradients) return;
-    for (int i = 0; i < lattice.extras(); ++i) {
-        if (!span.has(threadIdx.x, a.extra_classes.values[i])) continue;
-        const Real value = extra_gradients[i];
-        gradient[a.extra_classes.values[i]] =
+    if (!jump_gradients) return;
+    for (int i = 0; i < lattice.jump_count(); ++i) {
+        if (!span.has(threadIdx.x, a.jump_classes.values[i])) continue;
+        const Real value = jump_gradients[i];
+        gradient[a.jump_classes.values[i]] =
             narrow<T>(a.are_durations ? value * weighed.rule.scale : weighed.rule.finished(value));
     }
 }

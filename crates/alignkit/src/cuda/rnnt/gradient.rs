@@ -34,7 +34,7 @@ device_structs! {
         base: LogitGradient,
         spans: SpanShape,
         are_durations: i32,
-        extra_classes: Classes,
+        jump_classes: Classes,
     }
 
     struct ShortGradientArguments {
@@ -117,7 +117,7 @@ pub(super) fn logits(
         base,
         spans: SpanShape::of(gradient.layout(), cuda.multiprocessors()),
         are_durations: lattice.has_durations().into(),
-        extra_classes: lattice.jumps.as_ref().map(|jumps| jumps.classes).unwrap_or_default(),
+        jump_classes: lattice.jumps.as_ref().map(|jumps| jumps.classes).unwrap_or_default(),
     };
     let is_flat = [logits, gradient].iter().all(|tensor| has_flat_spans(tensor, tensor.layout()));
     let kernel = span_kernel(lattice.dtype, is_flat, lattice.normaliser);

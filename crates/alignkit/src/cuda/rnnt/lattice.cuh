@@ -11,7 +11,7 @@ struct Lattice : Addressing {
     // Short rows leave the room for their sums unwritten.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
     // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
-    void *extras_data, *records_data;
+    void *jump_scores_data, *records_data;
     Topology topology;
     ArcModifiers modifiers;
 
@@ -22,12 +22,12 @@ struct Lattice : Addressing {
         return static_cast<RowSum<Real>*>(row_sums_data)[item.node(t, u)];
     }
 
-    DEVICE int extras() const { return topology.extras; }
-    template <class Real> DEVICE Scaled<Real>* extra(int index) const {
-        return static_cast<Scaled<Real>*>(extras_data) + index * rows;
+    DEVICE int jump_count() const { return topology.jump_count; }
+    template <class Real> DEVICE Scaled<Real>* jump_scores(int index) const {
+        return static_cast<Scaled<Real>*>(jump_scores_data) + index * rows;
     }
     template <class Real> DEVICE Real* record(const Item& item, int t, int u) const {
-        return static_cast<Real*>(records_data) + item.node(t, u) * (FLOW_FIELDS + extras());
+        return static_cast<Real*>(records_data) + item.node(t, u) * (FLOW_FIELDS + jump_count());
     }
 
     DEVICE int skew() const { return topology.skew; }

@@ -30,7 +30,7 @@ device_structs! {
         skew: i32,
         pays_blank: i32,
         has_jumps: i32,
-        extras: i32,
+        jump_count: i32,
     }
 
     #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ device_structs! {
         alpha_data: u64,
         beta_data: u64,
         row_sums_data: u64,
-        extras_data: u64,
+        jump_scores_data: u64,
         records_data: u64,
         topology: DeviceTopology,
         modifiers: ArcModifiers,
@@ -79,7 +79,7 @@ impl DeviceLattice {
     pub fn new(lattice: &Lattice, workspace: &Workspace) -> Self {
         let (plan, batch) = (workspace.plan, lattice.batch());
         let padded_width = if let Packing::Padded { width } = batch.packing { width } else { 0 };
-        let [arcs_data, alpha_data, beta_data, row_sums_data, extras_data, records_data, band_starts] =
+        let [arcs_data, alpha_data, beta_data, row_sums_data, jump_scores_data, records_data, band_starts] =
             workspace.regions([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &RECORDS, &BAND_STARTS]);
         Self {
             base: Addressing {
@@ -98,13 +98,13 @@ impl DeviceLattice {
             alpha_data,
             beta_data,
             row_sums_data,
-            extras_data,
+            jump_scores_data,
             records_data,
             topology: DeviceTopology {
                 skew: (lattice.topology == Topology::Regular).into(),
                 pays_blank: (lattice.topology == Topology::Constrained).into(),
                 has_jumps: lattice.jumps.is_some().into(),
-                extras: lattice.extras() as i32,
+                jump_count: lattice.jump_count() as i32,
             },
             modifiers: lattice.modifiers,
         }

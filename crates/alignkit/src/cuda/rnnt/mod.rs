@@ -3,12 +3,13 @@ mod lattice;
 mod moves;
 mod normaliser;
 mod score;
+mod starts;
 mod sweep;
 
 pub(super) use lattice::{DeviceGradientOptions, DeviceLattice};
 pub(super) use moves::share_out;
 pub(super) use normaliser::SOFTMAXES;
-pub(super) use score::extras as score_extras;
+pub(super) use score::score_jumps;
 
 use super::Cuda;
 use super::runtime::kernel::Variant;
@@ -17,12 +18,16 @@ use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    score::variants().chain(sweep::variants()).chain(moves::variants()).chain(gradient::variants())
+    score::variants()
+        .chain(starts::variants())
+        .chain(sweep::variants())
+        .chain(moves::variants())
+        .chain(gradient::variants())
 }
 
 impl RnntStages for Cuda {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
-        super::pruned::prepare_band(self, lattice, starts, workspace)
+        starts::prepare_band(self, lattice, starts, workspace)
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {

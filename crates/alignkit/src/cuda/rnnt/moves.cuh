@@ -6,7 +6,7 @@
 #include "predicated.cuh"
 #include "rnnt/lattice.cuh"
 
-enum Score { NEXT_BLANK = -2, NO_SCORE, LABEL, BLANK, FIRST_EXTRA };
+enum Score { NEXT_BLANK = -2, NO_SCORE, LABEL, BLANK, FIRST_JUMP };
 
 struct alignas(8) Move {
     int frames;
@@ -20,7 +20,7 @@ struct MovesArguments {
     Strided frames, durations, score;  // Of an alignment.
     f64 sigma, label_boost;
     int result_labels, label_may_end, are_durations, move_count;
-    Move moves[2 * MAX_EXTRAS];
+    Move moves[2 * MAX_JUMPS];
 };
 
 // The summed probability of all paths.
@@ -93,9 +93,9 @@ template <class Real, class Semiring> struct Graph {
 
     DEVICE Plane plane(int score) const {
         const Scaled<Real>* first =
-            score >= FIRST_EXTRA ? a.lattice.extra<Real>(score - FIRST_EXTRA) + first_node
-                                 : &a.lattice.arcs<Real>()[first_node + (score == NEXT_BLANK)].label + (score != LABEL);
-        return {reinterpret_cast<const char*>(first), unsigned(sizeof(Scaled<Real>)) * (score >= FIRST_EXTRA ? 1 : 2)};
+            score >= FIRST_JUMP ? a.lattice.jump_scores<Real>(score - FIRST_JUMP) + first_node
+                                : &a.lattice.arcs<Real>()[first_node + (score == NEXT_BLANK)].label + (score != LABEL);
+        return {reinterpret_cast<const char*>(first), unsigned(sizeof(Scaled<Real>)) * (score >= FIRST_JUMP ? 1 : 2)};
     }
 
     DEVICE Arc arc(int index) const {
@@ -211,7 +211,7 @@ template <class Real> DEVICE void sweep_moves(const MovesArguments& a) {
     if (threadIdx.x == 0) item.total_mantissa = total.mantissa, item.total_exponent = total.exponent;
 }
 
-// A thread per slot writes a node's flow, and the gradients of the logits that its extra scores come from.
+// A thread per slot writes a node's flow, and the gradients of the logits that its jumps' scores come from.
 template <class Real> DEVICE void share_out(const MovesArguments& a) {
     const Lattice& lattice = a.lattice;
     if (global_thread() >= lattice.rows) return;
@@ -222,8 +222,8 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     const int back = place.t - place.u % item.frames, t = back < 0 ? back + item.frames : back;
     const i64 slot = item.first_node + graph.slot(place.t, place.u);
     const Scaled<Real> before = (lattice.alpha<Real>()[slot] * item.total<Real>().inverse()).normalised();
-    Real shares[FIRST_EXTRA + MAX_EXTRAS];
-    for (int i = 0; i < FIRST_EXTRA + lattice.extras(); ++i) shares[i] = 0;
+    Real shares[FIRST_JUMP + MAX_JUMPS];
+    for (int i = 0; i < FIRST_JUMP + lattice.jump_count(); ++i) shares[i] = 0;
     Flow<Real> flow = {};
     for (int i = 0; i < a.move_count; ++i) {
         const Move move = a.moves[i];
@@ -244,15 +244,15 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
     int leader = -1;
     Share<Real> of_leader = {};
     Real rival_weight = of_tokens;
-    for (int i = 0; i < lattice.extras(); ++i) {
-        const Real probability = lattice.extra<Real>(i)[slot].value(), weight = shares[FIRST_EXTRA + i];
+    for (int i = 0; i < lattice.jump_count(); ++i) {
+        const Real probability = lattice.jump_scores<Real>(i)[slot].value(), weight = shares[FIRST_JUMP + i];
         record[FLOW_FIELDS + i] = probability * total - weight;
         if (leader < 0 && probability > Real(0.5)) leader = i, of_leader.own = probability;
         else of_leader.rivals += probability, rival_weight += weight;
     }
     if (leader < 0) return;
     if (!a.are_durations) of_leader = lattice.row_sum<Real>(item, t, place.u).share_at(of_leader.own);
-    record[FLOW_FIELDS + leader] = of_leader.gradient(shares[FIRST_EXTRA + leader], rival_weight);
+    record[FLOW_FIELDS + leader] = of_leader.gradient(shares[FIRST_JUMP + leader], rival_weight);
 }
 
 // A thread per slot replaces its scores by their logarithms, for `best_path`.
@@ -262,9 +262,9 @@ template <class Real> DEVICE void take_logarithms(const MovesArguments& a) {
     const Place place = lattice.locate(global_thread());
     if (!place.is_node) return;
     const i64 slot = lattice.items[place.b].node(place.t, place.u);
-    for (int score = 0; score < FIRST_EXTRA + lattice.extras(); ++score) {
-        Scaled<Real>* own = score < FIRST_EXTRA ? &lattice.arcs<Real>()[slot].label + score
-                                                : lattice.extra<Real>(score - FIRST_EXTRA) + slot;
+    for (int score = 0; score < FIRST_JUMP + lattice.jump_count(); ++score) {
+        Scaled<Real>* own = score < FIRST_JUMP ? &lattice.arcs<Real>()[slot].label + score
+                                               : lattice.jump_scores<Real>(score - FIRST_JUMP) + slot;
         store_if(true, reinterpret_cast<f64*>(own), Scaled<f64>::of(own->mantissa, own->exponent).ln());
     }
 }

@@ -7,7 +7,7 @@ use crate::cuda::arguments::Strided;
 use crate::cuda::constants::WARP;
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::device_structs;
-use crate::ops::rnnt::{Also, Lattice, MAX_EXTRAS};
+use crate::ops::rnnt::{Also, Lattice, MAX_JUMPS};
 use crate::ops::workspace::Workspace;
 use crate::{DType, GradientOptions, Result, RnntAlignment, ViewMut};
 
@@ -36,13 +36,13 @@ device_structs! {
         label_may_end: i32,
         are_durations: i32,
         move_count: i32,
-        moves: [DeviceMove; 2 * MAX_EXTRAS],
+        moves: [DeviceMove; 2 * MAX_JUMPS],
     }
 }
 
 impl MovesArguments {
     fn new(lattice: &Lattice, workspace: &Workspace) -> Self {
-        let (given, mut moves) = (lattice.moves(), [DeviceMove::default(); 2 * MAX_EXTRAS]);
+        let (given, mut moves) = (lattice.moves(), [DeviceMove::default(); 2 * MAX_JUMPS]);
         for (to, step) in moves.iter_mut().zip(&given.list) {
             let also = match step.also {
                 Also::NextBlank => -2,

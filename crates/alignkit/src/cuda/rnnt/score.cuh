@@ -78,7 +78,7 @@ template <class T> DEVICE void score_arcs(const ScoreArcsArguments& a) {
     a.lattice.store_arcs<Real>(place, {label, read(a.blank_scores), 0, 1});
 }
 
-struct ScoreExtrasArguments {
+struct ScoreJumpsArguments {
     Lattice lattice;
     Strided logits;
     Classes classes;  // Where the jumps' logits are in a row of `logits`.
@@ -86,7 +86,7 @@ struct ScoreExtrasArguments {
 };
 
 // A thread per row. Durations have their own softmax, and big blanks share the row's.
-template <class T> DEVICE void score_extras(const ScoreExtrasArguments& a) {
+template <class T> DEVICE void score_jumps(const ScoreJumpsArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
     if (global_thread() >= lattice.rows) return;
@@ -96,13 +96,14 @@ template <class T> DEVICE void score_extras(const ScoreExtrasArguments& a) {
     const T* logits = lattice.row_of<T>(a.logits, global_thread(), place);
     auto logit = [&](int index) { return widen(logits[a.classes.values[index]]); };
     Real top = lowest<Real>(), sum = 0;
-    for (int i = 0; i < lattice.extras() && a.are_durations; ++i) top = max(top, logit(i));
-    for (int i = 0; i < lattice.extras() && a.are_durations; ++i) sum += exp(logit(i) - top);
+    for (int i = 0; i < lattice.jump_count() && a.are_durations; ++i) top = max(top, logit(i));
+    for (int i = 0; i < lattice.jump_count() && a.are_durations; ++i) sum += exp(logit(i) - top);
     const RowSum<Real> own =
         a.are_durations ? RowSum<Real>::of(top, sum) : lattice.row_sum<Real>(item, place.t, place.u);
     const Admission<Real> admission(item, own.top, own.inverse());
     const i64 slot = lattice.slot(item, place.t, place.u);
     unsigned flags = 0;
-    for (int i = 0; i < lattice.extras(); ++i) lattice.extra<Real>(i)[slot] = admission.probability(logit(i), flags);
+    for (int i = 0; i < lattice.jump_count(); ++i)
+        lattice.jump_scores<Real>(i)[slot] = admission.probability(logit(i), flags);
     if (flags) atomicOr(&item.flags, flags);
 }

@@ -41,7 +41,7 @@ device_structs! {
         blank_scores: Strided,
     }
 
-    struct ScoreExtrasArguments {
+    struct ScoreJumpsArguments {
         lattice: DeviceLattice,
         logits: Strided,
         classes: Classes,
@@ -49,8 +49,8 @@ device_structs! {
     }
 }
 
-fn extras_kernel(dtype: DType) -> Kernel<ScoreExtrasArguments> {
-    Kernel::new(HEADER, "score_extras", &[Parameter::Type(dtype)], THREADS)
+fn jumps_kernel(dtype: DType) -> Kernel<ScoreJumpsArguments> {
+    Kernel::new(HEADER, "score_jumps", &[Parameter::Type(dtype)], THREADS)
 }
 
 fn logits_kernel(dtype: DType, mapping: Mapping, normaliser: Normaliser) -> Kernel<ScoreLogitsArguments> {
@@ -72,7 +72,7 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         Mapping::ALL.into_iter().flat_map(of_mapping).chain([
             raw,
             arcs_kernel(dtype).variant,
-            extras_kernel(dtype).variant,
+            jumps_kernel(dtype).variant,
         ])
     };
     let of_form = |form| SOFTMAXES.map(|normaliser| short_kernel(form, normaliser).variant);
@@ -119,11 +119,11 @@ pub(super) fn logits(
     };
     cuda.launch(&logits_kernel(lattice.dtype, mapping, lattice.normaliser), blocks, THREADS, &arguments)?;
     let Some(jumps) = &lattice.jumps else { return Ok(()) };
-    extras(cuda, lattice, (logits.into(), lattice.dtype), jumps.classes, workspace)
+    score_jumps(cuda, lattice, (logits.into(), lattice.dtype), jumps.classes, workspace)
 }
 
 /// Scores the jumps, whose logits are at `classes` of each row.
-pub(in crate::cuda) fn extras(
+pub(in crate::cuda) fn score_jumps(
     cuda: &Cuda,
     lattice: &Lattice,
     (logits, dtype): (Strided, DType),
@@ -132,8 +132,8 @@ pub(in crate::cuda) fn extras(
 ) -> Result<()> {
     let are_durations = lattice.has_durations().into();
     let arguments =
-        ScoreExtrasArguments { lattice: DeviceLattice::new(lattice, workspace), logits, classes, are_durations };
-    cuda.launch(&extras_kernel(dtype), lattice.batch().nodes().div_ceil(THREADS as usize), THREADS, &arguments)
+        ScoreJumpsArguments { lattice: DeviceLattice::new(lattice, workspace), logits, classes, are_durations };
+    cuda.launch(&jumps_kernel(dtype), lattice.batch().nodes().div_ceil(THREADS as usize), THREADS, &arguments)
 }
 
 pub(super) fn arcs(cuda: &Cuda, lattice: &Lattice, scores: &Arcs<View>, workspace: &Workspace) -> Result<()> {

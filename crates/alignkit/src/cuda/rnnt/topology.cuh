@@ -33,7 +33,7 @@ struct Constrained : Modified {
 // The same facts as values, for the stages in which they take too little time to be worth a kernel of their own.
 struct Topology {
     int skew, pays_blank;
-    int has_jumps, extras;  // A node's scores beside its label's and its blank's.
+    int has_jumps, jump_count;  // A node's scores beside its label's and its blank's.
 };
 
 // The posteriors of the arcs that read one node's scores. Under the constrained topology, `paying` is the label arc

@@ -7,7 +7,7 @@ use crate::schema::{Facts, Given};
 use crate::{Error, Layout, Result};
 
 /// The most durations or big blanks. They travel in a kernel's arguments.
-pub(crate) const MAX_EXTRAS: usize = 32;
+pub(crate) const MAX_JUMPS: usize = 32;
 
 /// The durations of a token-and-duration transducer, whose logits follow the tokens' and have their own softmax.
 ///
@@ -64,7 +64,7 @@ impl BigBlanks {
 #[repr(C)]
 pub(crate) struct Classes {
     pub count: i32,
-    pub values: [i32; MAX_EXTRAS],
+    pub values: [i32; MAX_JUMPS],
 }
 
 impl Classes {
@@ -99,8 +99,8 @@ pub(crate) struct Jumps {
 
 impl Jumps {
     fn new(argument: &'static str, are_durations: bool, count: usize, sigma: f64) -> Result<Self> {
-        if count > MAX_EXTRAS {
-            return Err(Error::option(argument, format!("has {count} entries, but the limit is {MAX_EXTRAS}")));
+        if count > MAX_JUMPS {
+            return Err(Error::option(argument, format!("has {count} entries, but the limit is {MAX_JUMPS}")));
         }
         if !(0.0..=-ABSENT_BELOW).contains(&sigma) {
             return Err(Error::option("sigma", format!("is {sigma}, but must be between 0 and {}", -ABSENT_BELOW)));

@@ -169,7 +169,7 @@ impl Lattice {
 
     /// The scores that a node has beside its label's and its blank's.
     #[inline(always)]
-    pub fn extras(&self) -> usize {
+    pub fn jump_count(&self) -> usize {
         self.jumps.as_ref().map_or(0, |jumps| jumps.frames.len())
     }
 

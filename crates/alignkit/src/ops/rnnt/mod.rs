@@ -22,14 +22,14 @@ pub use allocating::{
     tdt_loss,
 };
 pub use jumps::{BigBlanks, Durations};
-pub(crate) use jumps::{Classes, Jumps, MAX_EXTRAS};
+pub(crate) use jumps::{Classes, Jumps, MAX_JUMPS};
 pub use lattice::{Arcs, Topology};
 pub(crate) use lattice::{Band, Lattice};
 pub use lattice_loss::{LatticeLossOptions, RnntLatticeLossPlan};
 pub use logprobs::{LogprobsOptions, RnntLogprobsPlan};
 pub use loss::{RnntLossPlan, RnntOptions};
 pub(crate) use modifiers::ArcModifiers;
-pub(crate) use moves::{Also, BLANK, FIRST_EXTRA, LABEL, Move, Moves};
+pub(crate) use moves::{Also, BLANK, FIRST_JUMP, LABEL, Move, Moves};
 pub(crate) use normaliser::Normaliser;
 pub use posteriors::{PosteriorViews, RnntPosteriorsPlan};
 pub(crate) use spec::FLOW_FIELDS;

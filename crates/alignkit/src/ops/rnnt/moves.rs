@@ -5,7 +5,7 @@
 use super::{Lattice, Topology};
 
 /// A node's scores are its label's, its blank's, and from this index on those of its [`Jumps`](super::Jumps).
-pub(crate) const FIRST_EXTRA: usize = 2;
+pub(crate) const FIRST_JUMP: usize = 2;
 pub(crate) const LABEL: usize = 0;
 pub(crate) const BLANK: usize = 1;
 
@@ -50,12 +50,12 @@ impl Lattice {
         let blank = Move { frames: 1, token: BLANK, also: Also::Nothing };
         let label = Move { frames: label_may_end.into(), token: LABEL, also };
         let Some(jumps) = &self.jumps else { return Moves { list: vec![blank, label], label_may_end, sigma: 0.0 } };
-        let extras = || (FIRST_EXTRA..).zip(jumps.frames.iter().copied());
+        let each_jump = || (FIRST_JUMP..).zip(jumps.frames.iter().copied());
         let list = if jumps.are_durations {
-            let with = |token| extras().map(move |(score, frames)| Move { frames, token, also: Also::Score(score) });
+            let with = |token| each_jump().map(move |(score, frames)| Move { frames, token, also: Also::Score(score) });
             with(BLANK).filter(|blank| blank.frames > 0).chain(with(LABEL)).collect()
         } else {
-            let big_blanks = extras().map(|(token, frames)| Move { frames, token, also: Also::Nothing });
+            let big_blanks = each_jump().map(|(token, frames)| Move { frames, token, also: Also::Nothing });
             [blank].into_iter().chain(big_blanks).chain([label]).collect()
         };
         Moves { list, label_may_end, sigma: jumps.sigma }

@@ -14,7 +14,7 @@ pub(crate) const BANDED_LABELS: Size = Min(&[Of(Axis::Labels), Of(Axis::AllLabel
 pub(crate) const COLUMNS: Size = First(&[Of(Axis::Columns), Sum(&[BANDED_LABELS, Constant(1)])]);
 const NODES: Size = First(&[Of(Axis::Rows), Product(&[ITEMS, FRAMES, COLUMNS])]);
 /// The scores that a node has beside its label's and its blank's. It is known only with jumps.
-const EXTRAS: Size = First(&[Named(DURATIONS.name), Named(BIG_BLANKS.name)]);
+const JUMP_COUNT: Size = First(&[Named(DURATIONS.name), Named(BIG_BLANKS.name)]);
 /// T and U of a padded result.
 pub(super) const RESULT_FRAMES: Size = First(&[FRAMES, Named(MAX_LOGIT_LENGTH.name)]);
 pub(super) const RESULT_LABELS: Size = First(&[Before(&Of(Axis::Columns)), GIVEN_LABELS]);
@@ -23,7 +23,7 @@ pub(crate) const PER_NODE: &[Size] = &[ITEMS, RESULT_FRAMES, Sum(&[RESULT_LABELS
 
 /// The values that begin a node's record.
 pub(crate) const FLOW_FIELDS: usize = 3;
-pub(crate) const HAS_JUMPS: Condition = Known(&EXTRAS);
+pub(crate) const HAS_JUMPS: Condition = Known(&JUMP_COUNT);
 
 /// Each node's label and blank probabilities.
 pub(crate) const ARCS: Region = Region::new("arcs", &[NODES, Constant(2), PAIR]);
@@ -34,9 +34,9 @@ pub(crate) const BETA: Region = Region::new("beta", &[NODES, PAIR]).when(WithGra
 /// The maximum and the sum of each node's row of logits.
 pub(crate) const ROW_SUMS: Region = Region::new("row_sums", &[NODES, PAIR]).when(WithGradient);
 /// Each node's probabilities of its durations or big blanks.
-pub(crate) const JUMP_SCORES: Region = Region::new("jump_scores", &[NODES, EXTRAS, PAIR]);
+pub(crate) const JUMP_SCORES: Region = Region::new("jump_scores", &[NODES, JUMP_COUNT, PAIR]);
 /// With jumps, a record for each node that only a GPU uses: a flow, and a value for each of those scores.
-pub(crate) const RECORDS: Region = Region::new("records", &[NODES, Sum(&[Constant(FLOW_FIELDS), EXTRAS]), Real]);
+pub(crate) const RECORDS: Region = Region::new("records", &[NODES, Sum(&[Constant(FLOW_FIELDS), JUMP_COUNT]), Real]);
 /// Where each frame's band starts.
 pub(crate) const BAND_STARTS: Region = Region::new("band_starts", &[ITEMS, FRAMES, INDEX]).when(Known(&Of(Axis::Band)));
 

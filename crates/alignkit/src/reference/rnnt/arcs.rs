@@ -20,7 +20,7 @@ impl Nodes<'_> {
             Score::Label => self.scores[item.node(t, u)][0],
             Score::Blank => self.scores[item.node(t, u)][1],
             Score::NextBlank => self.scores[item.node(t, u + 1)][1],
-            Score::Jump(index) => self.extras[item.node(t, u) * self.lattice.extras() + index],
+            Score::Jump(index) => self.jump_scores[item.node(t, u) * self.lattice.jump_count() + index],
         }
     }
 

@@ -14,7 +14,7 @@ pub(in crate::reference) struct Nodes<'a> {
     /// The label score and the blank score.
     pub scores: &'a mut [[f64; 2]],
     /// Each node's scores of any jumps.
-    pub extras: &'a mut [f64],
+    pub jump_scores: &'a mut [f64],
     /// Each frame's start of any band.
     pub starts: &'a mut [i32],
     pub alpha: &'a mut [f64],
@@ -25,13 +25,14 @@ pub(in crate::reference) struct Nodes<'a> {
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
         let Parts { items, mut regions, labels } = Parts::of(workspace)?;
-        let [scores, extras, starts, alpha, beta] = regions.take([&ARCS, &JUMP_SCORES, &BAND_STARTS, &ALPHA, &BETA]);
+        let [scores, jump_scores, starts, alpha, beta] =
+            regions.take([&ARCS, &JUMP_SCORES, &BAND_STARTS, &ALPHA, &BETA]);
         Ok(Self {
             lattice,
             items,
             labels,
             scores: typed(scores),
-            extras: typed(extras),
+            jump_scores: typed(jump_scores),
             starts: typed(starts),
             alpha: typed(alpha),
             beta: typed(beta),

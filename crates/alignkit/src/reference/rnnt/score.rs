@@ -16,9 +16,9 @@ pub(super) fn logits(nodes: &mut Nodes, logits: &View, mut sink: ScoreSink) {
             let scores = row_scores(nodes.lattice, logits, offset);
             let label = item.label(nodes.labels, u).map(|label| scores[label]);
             let blank = scores[nodes.lattice.vocabulary().blank];
-            for (extra, class) in nodes.lattice.jumps.iter().flat_map(|jumps| jumps.classes.iter()).enumerate() {
+            for (jump, class) in nodes.lattice.jumps.iter().flat_map(|jumps| jumps.classes.iter()).enumerate() {
                 let score = item.admit(scores[class], 0.0, &mut nodes.items[b].flags);
-                nodes.extras[item.node(t, u) * nodes.lattice.extras() + extra] = score;
+                nodes.jump_scores[item.node(t, u) * nodes.lattice.jump_count() + jump] = score;
             }
             match &mut sink {
                 ScoreSink::Lattice => nodes.store([b, t, u], label, blank),
