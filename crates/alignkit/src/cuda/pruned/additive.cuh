@@ -2,6 +2,7 @@
 #pragma once
 #include "leader.cuh"
 #include "rnnt/lattice.cuh"
+#include "rnnt/row_rule.cuh"
 
 enum Side { ENCODER, PREDICTOR };
 

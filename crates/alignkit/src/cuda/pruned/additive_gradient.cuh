@@ -1,7 +1,6 @@
 // From posteriors back to an additive joiner's two sides.
 #pragma once
 #include "pruned/additive.cuh"
-#include "rnnt/row_rule.cuh"
 
 // A block takes some classes of one row of a side. Its threads first look up the nodes that the row is part of, one
 // each, and then all go through the live ones in order.
