@@ -1,9 +1,13 @@
 """The environment of the tests and their subprocesses. Libraries read it as they load, so it is imported first."""
 
 import os
+import zlib
 from pathlib import Path
 
+_EXTENSIONS = (Path(__file__).parents[1] / "python" / "alignkit").glob("_core.*")
 _DEFAULTS = {
+    # Builds of one version may differ in their workspaces, which the compiler's cached graphs hold the sizes of.
+    "TORCH_COMPILE_CACHE_KEY_TAG": str(sum(zlib.crc32(each.read_bytes()) for each in _EXTENSIONS)),
     # Kernels outlive a run, and stay out of the user's own cache.
     "ALIGNKIT_CACHE_DIR": str(Path(__file__).parents[1] / "target" / "kernels"),
     # JAX shares the GPU with PyTorch here.

@@ -95,6 +95,16 @@ def test_resampling_keeps_the_time(rate):
     numpy.testing.assert_allclose(found[99:-99], tone(RATE)[99:-99], atol=2e-3)
 
 
+def test_a_tag_need_not_be_utf8(tmp_path):
+    with soundfile.SoundFile(tmp_path / "a.wav", "w", RATE, 1) as file:
+        file.title = "cafe au lait"
+        file.write(chirp(1))
+    data = (tmp_path / "a.wav").read_bytes()
+    (tmp_path / "b.wav").write_bytes(data.replace(b"cafe au", "café au".encode("cp1252")))
+    assert b"cafe au" in data
+    assert numpy.array_equal(samples_of(tmp_path / "b.wav")[0], samples_of(tmp_path / "a.wav")[0])
+
+
 def test_what_cannot_be_decoded_whole_is_refused(tiny_model, tmp_path):
     flac, aligner = encoded(chirp(5), RATE, "flac", "flac"), Aligner(tiny_model, device="cpu")
     (tmp_path / "whole.flac").write_bytes(flac)

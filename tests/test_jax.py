@@ -198,12 +198,13 @@ def test_sharding_over_four_devices(device):
     python("-m", "pytest", "-q", "-x", "tests/jax_sharding.py", env=environment)
 
 
-def test_export_needs_fixed_shapes_and_leave_for_the_custom_call():
+def test_export_needs_fixed_shapes_and_leave_for_the_custom_call(device):
     step = jax.jit(jax.value_and_grad(lambda logits, targets: front_end.ctc_loss(logits, targets, blank=0)))
     arguments = jax.random.normal(jax.random.key(0), (2, 4, 3)), jax.numpy.array([[1], [2]])
     with pytest.raises(ValueError, match=r"(?s)no compatibility guarantees.*alignkit"):
         jax.export.export(step)(*arguments)
-    export = jax.export.export(step, disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("alignkit")])
+    leave = [jax.export.DisabledSafetyCheck.custom_call("alignkit")]
+    export = jax.export.export(step, platforms=[device], disabled_checks=leave)
     for found, expected in zip(export(*arguments).call(*arguments), step(*arguments), strict=True):
         assert (found == expected).all()
     for shapes, name in [(["b, 4, 3", "b, 1"], "logits"), (["2, 4, 3", "2, u"], "targets")]:

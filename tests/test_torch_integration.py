@@ -315,3 +315,19 @@ def test_torchaudio_agrees(device, fused, blank):
     expected = differentiate(torchaudio.functional.rnnt_loss, [logits], batch, **options)
     for got, wanted in zip(differentiate(rnnt_loss, [logits.to(device)], batch, **options), expected, strict=True):
         torch.testing.assert_close(got.cpu(), wanted, rtol=1e-4, atol=3e-5)
+
+
+def test_the_compilers_cache_tells_versions_apart(monkeypatch):
+    def loss(logits, *batch):
+        return rnnt_loss(logits, *batch, blank=0)
+
+    def hits_as(version):
+        monkeypatch.setattr("alignkit._core.VERSION", version)
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        torch.compile(loss, fullgraph=True)(problem.logits, *problem.batch)
+        return torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+
+    problem = small("cpu")
+    with torch._inductor.utils.fresh_inductor_cache():
+        assert [hits_as(version) for version in ("1", "1", "2")] == [0, 1, 0]

@@ -134,8 +134,8 @@ def test_storage_that_is_gone_before_pytorch_reads_it(device, name):
     function(*tensors)
     for place, tensor in enumerate(tensors):
         shrink(damaged := in_a_buffer(tensor), is_freed=True)
-        # Where PyTorch makes a view first, the error is its own.
-        with pytest.raises((ValueError, RuntimeError), match=f"{GONE}|out of bounds for storage"):
+        # Where PyTorch makes a view or a copy first, the error is its own.
+        with pytest.raises((ValueError, RuntimeError), match=f"{GONE}|out of bounds for storage|not allocated yet"):
             function(*tensors[:place], damaged, *tensors[place + 1 :])
 
 

@@ -122,7 +122,8 @@ class Operator:
 
     def _named(self, scores: Sequence[Any], batch: Sequence[Any], options: Sequence[Any]) -> Named:
         names = (*self.score_names, *BATCH_NAMES, *self.option_names)
-        return split_floats(self.floats, dict(zip(names, (*scores, *batch, *options), strict=True)))
+        named = dict(zip(names, (*scores, *batch, *options), strict=True))
+        return split_floats(self.floats, named | {"version": _core.VERSION})
 
     def _for_core(self, named: Named) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]:
         """The scores, the batch and the options."""

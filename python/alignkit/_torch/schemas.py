@@ -35,5 +35,7 @@ def arguments(inputs: list[Input], options: list[Option], own: list[str], is_sch
         *map(_argument, first),
         *own,
         *values(first),
+        # The compiler's caches know a graph by its arguments alone, and each version sizes its own workspaces.
+        "str version=''",
         *(text for each in options if each.is_later for text in [_argument(each), *values([each])]),
     ]

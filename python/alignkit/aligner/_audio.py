@@ -30,6 +30,8 @@ _LEAST_RATE = 1000
 _STREAM_FORMATS = ("mp3", "aac", "ogg", "mpegts")
 # In seconds: what a lossy decoder gets to settle in after a seek, and the most that timestamps may be off.
 _PREROLL, _LARGEST_JUMP = 1.0, 0.03
+# PyAV before 19 must be told to accept a tag that is not UTF-8. Later ones always do, and have no such keyword.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _VOTING_FRAMES = 31
 
 
@@ -98,7 +100,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.AudioStream]]:
         # FFmpeg gets an open file and no protocol, so neither a name nor a playlist can lead it anywhere else.
         with (
             open(path, "rb") as file,
-            av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace") as media,
+            av.open(file, "r", container_options={"protocol_whitelist": "none"}, **_ANY_TAGS) as media,
         ):
             if not media.streams.audio:
                 raise AlignError(f"cannot decode {path}: it has no audio track")
