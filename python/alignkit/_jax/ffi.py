@@ -70,9 +70,11 @@ def forward(request: Request, with_gradient: bool, arrays: Arrays) -> tuple[list
         else ShapeDtypeStruct(shape, jax.numpy.dtype(dtype))
         for dtype, shape in calls[0].outputs
     ]
-    types += [_bytes(max(each.workspace_bytes for each in calls)), _bytes(max(each.scratch_bytes[0] for each in calls))]
-    call = jax.ffi.ffi_call(_TARGET, types, vmap_method="sequential")
     present = [each for each in arrays if each is not None]
+    # The compiler of JAX 0.11 crashes on an empty array that is sharded explicitly, so each item gets at least a byte.
+    workspace_bytes = max(each.workspace_bytes for each in calls) or len(present[0])
+    types += [_bytes(workspace_bytes), _bytes(max(each.scratch_bytes[0] for each in calls))]
+    call = jax.ffi.ffi_call(_TARGET, types, vmap_method="sequential")
     results = call(*present, invocation=calls[0].forward_invocation(request.validate))
     *outputs, workspace, _ = varying_like(results, arrays)
     pairs = zip(outputs, calls[0].outputs, strict=True)
