@@ -25,6 +25,8 @@ pub(super) fn gradient<T: Storage>(
         true => (row % batch.items, row / batch.items),
         false => (row / batch.max_frames, row % batch.max_frames),
     };
+    let scales: Vec<_> =
+        frames.items.iter().enumerate().map(|(b, item)| T::Real::of(upstream_scale(upstream, b, item))).collect();
     cpu.threads.ranges(batch.nodes(), classes, |rows| dispatch!(cpu.level, simd => {
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
         for row in rows {
@@ -36,7 +38,7 @@ pub(super) fn gradient<T: Storage>(
                 GradientKind::Zero => bytemuck::fill_zeroes(out),
                 GradientKind::Nan => T::fill_with_nan(out),
                 GradientKind::Posteriors => T::write_row(out, &mut wide_gradient, #[inline(always)] |out| {
-                    let scale = T::Real::of(upstream_scale(upstream, b, item));
+                    let scale = scales[b];
                     if plan.options.adds_probabilities() {
                         let sum = frames.row_sums[b * batch.max_frames + t];
                         let logits = logits.run(logits.layout().offset(&[b, t]), classes);

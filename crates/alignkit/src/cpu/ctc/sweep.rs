@@ -178,16 +178,18 @@ impl<'a, R: Real> Sweep<'a, R> {
     fn forward(&mut self, alpha: &mut RunMut<R>, rows: usize) -> Scaled<R> {
         let (pitch, labels) = (self.pitch(), self.label_slots.len());
         alpha.fill_with(0, pitch, |state| if state == 0 { Scaled::ONE } else { Scaled::ZERO });
+        let mut row = 0;
         for t in 0..self.frames {
-            let (blank, [from, to]) =
-                (self.load(t), [t % rows, (t + 1) % rows].map(|row| row * pitch..(row + 1) * pitch));
+            let next = if row + 1 == rows { 0 } else { row + 1 };
+            let (blank, [from, to]) = (self.load(t), [row, next].map(|row| row * pitch..(row + 1) * pitch));
             let [before_mantissas, mantissas] =
                 alpha.mantissas.get_disjoint_mut([from.clone(), to.clone()]).expect("two rows");
             let [before_exponents, exponents] = alpha.exponents.get_disjoint_mut([from, to]).expect("two rows");
             let before = Planes { mantissas: &*before_mantissas, exponents: &*before_exponents };
             self.step(1, blank, before, &mut Planes { mantissas, exponents }, |_, _, _| ());
+            row = next;
         }
-        let last = alpha.run().part(self.frames % rows * pitch, pitch);
+        let last = alpha.run().part(row * pitch, pitch);
         (last.get(labels) + last.get(self.width + labels)).normalised()
     }
 
