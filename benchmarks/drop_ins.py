@@ -7,7 +7,17 @@ from typing import Any
 
 import torch
 from alignkit import torch as alignkit
-from alignkit.compat import apex, k2, nemo, optimized_transducer, torchaudio, transformers
+from alignkit.compat import (
+    apex,
+    k2,
+    nemo,
+    optimized_transducer,
+    speechbrain,
+    torchaudio,
+    transformers,
+    warp_rnnt,
+    warprnnt_pytorch,
+)
 from alignkit.compat.torch import ctc_loss as compat_ctc_loss
 from torch import Tensor
 from torch.nn.functional import pad
@@ -36,6 +46,9 @@ def of_ctc(settings: Namespace) -> Iterator[Row]:
 
     step = training_step(lambda scores: compat_ctc_loss(scores, *batch), log_probs.transpose(0, 1))
     yield compared("torch.ctc_loss", "bpe", step, training_step(native, log_probs), device)
+    fractions = frames / logits.shape[1], labels / targets.shape[1]
+    step = training_step(lambda scores: speechbrain.ctc_loss(scores, targets, *fractions, 0), log_probs)
+    yield compared("speechbrain.ctc_loss", "bpe", step, training_step(native, log_probs), device)
     ignoring = targets.masked_fill(torch.arange(targets.shape[1], device=device) >= labels[:, None], -100)
     step = training_step(lambda scores: transformers.ForCTCLoss(scores, ignoring, frames, 0), logits)
     yield compared("transformers.ForCTCLoss", "bpe", step, training_step(native, logits), device)
@@ -50,10 +63,17 @@ def of_transducers(settings: Namespace) -> Iterator[Row]:
     _, frames, labels = problem.batch
     boundary = pad(torch.stack([labels, frames], 1).long(), (2, 0))
     of_items = apex.TransducerLoss()
+
+    def in_stages(logits: Tensor, targets: Tensor, *_: Tensor) -> Any:
+        scores = k2.get_rnnt_logprobs_joint(logits, targets, 0, boundary=boundary)
+        return -k2.mutual_information_recursion(*scores, boundary).sum()
+
     losses: dict[str, rnnt.Loss] = {
         "torchaudio.rnnt_loss": partial(torchaudio.rnnt_loss, blank=0, reduction="sum"),
         "apex.TransducerLoss": lambda *tensors: of_items(*tensors, 0).sum(),
         "nemo.RNNTLossNumba": nemo.RNNTLossNumba(0, "sum"),
+        "warprnnt_pytorch.RNNTLoss": warprnnt_pytorch.RNNTLoss(0, "sum"),
+        "k2.get_rnnt_logprobs_joint, with the recursion": in_stages,
         "k2.rnnt_loss": lambda logits, targets, *_: k2.rnnt_loss(logits, targets, 0, boundary, reduction="sum"),
         "transformers.ParakeetForRNNTLoss": partial(
             transformers.ParakeetForRNNTLoss, blank_token_id=0, reduction="sum"
@@ -61,6 +81,16 @@ def of_transducers(settings: Namespace) -> Iterator[Row]:
     }
     for name, loss in losses.items():
         yield compared(name, "libri", problem.step(loss), problem.step(rnnt.ours), device)
+
+    fractions = frames / problem.logits.shape[1], labels / problem.batch[0].shape[1]
+    step = problem.step(lambda logits, targets, *_: speechbrain.transducer_loss(logits, targets, *fractions, 0, "sum"))
+    per_frame = problem.step(lambda *each: (alignkit.rnnt_loss(*each, blank=0, reduction="none") / frames).sum())
+    yield compared("speechbrain.transducer_loss", "libri", step, per_frame, device)
+
+    # The logits serve as log-probabilities, which need not be normalised.
+    step = problem.step(partial(warp_rnnt.rnnt_loss, reduction="sum"))
+    raw = problem.step(partial(alignkit.rnnt_loss, blank=0, fused_log_softmax=False, reduction="sum"))
+    yield compared("warp_rnnt.rnnt_loss", "libri", step, raw, device)
 
     def of_slices(logits: Tensor, targets: Tensor, frames: Tensor, labels: Tensor) -> Tensor:
         tokens, durations = logits[..., : -len(variants.DURATIONS)], logits[..., -len(variants.DURATIONS) :]

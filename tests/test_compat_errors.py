@@ -6,7 +6,17 @@ from importlib import import_module
 
 import pytest
 import torch
-from alignkit.compat import apex, k2, nemo, optimized_transducer, torchaudio, transformers
+from alignkit.compat import (
+    apex,
+    k2,
+    nemo,
+    optimized_transducer,
+    speechbrain,
+    torchaudio,
+    transformers,
+    warp_rnnt,
+    warprnnt_pytorch,
+)
 from alignkit.compat import torch as our_torch
 
 LATTICE, SIDE, RANGES = torch.zeros(1, 4, 3, 5), torch.zeros(1, 4, 5), torch.arange(3).expand(1, 4, 3)
@@ -24,6 +34,7 @@ def transducer(names, *rest, logits=LATTICE):
 
 OF_K2 = named("symbols termination_symbol boundary rnnt_type", LABELS.long(), 0, BOUNDARY, "regular")
 OF_NEMO = transducer("acts labels act_lens label_lens")
+OF_SPEECHBRAIN = named("targets input_lens target_lens blank_index reduction", LABELS, *torch.ones(2, 1), 0, "sum")
 SIDES = named("lm am", SIDE[:, :3], SIDE)
 # Each drop-in with good arguments, and what its peer raises for bad ones beside ValueError and TypeError.
 DROP_INS = {
@@ -64,6 +75,19 @@ DROP_INS = {
         | named("from_log_softmax reduction", False, "sum"),
         [RuntimeError, AssertionError],
     ),
+    "warprnnt_pytorch:rnnt_loss": (warprnnt_pytorch.rnnt_loss, OF_NEMO | {"blank": 0}, [RuntimeError]),
+    "warp_rnnt:rnnt_loss": (
+        warp_rnnt.rnnt_loss,
+        transducer("log_probs labels frames_lengths labels_lengths blank reduction", 0, "sum"),
+        [AssertionError, RuntimeError],
+    ),
+    **{
+        f"speechbrain.nnet.losses:{function.__name__}": (function, scores | OF_SPEECHBRAIN, [IndexError, RuntimeError])
+        for function, scores in [
+            (speechbrain.transducer_loss, {"logits": LATTICE}),
+            (speechbrain.ctc_loss, {"log_probs": SIDE}),
+        ]
+    },
     "apex:TransducerLoss": (apex.TransducerLoss(), transducer("x label f_len y_len blank_idx", 0), [RuntimeError]),
     "nemo:RNNTLossNumba": (nemo.RNNTLossNumba(), OF_NEMO, []),
     "nemo:TDTLossNumba": (nemo.TDTLossNumba(0, [0, 1]), OF_NEMO, []),
@@ -80,6 +104,14 @@ DROP_INS = {
             (k2.rnnt_loss_simple, SIDES | OF_K2),
             (k2.rnnt_loss_smoothed, SIDES | OF_K2),
             (k2.rnnt_loss_pruned, {"logits": LATTICE, "ranges": RANGES, **OF_K2}),
+            (k2.get_rnnt_logprobs, SIDES | OF_K2),
+            (k2.get_rnnt_logprobs_smoothed, SIDES | OF_K2),
+            (k2.get_rnnt_logprobs_joint, {"logits": LATTICE, **OF_K2}),
+            (k2.get_rnnt_logprobs_pruned, {"logits": LATTICE, "ranges": RANGES, **OF_K2}),
+            (
+                k2.mutual_information_recursion,
+                named("px py boundary", torch.zeros(1, 2, 5), torch.zeros(1, 3, 4), BOUNDARY),
+            ),
             (k2.do_rnnt_pruning, SIDES | {"ranges": RANGES}),
             (
                 k2.get_rnnt_prune_ranges,
@@ -121,7 +153,11 @@ def test_an_error_has_the_peers_class_and_the_callers_names(peer):
         assert name in words and not words & NATIVE_NAMES - set(good), (name, error)
 
 
-@pytest.mark.parametrize("peer", [name for name in DROP_INS if not name.startswith(("apex", "nemo"))])
+# These peers cannot be called on a CPU, or crash there on a bad blank.
+UNCALLED = ("apex", "nemo", "warp", "speechbrain.nnet.losses:transducer_loss")
+
+
+@pytest.mark.parametrize("peer", [name for name in DROP_INS if not name.startswith(UNCALLED)])
 def test_a_handler_for_the_peers_error_catches_ours(peer):
     (module, name), (function, good, _) = peer.split(":"), DROP_INS[peer]
     pytest.importorskip(module)

@@ -5,7 +5,7 @@ import io
 import pytest
 import torch
 from alignkit import torch as native
-from alignkit.compat import apex, nemo, torchaudio
+from alignkit.compat import apex, nemo, torchaudio, warprnnt_pytorch
 from alignkit.compat import torch as our_torch
 from support import ACTIVATIONS
 
@@ -20,6 +20,7 @@ NATIVE = {
 DROP_INS = {
     our_torch.CTCLoss: {},
     torchaudio.RNNTLoss: {},
+    warprnnt_pytorch.RNNTLoss: {},
     apex.TransducerLoss: {},
     apex.TransducerJoint: {"relu": True, "probe_mask": True},
     nemo.RNNTLossNumba: {},

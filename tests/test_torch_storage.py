@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 from alignkit import torch as native
-from alignkit.compat import apex, k2, optimized_transducer, torchaudio, transformers
+from alignkit.compat import apex, k2, optimized_transducer, speechbrain, torchaudio, transformers, warp_rnnt
 from alignkit.compat import torch as like_pytorch
 from alignkit.torch import ctc_align, ctc_loss, joint_rnnt_loss, rnnt_loss
 from operations import CALLS, calls, on_device
@@ -112,6 +112,17 @@ def drop_ins():
         "k2_modified": (
             partial(k2.get_rnnt_prune_ranges, s_range=3),
             [torch.rand(2, 2, 4), torch.rand(2, 3, 4), shifted],
+        ),
+        "k2_logprobs": (
+            lambda lm, am, y, box: k2.get_rnnt_logprobs(lm, am, y, 0, boundary=box),
+            [*sides[::-1], labels, shifted],
+        ),
+        "k2_logprobs_pruned": (lambda *each: k2.get_rnnt_logprobs_pruned(*each, 0), [lattice, labels, ranges]),
+        "k2_recursion": (k2.mutual_information_recursion, [torch.rand(2, 2, 5), torch.rand(2, 3, 4), shifted]),
+        "speechbrain": (partial(speechbrain.ctc_loss, blank_index=0), [sides[0], narrow[0], *torch.ones(2, 2)]),
+        "warp_rnnt": (
+            partial(warp_rnnt.rnnt_loss, average_frames=True, compact=True),
+            [torch.randn(18, 5), torch.tensor([1, 2, 2]), *lengths],
         ),
         "apex": (partial(apex.TransducerJoint(True), packed_batch=11), [*sides, *lengths, torch.tensor([8, 11]).int()]),
         "ForCTCLoss": (partial(transformers.ForCTCLoss, blank_token_id=0), [sides[0], *narrow[:2]]),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from alignkit.compat._shared import check_axes, intact
+from alignkit.compat._shared import check_axes, intact, moved
 
 
 class _LastRead:
@@ -41,6 +41,20 @@ def _check_rows(rows: list[list[int]], frames: int, labels: int) -> None:
             )
 
 
+def is_end_frame(boundary: Tensor | None, frames: int, device: torch.device) -> Tensor:
+    """`[B, frames + 1]`, or one row for all items: true at the frame after each item's last."""
+    places = torch.arange(frames + 1, device=device)[None]
+    return places == (frames if boundary is None else moved(intact("boundary", boundary), device)[:, 3:])
+
+
+def check_on_host(boundary: Tensor | None, items: int, frames: int, labels: int) -> None:
+    """For a function that needs no lengths, and so does not wait for a GPU."""
+    if boundary is not None:
+        check_shape(boundary, items)
+        if boundary.is_cpu and not torch.compiler.is_compiling():
+            _check_rows(intact("boundary", boundary).tolist(), frames, labels)
+
+
 def least_band(boundary: Tensor) -> int:
     """The narrowest regular band that leaves every item a path."""
     rows = _LastRead.rows(intact("boundary", boundary), True)
@@ -70,10 +84,15 @@ class Boundary:
     @staticmethod
     def of(boundary: Tensor | None, scores: Tensor, symbols: Tensor, is_later_step: bool = False) -> "Boundary":
         check_axes("symbols", symbols, "B", "U")
+        return Boundary.within(boundary, scores, symbols.shape[1], is_later_step)
+
+    @staticmethod
+    def within(boundary: Tensor | None, scores: Tensor, labels: int, is_later_step: bool = False) -> "Boundary":
+        """For a lattice with the items and frames of `scores`, `[B, T, ...]`, and this many labels."""
         if boundary is None:
             return Boundary()
         check_shape(boundary, len(scores))
-        frames, labels = scores.shape[1], symbols.shape[1]
+        frames = scores.shape[1]
         first_column, first_frame, last_column, end_frame = boundary.unbind(1)
         # Looking waits for a GPU, which costs less than copying the logits in case.
         can_look = not (

@@ -53,3 +53,13 @@ def ctc_lengths(name: str, value: Any) -> Any:
     if value.dim() != 1:
         value = intact(name, value).reshape(-1)
     return value if value.is_floating_point() else as_indices(name, value)
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """On `device`. A copy to a GPU does not wait for the work that is queued there."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def divided(losses: Tensor, lengths: Any) -> Tensor:
+    """Each loss over its length, which counts as at least 1."""
+    return losses / moved(torch.as_tensor(lengths), losses.device).clamp(min=1)

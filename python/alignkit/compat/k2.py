@@ -21,38 +21,36 @@ from alignkit._generated.torch import (
     rnnt_loss_for_drop_ins,
     simple_rnnt_loss_for_drop_ins,
 )
-from alignkit.compat._errors import like_peer
+from alignkit._torch.tensors import as_scores
 from alignkit.compat._k2_boundary import Boundary, check_shape, least_band
+from alignkit.compat._k2_scores import banded_scores
+from alignkit.compat._k2_stages import (
+    get_rnnt_logprobs,
+    get_rnnt_logprobs_joint,
+    get_rnnt_logprobs_pruned,
+    get_rnnt_logprobs_smoothed,
+    joint_mutual_information_recursion,
+    like_k2,
+    mutual_information_recursion,
+)
 from alignkit.compat._shared import BATCH_REDUCTIONS, check_axes, intact, native_reduction
 
 __all__ = [
     "do_rnnt_pruning",
+    "get_rnnt_logprobs",
+    "get_rnnt_logprobs_joint",
+    "get_rnnt_logprobs_pruned",
+    "get_rnnt_logprobs_smoothed",
     "get_rnnt_prune_ranges",
+    "joint_mutual_information_recursion",
+    "mutual_information_recursion",
     "rnnt_loss",
     "rnnt_loss_pruned",
     "rnnt_loss_simple",
     "rnnt_loss_smoothed",
 ]
 
-_like_k2 = like_peer(
-    AssertionError,
-    IndexError,
-    RuntimeError,
-    band="s_range",
-    blank="termination_symbol",
-    encoder="am",
-    encoder_logits="am",
-    hat="use_hat_loss",
-    label_scores="px_grad",
-    blank_scores="py_grad",
-    logit_lengths="boundary[:, 3]",
-    predictor="lm",
-    predictor_logits="lm",
-    starts="ranges",
-    target_lengths="boundary[:, 2]",
-    targets="symbols",
-    topology="rnnt_type",
-)
+_like_k2 = like_k2(label_scores="px_grad", blank_scores="py_grad")
 
 
 def _with_delay(loss: Tensor, box: Boundary, delay_penalty: float, reduction: str) -> Tensor:
@@ -146,7 +144,7 @@ def rnnt_loss_smoothed(
 ) -> Any:
     """`rnnt_loss_simple`, mixed with each side's own scores. As in k2, the prior of `am` counts the padding of `lm`."""
     check_axes("am", am, "B", "T", "V")
-    box, dtype = Boundary.of(boundary, am, symbols), torch.result_type(am, lm)
+    box, dtype = Boundary.of(boundary, am, symbols), torch.promote_types(am.dtype, as_scores("lm", lm).dtype)
     if am.dtype != lm.dtype:
         am, lm = intact("am", am).to(dtype), intact("lm", lm).to(dtype)
     result = simple_rnnt_loss_for_drop_ins(
@@ -201,26 +199,6 @@ def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Ten
     return native.prune(am, lm, ranges[:, :, 0], band=ranges.shape[2])
 
 
-def _banded_scores(logits: Tensor, starts: Tensor, symbols: Tensor, blank: int, is_hat: bool) -> tuple[Tensor, Tensor]:
-    """The whole lattice's label and blank scores, which are -inf outside the bands."""
-    logits = logits.detach().to(torch.promote_types(logits.dtype, torch.float32), copy=True)
-    width, band = symbols.shape[1] + 1, logits.shape[2]
-    columns = (starts.to(logits.device)[..., None] + torch.arange(band, device=logits.device)).clamp(0, width)
-    classes = pad(symbols.to(logits.device), (0, 2))[:, None].expand(-1, logits.shape[1], -1).gather(2, columns)
-    of_blank = logits[..., blank].clone()
-    if is_hat:
-        logits[..., blank] = -torch.inf
-    total = logits.logsumexp(-1)
-    of_label = logits.gather(3, classes.long().clamp(0, logits.shape[3] - 1)[..., None])[..., 0] - total
-    logsigmoid = torch.nn.functional.logsigmoid
-    pair = (of_label + logsigmoid(-of_blank), logsigmoid(of_blank)) if is_hat else (of_label, of_blank - total)
-    absent = logits.new_full((*logits.shape[:2], width + 1), -torch.inf)
-    label, of_blank = (
-        absent.scatter(2, columns, each.nan_to_num(-torch.inf, neginf=-torch.inf))[..., :width] for each in pair
-    )
-    return label, of_blank
-
-
 @_like_k2
 def rnnt_loss_pruned(
     logits: Tensor,
@@ -244,4 +222,7 @@ def rnnt_loss_pruned(
     loss = _loss(function, box, termination_symbol, rnnt_type, delay_penalty, reduction)
     if not return_grad:
         return loss
-    return loss, _posteriors(_banded_scores(*inputs, termination_symbol, use_hat_loss), box, rnnt_type, delay_penalty)
+    scores = banded_scores(inputs[0].detach(), *inputs[1:], termination_symbol, use_hat_loss)
+    # A row that is all -inf has no arcs.
+    label, blank = (each.nan_to_num(-torch.inf, neginf=-torch.inf) for each in scores)
+    return loss, _posteriors((label, blank), box, rnnt_type, delay_penalty)
