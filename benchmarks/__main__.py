@@ -5,12 +5,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, measure, rnnt, scaling, variants
+from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, measure, rnnt, scaling, training_step, variants
 from benchmarks.report import Report
 
 SUITES = {
     "rnnt": rnnt.run,
     "joint": joint.run,
+    "step": training_step.run,
     "variants": variants.run,
     "ctc": ctc.run,
     "align": align.run,

@@ -38,8 +38,8 @@ def log_mel(samples: Tensor, rate: int) -> Tensor:
     return (features - features.mean(0)) / (features.std(0, correction=0) + 1e-3)
 
 
-def read_transcript(path: Path) -> str:
-    """Lower case with single spaces, from UTF-8, UTF-16 with a byte order mark, or Windows-1252."""
+def read_text(path: Path) -> str:
+    """With single spaces, from UTF-8, UTF-16 with a byte order mark, or Windows-1252."""
     data = path.read_bytes()
     is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ["utf-16"] if is_utf_16 else ["utf-8-sig", "cp1252"]:
@@ -48,11 +48,12 @@ def read_transcript(path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return " ".join(unicodedata.normalize("NFC", text).lower().split())
+            return " ".join(unicodedata.normalize("NFC", text).split())
     raise CorpusError(f"{path} is not in a known text encoding; save it as UTF-8")
 
 
-def read_clip(audio: Path, transcript: Path) -> Clip:
+def read_samples(audio: Path) -> tuple[Tensor, int]:
+    """The mean of the channels, and its rate."""
     try:
         channels, rate = soundfile.read(audio, dtype="float32", always_2d=True)
     except soundfile.SoundFileError as error:
@@ -60,10 +61,11 @@ def read_clip(audio: Path, transcript: Path) -> Clip:
     samples = torch.from_numpy(channels).mean(1)
     if len(samples) == 0 or not samples.isfinite().all():
         raise CorpusError(f"{audio} has no samples, or some that are not finite")
-    return Clip(audio.name, log_mel(samples, rate), read_transcript(transcript))
+    return samples, rate
 
 
-def load_corpus(folder: Path) -> list[Clip]:
+def clip_files(folder: Path) -> list[tuple[Path, Path]]:
+    """Each audio file with its transcript."""
     if not folder.is_dir():
         raise CorpusError(f"{folder} is not a folder")
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -71,9 +73,14 @@ def load_corpus(folder: Path) -> list[Clip]:
     clips = []
     for audio in (path for path in files if path.suffix.lower() in _AUDIO_SUFFIXES):
         if audio.stem in transcripts:
-            clips.append(read_clip(audio, transcripts[audio.stem]))
+            clips.append((audio, transcripts[audio.stem]))
         else:
             print(f"skipping {audio.name}: there is no {audio.stem}.txt", file=sys.stderr)
     if not clips:
         raise CorpusError(f"{folder} has no audio file with a transcript, such as a.wav with a.txt")
     return clips
+
+
+def load_corpus(folder: Path) -> list[Clip]:
+    pairs = clip_files(folder)
+    return [Clip(audio.name, log_mel(*read_samples(audio)), read_text(text).lower()) for audio, text in pairs]

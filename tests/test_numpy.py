@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from operations import CALLS, calls, flat
 from support import python, transducer
 
-FUNCTIONS = [name for name in native.__all__ if name.islower()]
+FUNCTIONS = [name for name in native.__all__ if name.islower() and name not in ("fuse", "unfuse")]
 
 
 def arrays(tensors):

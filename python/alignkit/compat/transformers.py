@@ -6,19 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from alignkit import torch as native
-from alignkit._generated.torch import ctc_loss_for_drop_ins
+from alignkit._generated.torch import ctc_loss_for_drop_ins, rnnt_loss, tdt_loss
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import CTC_REDUCTIONS, LABEL_REDUCTIONS, as_indices, ctc_lengths, intact, native_reduction
 
 __all__ = ["ForCTCLoss", "ParakeetForRNNTLoss", "ParakeetForTDTLoss"]
 
-_REDUCTIONS = {**LABEL_REDUCTIONS, "mean_batch": "mean_batch", "mean_volume": "mean_volume"}
+TRANSDUCER_REDUCTIONS = {**LABEL_REDUCTIONS, "mean_batch": "mean_batch", "mean_volume": "mean_volume"}
 _BATCH_NAMES = ("labels", "logit_lengths", "label_lengths")
-_NAMES = {"targets": "labels", "target_lengths": "label_lengths", "blank": "blank_token_id"}
+ARGUMENT_NAMES = {"targets": "labels", "target_lengths": "label_lengths", "blank": "blank_token_id"}
 
 
-@like_peer(RuntimeError, **_NAMES)
+@like_peer(RuntimeError, **ARGUMENT_NAMES)
 def ForCTCLoss(
     logits: Tensor,
     labels: Tensor,
@@ -43,7 +42,7 @@ def ForCTCLoss(
     ).float()
 
 
-@like_peer(RuntimeError, **_NAMES)
+@like_peer(RuntimeError, **ARGUMENT_NAMES)
 def ParakeetForRNNTLoss(
     logits: Tensor,
     labels: Tensor,
@@ -55,8 +54,8 @@ def ParakeetForRNNTLoss(
 ) -> Tensor:
     """The RNN-T loss of logits `[B, T, U + 1, V]`."""
     batch = map(as_indices, _BATCH_NAMES, (labels, logit_lengths, label_lengths))
-    return native.rnnt_loss(
-        logits, *batch, blank=blank_token_id, reduction=native_reduction(reduction, _REDUCTIONS)
+    return rnnt_loss(
+        logits, *batch, blank=blank_token_id, reduction=native_reduction(reduction, TRANSDUCER_REDUCTIONS)
     ).float()
 
 
@@ -88,7 +87,7 @@ def _joined(tokens: Tensor, durations: Tensor) -> Tensor:
     return base.view(shape) if is_whole else joined
 
 
-@like_peer(RuntimeError, IndexError, logits="token_logits", **_NAMES)
+@like_peer(RuntimeError, IndexError, logits="token_logits", **ARGUMENT_NAMES)
 def ParakeetForTDTLoss(
     token_logits: Tensor,
     duration_logits: Tensor,
@@ -113,11 +112,11 @@ def ParakeetForTDTLoss(
         )
     if list(durations) != sorted(durations):
         duration_logits = duration_logits[..., sorted(range(len(durations)), key=durations.__getitem__)]
-    return native.tdt_loss(
+    return tdt_loss(
         _joined(token_logits, duration_logits),
         *map(as_indices, _BATCH_NAMES, (labels, logit_lengths, label_lengths)),
         blank=blank_token_id,
         durations=sorted(durations),
         sigma=sigma,
-        reduction=native_reduction(reduction, _REDUCTIONS),
+        reduction=native_reduction(reduction, TRANSDUCER_REDUCTIONS),
     ).float()
