@@ -222,6 +222,7 @@ def joint(draw, function, extras, **options):
     weight = torch.cat([problem.weight, (torch.randn(extras, depth) / depth**0.5).to(draw.dtype)])
     bias = draw.spoil(torch.randn(classes + extras).to(draw.dtype), [-INF])
     options |= {"blank": blank, "activation": draw.choice(ACTIVATIONS), "dropout": draw.choice([0, 0.2])}
+    options |= {"negative_slope": draw.choice([0.01, 0.3, 0, -0.5])}
     options |= {"seed": draw.getrandbits(64), **draw.gradient_options()}
     return draw.case(function, [draw.spoil(problem.encoder, [NAN]), problem.predictor, weight, bias], problem, options)
 

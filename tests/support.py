@@ -13,7 +13,7 @@ from alignkit.torch._tensors import reference_backend
 ROOT = Path(__file__).parents[1]
 INF, NAN = float("inf"), float("nan")
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity"]
+ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity", "gelu", "silu", "mish", "leaky_relu"]
 TOPOLOGIES = ["regular", "modified", "constrained"]
 REDUCTIONS = ["none", "sum", "mean_batch", "mean_volume", "mean_per_label"]
 # Relative to the element, and to the largest element. Half precision is allowed one rounding of the result.
@@ -113,9 +113,12 @@ def joiner(frames, labels, classes, depth, dtype=torch.float32, blank=0, spare=(
     return Joiner(*(each.to(dtype) for each in (encoder, predictor, *layer)), *lattice.batch)
 
 
-def unfused(encoder, predictor, weight, bias, *batch, activation, mask=1, loss=rnnt_loss, **options):
+def unfused(
+    encoder, predictor, weight, bias, *batch, activation, negative_slope=0.01, mask=1, loss=rnnt_loss, **options
+):
     """What `joint_rnnt_loss` computes. It needs finite padding."""
-    activate = torch.positive if activation == "identity" else getattr(torch, activation)
+    special = {"identity": torch.positive, "leaky_relu": torch.nn.LeakyReLU(negative_slope)}
+    activate = special.get(activation) or getattr(torch.nn.functional, activation)
     hidden = activate(encoder[:, :, None] + predictor[:, None]) * mask
     return loss(torch.nn.functional.linear(hidden, weight, bias), *batch, **options)
 

@@ -61,6 +61,16 @@ def test_activations(device, dtype, activation, dropout, depth):
 
 
 @each_dtype
+@pytest.mark.parametrize("activation", ["gelu", "silu", "mish", "leaky_relu"])
+def test_gated_activations_from_far_below_to_far_above_zero(device, dtype, activation):
+    problem = joiner([6, 4], [3, 2], 5, 330, dtype)
+    reach = torch.cat([torch.arange(-160, 160) / 16, torch.tensor([15, 25, 60, 100, 1000, -15, -25, -60, -100, -1000])])
+    problem.encoder[:], problem.predictor[:] = reach, 0
+    problem.weight /= reach.abs().clamp(min=1).to(dtype)
+    check(problem.to(device), oracle=unfused_in_f64, activation=activation, negative_slope=-0.25)
+
+
+@each_dtype
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 @pytest.mark.parametrize(
     "options",
@@ -81,8 +91,9 @@ def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes, depth
 
 @each_dtype
 @pytest.mark.parametrize("depth", [0, 1, 8, 63, 64, 65, 128, 129, 256, 257, 320, 384, 385, 512, 640, 641, 1024, 2049])
-def test_depths_on_both_sides_of_block_boundaries(device, dtype, depth):
-    check(joiner([15, 3, 9], [8, 3, 0], 150, depth, dtype).to(device), oracle=unfused_in_f64, activation="relu")
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_depths_on_both_sides_of_block_boundaries(device, dtype, depth, activation):
+    check(joiner([15, 3, 9], [8, 3, 0], 150, depth, dtype).to(device), oracle=unfused_in_f64, activation=activation)
 
 
 @each_dtype
@@ -94,9 +105,10 @@ def test_labels_on_both_sides_of_block_boundaries(device, dtype, labels):
 @each_dtype
 @pytest.mark.parametrize("spare_bytes", [0, 1 << 20])
 @pytest.mark.parametrize(("frames", "labels"), [([50, 0, 37], [20, 4, 33]), ([3, 2], [700, 300])], ids=["tall", "wide"])
-def test_chunks_that_end_inside_items_and_frames(device, dtype, spare_bytes, frames, labels):
+@pytest.mark.parametrize("activation", ["tanh", "silu"])
+def test_chunks_that_end_inside_items_and_frames(device, dtype, spare_bytes, frames, labels, activation):
     problem = joiner(frames, labels, 70, 130, dtype).to(device)
-    check(problem, oracle=unfused_in_f64, max_workspace_bytes=least_bytes(problem) + spare_bytes)
+    check(problem, oracle=unfused_in_f64, activation=activation, max_workspace_bytes=least_bytes(problem) + spare_bytes)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ DROP_INS = {
     nemo.MultiblankRNNTLossNumba: {"blank": 4, "big_blank_durations": [2]},
 }
 BAD_OPTIONS = {
-    "activation": ["gelu", torch.tanh],
+    "activation": ["elu", torch.tanh],
     "blank": [None, 0.5, 1 << 40],
     "clamp": [-1.0],
     "delay_penalty": [float("nan")],

@@ -440,6 +440,7 @@ def joint_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    negative_slope: float = 0.01,
     validate: bool = False,
 ) -> Array:
     """The RNN-T loss of a joiner, without ever holding its logits or activations.
@@ -456,7 +457,7 @@ def joint_rnnt_loss(
         logit_lengths: `[B]`, each item's frames. None means all of them.
         target_lengths: `[B]`, each item's labels. None means all of them.
         blank: The blank class. A negative value counts from the end.
-        activation: "tanh", "relu", "sigmoid" or "identity".
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
         dropout: The chance that an activation is dropped.
         seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
             PyTorch draws it by default from the generator of the inputs' device, and elsewhere dropout needs it.
@@ -474,6 +475,7 @@ def joint_rnnt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
+        negative_slope: The slope of "leaky_relu" below 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -498,6 +500,7 @@ def joint_rnnt_loss(
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
         "hat": hat,
+        "negative_slope": negative_slope,
     }
     outputs = run(Request(SPECS["joint_rnnt_loss"], options, validate), inputs, batch)
     return outputs[0]
@@ -526,6 +529,7 @@ def joint_tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    negative_slope: float = 0.01,
     validate: bool = False,
 ) -> Array:
     """The loss of `tdt_loss` from the joiner of `joint_rnnt_loss`, without ever holding its logits or activations.
@@ -540,7 +544,7 @@ def joint_tdt_loss(
         logit_lengths: `[B]`, each item's frames. None means all of them.
         target_lengths: `[B]`, each item's labels. None means all of them.
         blank: The blank class. A negative value counts from V.
-        activation: "tanh", "relu", "sigmoid" or "identity".
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
         durations: The frames that an arc may cover, ascending.
         dropout: The chance that an activation is dropped.
         seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
@@ -556,6 +560,7 @@ def joint_tdt_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        negative_slope: The slope of "leaky_relu" below 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -580,6 +585,7 @@ def joint_tdt_loss(
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
         "delay_penalty": delay_penalty,
+        "negative_slope": negative_slope,
     }
     outputs = run(Request(SPECS["joint_tdt_loss"], options, validate), inputs, batch)
     return outputs[0]

@@ -683,6 +683,7 @@ def joint_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -710,6 +711,7 @@ def joint_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -737,6 +739,7 @@ def joint_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -763,6 +766,7 @@ def joint_rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -780,7 +784,7 @@ def joint_rnnt_loss(
         logit_lengths: `[B]`, each item's frames. None means all of them.
         target_lengths: `[B]`, each item's labels. None means all of them.
         blank: The blank class. A negative value counts from the end.
-        activation: "tanh", "relu", "sigmoid" or "identity".
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
         dropout: The chance that an activation is dropped.
         seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
             PyTorch draws it by default from the generator of the inputs' device, and elsewhere dropout needs it.
@@ -798,6 +802,7 @@ def joint_rnnt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
+        negative_slope: The slope of "leaky_relu" below 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -822,6 +827,7 @@ def joint_rnnt_loss(
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
         "hat": hat,
+        "negative_slope": negative_slope,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_rnnt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -852,6 +858,7 @@ def joint_tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -879,6 +886,7 @@ def joint_tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -906,6 +914,7 @@ def joint_tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -932,6 +941,7 @@ def joint_tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    negative_slope: float = 0.01,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -947,7 +957,7 @@ def joint_tdt_loss(
         logit_lengths: `[B]`, each item's frames. None means all of them.
         target_lengths: `[B]`, each item's labels. None means all of them.
         blank: The blank class. A negative value counts from V.
-        activation: "tanh", "relu", "sigmoid" or "identity".
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
         durations: The frames that an arc may cover, ascending.
         dropout: The chance that an activation is dropped.
         seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
@@ -963,6 +973,7 @@ def joint_tdt_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        negative_slope: The slope of "leaky_relu" below 0.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -987,6 +998,7 @@ def joint_tdt_loss(
         "zero_infinity": zero_infinity,
         "skip_nan": skip_nan,
         "delay_penalty": delay_penalty,
+        "negative_slope": negative_slope,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_tdt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]

@@ -90,21 +90,31 @@ class TDTLoss(_Loss):
     _function = staticmethod(tdt_loss)
 
 
-def _activated(hidden: Tensor, activation: str) -> Tensor:
+def _activated(hidden: Tensor, activation: str, negative_slope: float) -> Tensor:
     if activation == "tanh":
         return hidden.tanh()
     if activation == "relu":
         return hidden.relu()
+    if activation == "leaky_relu":
+        return nn.functional.leaky_relu(hidden, negative_slope)
+    if activation == "gelu":
+        return nn.functional.gelu(hidden)
+    if activation == "silu":
+        return nn.functional.silu(hidden)
+    if activation == "mish":
+        return nn.functional.mish(hidden)
     if activation == "sigmoid":
         return hidden.sigmoid()
     if activation != "identity":
-        raise ValueError(f"activation is '{activation}', but must be one of 'tanh', 'relu', 'sigmoid', 'identity'")
+        names = "'tanh', 'relu', 'leaky_relu', 'gelu', 'silu', 'mish', 'sigmoid', 'identity'"
+        raise ValueError(f"activation is '{activation}', but must be one of {names}")
     return hidden
 
 
 class _Joiner(_WithOptions):
     if TYPE_CHECKING:
         activation: str
+        negative_slope: float
         dropout: float
 
     def __init__(
@@ -154,7 +164,7 @@ class _Joiner(_WithOptions):
 
     def logits(self, encoder: Tensor, predictor: Tensor) -> Tensor:
         """Plain logits for decoding, from frames and states `[..., D]` that broadcast together. It can be scripted."""
-        hidden = _activated(encoder + predictor, self.activation)
+        hidden = _activated(encoder + predictor, self.activation, float(self.negative_slope))
         hidden = nn.functional.dropout(hidden, float(self.dropout), self.training)
         return nn.functional.linear(hidden, self.weight, self.bias)
 

@@ -12,6 +12,13 @@ pub(crate) fn axis(argument: &'static str, size: usize) -> Result<usize> {
     Ok(size)
 }
 
+pub(crate) fn finite(option: &'static str, value: f64) -> Result<f64> {
+    if !value.is_finite() {
+        return Err(Error::option(option, format!("is {value}, but must be finite")));
+    }
+    Ok(value)
+}
+
 pub(crate) fn floating(argument: &'static str, layout: &Layout) -> Result<()> {
     if !DType::FLOATS.contains(&layout.dtype()) {
         let problem = format!("is {}, but must be float16, bfloat16, float32 or float64", layout.dtype());

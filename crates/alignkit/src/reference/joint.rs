@@ -1,5 +1,7 @@
 //! The joiner, unfused: it holds all the logits, and hands them to the RNN-T stages.
 
+use std::f64::consts::{SQRT_2, TAU};
+
 use super::Reference;
 use crate::bookkeeping::Parts;
 use crate::ops::item::{GradientKind, Item};
@@ -46,6 +48,17 @@ impl<'a> Unfused<'a> {
                 Activation::Sigmoid => (sigmoid, sigmoid * (1.0 - sigmoid)),
                 Activation::Relu if sum <= 0.0 => (0.0, 0.0),
                 Activation::Relu | Activation::Identity => (sum, 1.0),
+                Activation::LeakyRelu if sum > 0.0 => (sum, 1.0),
+                Activation::LeakyRelu => (sum * self.joint.negative_slope, self.joint.negative_slope),
+                Activation::Silu => (sum * sigmoid, sigmoid * (1.0 + sum * (1.0 - sigmoid))),
+                Activation::Gelu => {
+                    let below = libm::erfc(-sum / SQRT_2) / 2.0;
+                    (sum * below, below + sum * (-sum * sum / 2.0).exp() / TAU.sqrt())
+                }
+                Activation::Mish => {
+                    let gate = sum.exp().ln_1p().tanh();
+                    (sum * gate, gate + sum * sigmoid * (1.0 - gate * gate))
+                }
             };
             (value * self.joint.keep_scale(), slope * self.joint.keep_scale())
         };

@@ -60,7 +60,7 @@ fn run_tile<R: Real, S: Simd>(
         weigher.write(simd, node, rule, Some((&copy, sum)), row);
     }
     if let Some(of_sums) = of_sums {
-        layer.backpropagate(logits, hidden, of_sums);
+        layer.backpropagate(simd, nodes, logits, hidden, of_sums);
     }
 }
 

@@ -5,10 +5,11 @@
 
 use fearless_simd::prelude::*;
 
+use super::activation::{activate, gated_slope};
 use super::matrix::Matrix;
 use super::parts::depth_stride;
 use crate::cpu::Cpu;
-use crate::cpu::real::{Real, Vector, exp, exp_minus_one};
+use crate::cpu::real::{Real, Vector};
 use crate::cpu::shared::Shared;
 use crate::ops::item::Item;
 use crate::ops::joint::{Dropout, Joint};
@@ -90,32 +91,30 @@ impl<'a, R: Real> Layer<'a, R> {
         [b * self.joint.lattice.batch().max_frames + t, b * self.joint.width + u].map(|row| row * self.stride)
     }
 
+    /// A node's sums of encoder and predictor.
+    #[inline(always)]
+    fn sums<S: Simd>(&self, simd: S, node: [usize; 3]) -> impl Iterator<Item = Vector<R, S>> {
+        let (lanes, [frame, column]) = (Vector::<R, S>::LEN, self.input_rows(node));
+        let inputs =
+            self.encoder[frame..][..self.stride].chunks_exact(lanes).zip(self.predictor[column..].chunks_exact(lanes));
+        inputs.map(
+            #[inline(always)]
+            move |(encoder, predictor)| {
+                Vector::<R, S>::from_slice(simd, encoder) + Vector::<R, S>::from_slice(simd, predictor)
+            },
+        )
+    }
+
     /// Writes a node's activations.
     #[inline(always)]
     pub fn form<S: Simd>(&self, simd: S, node: [usize; 3], hidden: &mut [R]) {
-        let (lanes, [frame, column]) = (Vector::<R, S>::LEN, self.input_rows(node));
         let splat = |value: R| Vector::<R, S>::splat(simd, value);
-        let inputs =
-            self.encoder[frame..][..self.stride].chunks_exact(lanes).zip(self.predictor[column..].chunks_exact(lanes));
         let drop_below = self.joint.dropout.map(|dropout| splat(R::of(dropout.drop_below.into())));
         if drop_below.is_some() {
             draw(Dropout::key(self.seed, node), hidden);
         }
-        for ((encoder, predictor), hidden) in inputs.zip(hidden.chunks_exact_mut(lanes)) {
-            let sum = Vector::<R, S>::from_slice(simd, encoder) + Vector::<R, S>::from_slice(simd, predictor);
-            let is_negative = sum.simd_lt(splat(R::ZERO));
-            let activation = match self.joint.activation {
-                Activation::Tanh => {
-                    let below_one = exp_minus_one::<R, S>(simd, sum.abs() * R::of(-2.0));
-                    (below_one / (below_one + R::of(2.0))).copysign(sum)
-                }
-                Activation::Sigmoid => {
-                    let small = exp::<R, S>(simd, -sum.abs());
-                    is_negative.select(small, splat(R::ONE)) / (small + R::ONE)
-                }
-                Activation::Relu => is_negative.select(splat(R::ZERO), sum),
-                Activation::Identity => sum,
-            };
+        for (sums, hidden) in self.sums(simd, node).zip(hidden.chunks_exact_mut(Vector::<R, S>::LEN)) {
+            let activation = activate::<R, S>(simd, self.joint, sums);
             match drop_below {
                 Some(least) => {
                     Vector::<R, S>::from_slice(simd, hidden).simd_lt(least).select(splat(-R::ZERO), activation)
@@ -141,7 +140,14 @@ impl<'a, R: Real> Layer<'a, R> {
 
     /// From the gradients of some nodes' logits to those of their sums of encoder and predictor.
     #[inline(always)]
-    pub fn backpropagate(&self, of_logits: &[R], hidden: &[R], of_sums: &mut [R]) {
+    pub fn backpropagate<S: Simd>(
+        &self,
+        simd: S,
+        nodes: &[[usize; 3]],
+        of_logits: &[R],
+        hidden: &[R],
+        of_sums: &mut [R],
+    ) {
         let classes = self.joint.classes();
         let of_logits = Matrix::rows(of_logits, [of_logits.len() / classes, classes], classes);
         of_logits.multiply(self.weight(), R::of(self.joint.keep_scale()), of_sums, self.stride, false);
@@ -156,7 +162,16 @@ impl<'a, R: Real> Layer<'a, R> {
             Activation::Tanh => apply(of_sums, hidden, |value| (R::ONE - value) * (R::ONE + value)),
             Activation::Sigmoid => apply(of_sums, hidden, |value| value * (R::ONE - value)),
             Activation::Relu => apply(of_sums, hidden, |value| if value > R::ZERO { R::ONE } else { R::ZERO }),
-            Activation::Identity => apply(of_sums, hidden, |_| R::ONE),
+            _ => apply(of_sums, hidden, |_| R::ONE),
+        }
+        if !self.joint.activation.is_gated() {
+            return;
+        }
+        for (&node, row) in nodes.iter().zip(of_sums.chunks_exact_mut(self.stride)) {
+            for (sums, gradients) in self.sums(simd, node).zip(row.chunks_exact_mut(Vector::<R, S>::LEN)) {
+                let slope = gated_slope::<R, S>(simd, self.joint, sums);
+                (Vector::<R, S>::from_slice(simd, gradients) * slope).store_slice(gradients);
+            }
         }
     }
 }

@@ -1,63 +1,9 @@
-// The activations of a lane's two nodes, formed in registers, and their derivative.
+// The activations of a lane's two nodes, formed in registers.
 //
-// Dropout's scale is left to the sums, where it costs no rounding. A dropped activation is -0 and a kept one never
-// is, so the derivative needs no second draw.
+// Dropout's scale is left to the sums, where it costs no rounding. A dropped activation is -0 and a kept ungated
+// one never is, so that one's derivative needs no second draw.
 #pragma once
-#include "joint/joiner.cuh"
-#include "joint/multiply.cuh"
-
-template <class T, class Map> DEVICE void map_octet(Octet<T>& octet, Map map) {
-    RealOf<T> values[OCTET];
-    octet.unpack(values);
-#pragma unroll
-    for (int i = 0; i < OCTET; ++i) values[i] = map(values[i], i);
-    octet = Octet<T>::of(values);
-}
-
-template <class T> constexpr bool HAS_PAIRED_ARITHMETIC = IS_HALF<T> && __CUDA_ARCH__ >= 800;
-
-template <class T> DEVICE void add_octet(Octet<T>& sum, const Octet<T>& other) {
-    if constexpr (HAS_PAIRED_ARITHMETIC<T>) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if constexpr (IS_F16<T>) asm("add.rn.f16x2 %0, %0, %1;" : "+r"(sum.word(i)) : "r"(other.word(i)));
-            else asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(sum.word(i)) : "r"(other.word(i)), "r"(0x3f803f80));
-        }
-    } else {
-        RealOf<T> values[OCTET];
-        other.unpack(values);
-        map_octet(sum, [&](RealOf<T> value, int i) { return value + values[i]; });
-    }
-}
-
-// NaN stays NaN.
-template <class T> DEVICE void rectify(Octet<T>& octet) {
-    if constexpr (HAS_PAIRED_ARITHMETIC<T>) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if constexpr (IS_F16<T>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(octet.word(i)) : "r"(0));
-            else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(octet.word(i)) : "r"(0));
-        }
-    } else {
-        map_octet(octet, [](RealOf<T> x, int) { return x < 0 ? 0 : x; });
-    }
-}
-
-// The hardware's approximations err less than rounding to half precision does.
-template <class T> DEVICE RealOf<T> hyperbolic_tangent(RealOf<T> x) {
-    if constexpr (IS_HALF<T>) asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    else x = tanh(x);
-    return x;
-}
-template <class T> DEVICE RealOf<T> logistic(RealOf<T> x) {
-    if constexpr (IS_HALF<T>) {
-        x = 1 + fast_exp(-x);
-        asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-        return x;
-    } else {
-        return 1 / (1 + exp(-x));
-    }
-}
+#include "joint/activation.cuh"
 
 // `Dropout` in `ops/joint/options.rs` defines these numbers.
 struct DropoutKey {
@@ -106,7 +52,7 @@ struct DropoutKey {
 // The value of the quad's lane that looked after row `half`.
 template <class Value> DEVICE Value of_row(int half, Value value) { return __shfl_sync(ALL_LANES, value, half, 4); }
 
-template <class T> struct Hidden {
+template <class T, class Activations> struct Hidden {
     const T *encoder[2], *predictor[2];
     DropoutKey keys[2];
 
@@ -146,17 +92,14 @@ template <class T> struct Hidden {
 
     // Turns an atom's sums into activations.
     DEVICE void activate(const Joiner& joiner, Fragment<T>& sums, int atom) const {
-        typedef RealOf<T> Real;
-        auto map = [&](auto function) {
-            each_octet<T>([&](int half, int group) { map_octet(sums.octets[half][group], function); });
-        };
-        if (joiner.activation == TANH) map([](Real x, int) { return hyperbolic_tangent<T>(x); });
-        else if (joiner.activation == RELU)
-            each_octet<T>([&](int half, int group) { rectify(sums.octets[half][group]); });
-        else if (joiner.activation == SIGMOID) map([](Real x, int) { return logistic<T>(x); });
+        Activations::apply(joiner, sums);
+        drop(joiner, sums, atom);
+    }
+
+    DEVICE void drop(const Joiner& joiner, Fragment<T>& values, int atom) const {
         if (!joiner.has_dropout) return;
         each_octet<T>([&](int half, int group) {
-            keys[half].from(atom * Atom<T>::SIDE + group * 32).drop(sums.octets[half][group], joiner.drop_below);
+            keys[half].from(atom * Atom<T>::SIDE + group * 32).drop(values.octets[half][group], joiner.drop_below);
         });
     }
 
@@ -173,23 +116,5 @@ template <class T> struct Hidden {
             }
             if (done > 0) activate(joiner, fragments[done - 1], done - 1);
         }
-    }
-};
-
-// An activation's derivative, times a factor, from its value. One formula serves all, so that there is no branch.
-template <class Real> struct Slope {
-    Real constant, linear, square;
-    RealInteger<Real> closed_bits;  // Values with at most these bits, as a signed integer, pass no gradient.
-
-    DEVICE Slope(int activation, Real factor)
-        : constant(activation == SIGMOID ? 0 : factor), linear(activation == SIGMOID ? factor : 0),
-          square(activation == SIGMOID || activation == TANH ? -factor : 0),
-          closed_bits(bits_of(Real(activation == RELU ? 0.0 : -0.0))) {}
-
-    DEVICE static int bits_of(f32 x) { return __float_as_int(x); }
-    DEVICE static i64 bits_of(f64 x) { return __double_as_longlong(x); }
-
-    DEVICE Real at(Real value) const {
-        return bits_of(value) <= closed_bits ? 0 : fma(fma(square, value, linear), value, constant);
     }
 };

@@ -3,7 +3,7 @@
 #include "joint/atom.cuh"
 #include "rnnt/lattice.cuh"
 
-enum Activation { TANH, RELU, SIGMOID, IDENTITY };
+enum Activation { TANH, RELU, SIGMOID, IDENTITY, GELU, SILU, MISH, LEAKY_RELU };
 
 // A caller's tensor, of any floating-point type. It is touched once an element, so the type need not be a template's.
 struct AnyTensor {
@@ -47,8 +47,9 @@ struct Joiner {
     void *encoder_data, *predictor_data, *weight_data, *bias_data;
     const unsigned long long* device_seed;  // Null if it is on the host.
     unsigned long long host_seed;
-    f64 keep_scale;
-    f32 logit_scale;  // The same in bits, since a conversion would take a register.
+    f64 keep_scale, negative_slope;
+    // The same in f32, and the scale in bits, since a conversion would take a register.
+    f32 logit_scale, narrow_negative_slope;
     int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
 
     // The classes before any durations.

@@ -8,7 +8,7 @@ use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::Mirror;
 use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::rnnt::Normaliser;
-use crate::{DType, View};
+use crate::{Activation, DType, View};
 
 /// Of the kernels that have no tiles.
 pub(super) const THREADS: u32 = 128;
@@ -42,7 +42,9 @@ device_structs! {
         pub device_seed: u64,
         pub host_seed: u64,
         pub keep_scale: f64,
+        pub negative_slope: f64,
         pub logit_scale: f32,
+        pub narrow_negative_slope: f32,
         pub classes: i32,
         pub blank: i32,
         pub depth: i32,
@@ -98,6 +100,13 @@ device_structs! {
     }
 }
 
+/// Its family in `activation.cuh`.
+impl From<Activation> for Parameter {
+    fn from(activation: Activation) -> Self {
+        Self::Name(if activation.is_gated() { "Gated" } else { "Ungated" })
+    }
+}
+
 /// The kernels of one problem on one GPU.
 #[derive(Clone, Copy)]
 pub(super) struct Kernels {
@@ -134,8 +143,8 @@ impl Kernels {
         self.plain("joint/copy.cuh", "joint_copy")
     }
 
-    pub fn score(self, normaliser: Normaliser) -> Kernel<ScoreArguments> {
-        self.product("joint/score.cuh", "joint_score", &[self.resident]).with(normaliser)
+    pub fn score(self, normaliser: Normaliser, activation: Activation) -> Kernel<ScoreArguments> {
+        self.product("joint/score.cuh", "joint_score", &[self.resident]).with(normaliser).with(activation)
     }
 
     /// Marking, counting and listing the live nodes.
@@ -149,8 +158,11 @@ impl Kernels {
         ]
     }
 
-    pub fn chunks(self, normaliser: Normaliser) -> Kernel<Backward> {
-        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces]).with(normaliser).cooperative()
+    pub fn chunks(self, normaliser: Normaliser, activation: Activation) -> Kernel<Backward> {
+        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces])
+            .with(normaliser)
+            .with(activation)
+            .cooperative()
     }
 
     /// For the layer, and for the inputs.
@@ -167,8 +179,13 @@ pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant
         .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, is_hopper)));
     all.flat_map(|kernels| {
         let backward = kernels.live().into_iter().chain(kernels.results());
-        let products =
-            SOFTMAXES.map(|normaliser| [kernels.score(normaliser).variant, kernels.chunks(normaliser).variant]);
-        backward.map(|kernel| kernel.variant).chain([kernels.copy().variant]).chain(products.into_iter().flatten())
+        // The family and the normaliser share no code, so the gated one is listed with one normaliser.
+        let forms = SOFTMAXES.map(|normaliser| (normaliser, Activation::Tanh));
+        let products = forms.into_iter().chain([(Normaliser::LogSoftmax, Activation::Gelu)]).flat_map(
+            move |(normaliser, activation)| {
+                [kernels.score(normaliser, activation).variant, kernels.chunks(normaliser, activation).variant]
+            },
+        );
+        backward.map(|kernel| kernel.variant).chain([kernels.copy().variant]).chain(products)
     })
 }

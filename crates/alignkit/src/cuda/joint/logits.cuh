@@ -12,7 +12,7 @@
 #include "joint/hidden.cuh"
 #include "joint/worker.cuh"
 
-template <class T, int RESIDENT> struct Logits {
+template <class T, int RESIDENT, class Activations> struct Logits {
     typedef RealOf<T> Real;
     // A step is a tile times PIECES atoms of classes. Resident activations meet those in two stages.
     static constexpr int PIECES = RESIDENT         ? 1
@@ -71,7 +71,7 @@ template <class T, int RESIDENT> struct Logits {
     template <class Products, class Feed, class Pass>
     DEVICE void run_resident(Feed& feed, Pass& pass, Place& node, int tile, int first, int end) const {
         Fragment<T> fragments[RESIDENT];
-        Hidden<T>(joiner, node).form(joiner, fragments);
+        Hidden<T, Activations>(joiner, node).form(joiner, fragments);
 #pragma unroll
         for (int atom = 0; atom < RESIDENT; ++atom) {
             if (first == 0) pass.keep(fragments[atom], atom);
@@ -106,7 +106,7 @@ template <class T, int RESIDENT> struct Logits {
 
     template <class Products, class Feed, class Pass>
     DEVICE void run_streaming(Feed& feed, Pass& pass, Place& node, int tile, int first, int end) const {
-        const Hidden<T> hidden(joiner, node);
+        const Hidden<T, Activations> hidden(joiner, node);
 #pragma unroll 1
         for (int step = first; step < end; ++step) {
             const int count = joiner.class_atoms - step * PIECES;

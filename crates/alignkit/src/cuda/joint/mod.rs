@@ -71,6 +71,8 @@ impl<'a> Call<'a> {
             device_seed: device_seed.map_or(0, |seed| seed.as_ptr().addr() as u64),
             host_seed: inputs.host_seed(),
             keep_scale: joint.keep_scale(),
+            negative_slope: joint.negative_slope,
+            narrow_negative_slope: joint.negative_slope as f32,
             logit_scale: (joint.keep_scale() * std::f64::consts::LOG2_E) as f32,
             classes: joint.classes() as i32,
             blank: joint.lattice.vocabulary().blank as i32,
@@ -108,7 +110,11 @@ impl JointStages for Cuda {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let joiner = call.copy_inputs(joiner, workspace)?;
         let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
-        call.launch(&call.kernels.score(joint.lattice.normaliser), self.resident_blocks()?, &arguments)?;
+        call.launch(
+            &call.kernels.score(joint.lattice.normaliser, joint.activation),
+            self.resident_blocks()?,
+            &arguments,
+        )?;
 
         let lattice = &joint.lattice;
         if lattice.jumps.is_none() {
@@ -173,7 +179,7 @@ impl JointStages for Cuda {
         share_out(self, &joint.lattice, &upstream.options, workspace)?;
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
-        call.launch(&kernels.chunks(joint.lattice.normaliser), self.resident_blocks()?, &arguments)?;
+        call.launch(&kernels.chunks(joint.lattice.normaliser, joint.activation), self.resident_blocks()?, &arguments)?;
 
         let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
         let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);

@@ -116,9 +116,10 @@ template <class T, class Normaliser> struct ScorePass {
     }
 };
 
-template <class T, bool IS_TF32, int RESIDENT, class Normaliser> DEVICE void joint_score(const JointScoreArguments& a) {
+template <class T, bool IS_TF32, int RESIDENT, class Normaliser, class Activations>
+DEVICE void joint_score(const JointScoreArguments& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
         ScorePass<T, Normaliser> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
-        Logits<T, RESIDENT>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
+        Logits<T, RESIDENT, Activations>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
     });
 }

@@ -10,7 +10,7 @@ use crate::cuda::sources::with_includes;
 use crate::ops::item::{FaultRecord, Item};
 use crate::{DType, Result};
 
-const MAX_PARAMETERS: usize = 5;
+const MAX_PARAMETERS: usize = 6;
 
 mirror!(FaultRecord { kind, item, position, limit, value });
 mirror!(Item {

@@ -53,6 +53,7 @@ impl JointRnntLossPlan {
             depth: joiner.weight.shape()[1],
             width: joiner.predictor.shape()[1],
             activation: options.activation,
+            negative_slope: check::finite("negative_slope", options.negative_slope)?,
             dropout: Dropout::new(options.dropout)?,
             allows_tf32: options.allow_tf32 && dtype == DType::F32,
         };

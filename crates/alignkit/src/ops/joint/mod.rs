@@ -29,6 +29,7 @@ pub(crate) struct Joint {
     /// U + 1, with any padding.
     pub width: usize,
     pub activation: Activation,
+    pub negative_slope: f64,
     pub dropout: Option<Dropout>,
     pub allows_tf32: bool,
 }

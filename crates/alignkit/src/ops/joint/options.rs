@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use super::spec::{ALLOW_TF32, COMPUTE_DTYPE, DROPOUT, MAX_WORKSPACE_BYTES};
+use super::spec::{ALLOW_TF32, COMPUTE_DTYPE, DROPOUT, MAX_WORKSPACE_BYTES, NEGATIVE_SLOPE};
 use crate::ops::rnnt::spec::{DELAY_PENALTY, HAT, TOPOLOGY};
 use crate::schema::Given;
 use crate::{DType, Error, GradientOptions, LossOptions, Result, Topology};
@@ -17,6 +17,21 @@ pub enum Activation {
     Sigmoid,
     /// The sum itself.
     Identity,
+    /// `x` times the standard normal distribution function of `x`: the exact GELU, and not its tanh form.
+    Gelu,
+    /// `x * sigmoid(x)`, also called swish.
+    Silu,
+    /// `x * tanh(ln(1 + exp(x)))`.
+    Mish,
+    /// `x` above 0, and otherwise `x` times [`JointOptions::negative_slope`].
+    LeakyRelu,
+}
+
+impl Activation {
+    /// Whether it is `x * gate(x)`, whose derivative needs `x`. That of the others follows from their value.
+    pub(crate) fn is_gated(self) -> bool {
+        matches!(self, Self::Gelu | Self::Silu | Self::Mish | Self::LeakyRelu)
+    }
 }
 
 impl FromStr for Activation {
@@ -28,10 +43,14 @@ impl FromStr for Activation {
             "relu" => Ok(Self::Relu),
             "sigmoid" => Ok(Self::Sigmoid),
             "identity" => Ok(Self::Identity),
-            _ => Err(Error::option(
-                "activation",
-                format!(r#"is {name:?}, but must be "tanh", "relu", "sigmoid" or "identity""#),
-            )),
+            "gelu" => Ok(Self::Gelu),
+            "silu" => Ok(Self::Silu),
+            "mish" => Ok(Self::Mish),
+            "leaky_relu" => Ok(Self::LeakyRelu),
+            _ => {
+                let names = r#""tanh", "relu", "leaky_relu", "gelu", "silu", "mish", "sigmoid" or "identity""#;
+                Err(Error::option("activation", format!("is {name:?}, but must be {names}")))
+            }
         }
     }
 }
@@ -44,6 +63,8 @@ pub struct JointOptions {
     pub blank: i64,
     /// The joiner's activation.
     pub activation: Activation,
+    /// The slope of [`Activation::LeakyRelu`] below 0. Default: 0.01.
+    pub negative_slope: f64,
     /// The chance that an activation is dropped. Above 0 it needs a [seed](crate::Joiner::seed). Default: 0.
     pub dropout: f64,
     /// The type that the inputs are rounded to, which lets their own types differ. Default: the one that they share.
@@ -75,6 +96,7 @@ impl JointOptions {
         Ok(Self {
             blank,
             activation,
+            negative_slope: given.get(&NEGATIVE_SLOPE)?,
             dropout: given.get(&DROPOUT)?,
             compute_dtype: given.get(&COMPUTE_DTYPE)?,
             allow_tf32: given.get(&ALLOW_TF32)?,

@@ -21,8 +21,13 @@ pub(super) const BIAS: Input = Input::scores("bias", &[&[Axis::Classes]], "`[V]`
 pub(super) const SEED: Input =
     Input { content: Content::Seed, ..Input::integers(SEED_OPTION.name, &[&[]], "One int64.").optional().shared() };
 
-pub(super) const ACTIVATION: OptionSpec =
-    OptionSpec::required("activation", Kind::Choice, r#""tanh", "relu", "sigmoid" or "identity"."#);
+pub(super) const ACTIVATION: OptionSpec = OptionSpec::required(
+    "activation",
+    Kind::Choice,
+    r#""tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity"."#,
+);
+pub(super) const NEGATIVE_SLOPE: OptionSpec =
+    OptionSpec::number("negative_slope", 0.01, r#"The slope of "leaky_relu" below 0."#);
 pub(super) const DROPOUT: OptionSpec = OptionSpec::number("dropout", 0.0, "The chance that an activation is dropped.");
 const SEED_OPTION: OptionSpec = OptionSpec::optional(
     "seed",
@@ -64,7 +69,7 @@ pub(crate) const JOINT_RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
-    later_options: &[HAT],
+    later_options: &[HAT, NEGATIVE_SLOPE],
     regions: &[ARCS, ALPHA, BETA, ROW_SUMS.when(Any(&[WithGradient, HAS_JUMPS])), JUMP_SCORES, RECORDS],
     has_rows: false,
     skips_gradients: true,
@@ -98,6 +103,6 @@ pub(crate) const JOINT_TDT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
-    later_options: &[DELAY_PENALTY],
+    later_options: &[DELAY_PENALTY, NEGATIVE_SLOPE],
     ..JOINT_RNNT_LOSS
 };

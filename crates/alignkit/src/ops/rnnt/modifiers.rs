@@ -1,5 +1,6 @@
+use crate::Result;
+use crate::ops::check;
 use crate::ops::item::Item;
-use crate::{Error, Result};
 
 /// What options add to an arc's score after the normaliser, for every source and topology.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -10,10 +11,7 @@ pub(crate) struct ArcModifiers {
 
 impl ArcModifiers {
     pub fn new(delay_penalty: f64) -> Result<Self> {
-        if !delay_penalty.is_finite() {
-            return Err(Error::option("delay_penalty", format!("is {delay_penalty}, but must be finite")));
-        }
-        Ok(Self { delay_penalty })
+        Ok(Self { delay_penalty: check::finite("delay_penalty", delay_penalty)? })
     }
 
     pub fn are_off(&self) -> bool {

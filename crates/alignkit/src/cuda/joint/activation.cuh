@@ -1,0 +1,151 @@
+// The joiner's activations and their derivatives.
+//
+// A kernel takes one of two families as a template argument, and chooses within it as it runs. A family has
+// `apply(joiner, fragment)`, and IS_GATED.
+#pragma once
+#include "joint/joiner.cuh"
+#include "joint/multiply.cuh"
+
+template <class T, class Map> DEVICE void map_octet(Octet<T>& octet, Map map) {
+    RealOf<T> values[OCTET];
+    octet.unpack(values);
+#pragma unroll
+    for (int i = 0; i < OCTET; ++i) values[i] = map(values[i], i);
+    octet = Octet<T>::of(values);
+}
+
+template <class T> constexpr bool HAS_PAIRED_ARITHMETIC = IS_HALF<T> && __CUDA_ARCH__ >= 800;
+
+template <class T> DEVICE void add_octet(Octet<T>& sum, const Octet<T>& other) {
+    if constexpr (HAS_PAIRED_ARITHMETIC<T>) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if constexpr (IS_F16<T>) asm("add.rn.f16x2 %0, %0, %1;" : "+r"(sum.word(i)) : "r"(other.word(i)));
+            else asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(sum.word(i)) : "r"(other.word(i)), "r"(0x3f803f80));
+        }
+    } else {
+        RealOf<T> values[OCTET];
+        other.unpack(values);
+        map_octet(sum, [&](RealOf<T> value, int i) { return value + values[i]; });
+    }
+}
+
+// NaN stays NaN.
+template <class T> DEVICE void rectify(Octet<T>& octet) {
+    if constexpr (HAS_PAIRED_ARITHMETIC<T>) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if constexpr (IS_F16<T>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(octet.word(i)) : "r"(0));
+            else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(octet.word(i)) : "r"(0));
+        }
+    } else {
+        map_octet(octet, [](RealOf<T> x, int) { return x < 0 ? 0 : x; });
+    }
+}
+
+// The hardware's approximations err less than rounding to half precision does.
+template <class T> DEVICE RealOf<T> hyperbolic_tangent(RealOf<T> x) {
+    if constexpr (IS_HALF<T>) asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    else x = tanh(x);
+    return x;
+}
+template <class T> DEVICE RealOf<T> exponential(RealOf<T> x) { return IS_HALF<T> ? fast_exp(x) : exp(x); }
+template <class T> DEVICE RealOf<T> reciprocal(RealOf<T> x) {
+    if constexpr (IS_HALF<T>) asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    else x = 1 / x;
+    return x;
+}
+template <class T> DEVICE RealOf<T> logistic(RealOf<T> x) { return reciprocal<T>(1 + exponential<T>(-x)); }
+
+template <class T, class Function> DEVICE void map_fragment(Fragment<T>& fragment, Function function) {
+    each_octet<T>([&](int half, int group) {
+        map_octet(fragment.octets[half][group], [&](RealOf<T> x, int) { return function(x); });
+    });
+}
+
+// The activations whose derivative follows from their value, by `Slope`.
+struct Ungated {
+    static constexpr bool IS_GATED = false;
+
+    template <class T> DEVICE static void apply(const Joiner& joiner, Fragment<T>& sums) {
+        if (joiner.activation == TANH) map_fragment(sums, [](RealOf<T> x) { return hyperbolic_tangent<T>(x); });
+        else if (joiner.activation == RELU)
+            each_octet<T>([&](int half, int group) { rectify(sums.octets[half][group]); });
+        else if (joiner.activation == SIGMOID) map_fragment(sums, [](RealOf<T> x) { return logistic<T>(x); });
+    }
+};
+
+// An activation's derivative, times a factor, from its value. One formula serves all, so that there is no branch.
+template <class Real> struct Slope {
+    Real constant, linear, square;
+    RealInteger<Real> closed_bits;  // Values with at most these bits, as a signed integer, pass no gradient.
+
+    DEVICE Slope(int activation, Real factor)
+        : constant(activation == SIGMOID ? 0 : factor), linear(activation == SIGMOID ? factor : 0),
+          square(activation == SIGMOID || activation == TANH ? -factor : 0),
+          closed_bits(bits_of(Real(activation == RELU ? 0.0 : -0.0))) {}
+
+    DEVICE static int bits_of(f32 x) { return __float_as_int(x); }
+    DEVICE static i64 bits_of(f64 x) { return __double_as_longlong(x); }
+
+    DEVICE Real at(Real value) const {
+        return bits_of(value) <= closed_bits ? 0 : fma(fma(square, value, linear), value, constant);
+    }
+};
+
+// An activation and its derivative at one point. The compiler drops the one that is not used.
+template <class Real> struct Tangent {
+    Real value, slope;
+};
+
+// Of x (1 + tanh(p(x))) / 2, from p(x) and p'(x). It takes one special-function instruction, as tanh does.
+template <class T, class Real> DEVICE Tangent<Real> tanh_gated(Real x, Real p, Real p_slope) {
+    const Real half = x / 2, gate = hyperbolic_tangent<T>(p);
+    return {fma(half, gate, half), fma(half * p_slope, fma(-gate, gate, Real(1)), fma(gate, Real(0.5), Real(0.5)))};
+}
+
+template <class T, class Real> DEVICE Tangent<Real> gelu(Real x) {
+    if constexpr (IS_HALF<T>) {
+        // A minimax fit, within 3e-5 in value and 1.2e-4 in slope. The usual cubic form errs 15 times as much.
+        constexpr f32 A = 0.7976276f, B = 0.036925543f, C = -0.00034117435f;
+        const f32 square = min(x * x, 49.0f);
+        return tanh_gated<T>(x, x * fma(fma(square, C, B), square, A), fma(fma(square, 5 * C, 3 * B), square, A));
+    } else {
+        constexpr Real ROOT_HALF = 0.7071067811865476, PEAK_DENSITY = 0.3989422804014327;
+        const Real gate = erfc(-ROOT_HALF * x) / 2;
+        return {x * gate, fma(x * PEAK_DENSITY, exp(x * x / -2), gate)};
+    }
+}
+
+template <class T, class Real> DEVICE Tangent<Real> silu(Real x) {
+    if constexpr (IS_HALF<T>) return tanh_gated<T>(x, x / 2, 0.5f);
+    const Real gate = logistic<T>(x);
+    return {x * gate, fma(x * gate, 1 - gate, gate)};
+}
+
+// With e = exp(x), tanh(ln(1 + e)) is e (e + 2) / (e (e + 2) + 2). It is 1 in any type long before that overflows.
+template <class T, class Real> DEVICE Tangent<Real> mish(Real x) {
+    const Real bounded = min(x, Real(30)), e = exponential<T>(bounded);
+    const Real inverse = reciprocal<T>(fma(e, e + 2, Real(2))), share = e * inverse, gate = (e + 2) * share;
+    return {x * gate, fma(4 * bounded * share, share + inverse, gate)};
+}
+
+// The activations x * gate(x). Their derivative needs x, so the backward pass forms the sums a second time.
+struct Gated {
+    static constexpr bool IS_GATED = true;
+
+    // Calls `visit` with the function from x to its `Tangent`.
+    template <class T, class Visit> DEVICE static void with_function(const Joiner& joiner, Visit visit) {
+        typedef RealOf<T> Real;
+        if (joiner.activation == GELU) return visit([](Real x) { return gelu<T>(x); });
+        if (joiner.activation == SILU) return visit([](Real x) { return silu<T>(x); });
+        if (joiner.activation == MISH) return visit([](Real x) { return mish<T>(x); });
+        const Real below = sizeof(Real) == 4 ? Real(joiner.narrow_negative_slope) : Real(joiner.negative_slope);
+        visit([=](Real x) { return Tangent<Real>{x > 0 ? x : x * below, x > 0 ? 1 : below}; });
+    }
+
+    template <class T> DEVICE static void apply(const Joiner& joiner, Fragment<T>& sums) {
+        with_function<T>(joiner,
+                         [&](auto function) { map_fragment(sums, [&](RealOf<T> x) { return function(x).value; }); });
+    }
+};
