@@ -106,6 +106,19 @@ def test_the_two_stages_give_the_loss(device, boundary, rnnt_type, name):
     assert_like_peer(staged, whole, inputs, *rest, upstream=torch.tensor([1.0, -2.0, 0.5]), tolerance=1e-9)
 
 
+@pytest.mark.parametrize("scales", [(0.25, 0.0), (0.0, 0.5), (1.0, 0.0), (0.0, 1.0)], ids=str)
+def test_each_side_alone(device, scales):
+    inputs, rest = arguments_of("smoothed", device)
+    assert_like_peer(
+        lambda *each: -k2.mutual_information_recursion(*k2.get_rnnt_logprobs_smoothed(*each)).mean(),
+        k2.rnnt_loss_smoothed,
+        inputs,
+        *rest,
+        *scales,
+        tolerance=1e-9,
+    )
+
+
 def test_scores_past_the_boundary_are_kept_and_those_outside_a_band_are_absent(device):
     (logits,), (symbols, ranges, _) = arguments_of("pruned", device)
     boundary = torch.tensor(BOUNDARIES["ends"])

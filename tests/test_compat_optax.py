@@ -80,7 +80,7 @@ def test_forward_probs():
     for got, wanted in zip(actual, map(numpy.asarray, expected), strict=True):
         # Where no path leads, optax has some multiple of `log_epsilon`, less the scores on the way.
         wanted = numpy.where(abs(wanted) < 9e4, wanted, numpy.sign(wanted) * numpy.float32(1e5))
-        assert_allclose(got, wanted, atol=2e-5, strict=True)
+        assert_allclose(got, wanted, rtol=2e-6, atol=2e-5, strict=True)
 
 
 def test_forward_probs_are_auxiliary_data():

@@ -47,23 +47,24 @@ def additive_scores(
     Each node's sum over the classes is a product of the two sides' probabilities. In float32 that would underflow where
     they disagree by 87; in float64 it does at 708, and such a node is NaN.
     """
-    dtype, classes = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32, _classes(symbols, am)
-    am, lm = am.log_softmax(-1, dtype=torch.float64), lm.log_softmax(-1, dtype=torch.float64)
-    tiny, of_states = torch.finfo(torch.float64).tiny, lm.exp()
-
-    def of_frames(scores: Tensor) -> Tensor:
-        label = scores.gather(2, classes[:, None].expand(-1, scores.shape[1], -1))
-        return torch.stack([label, scores[..., blank, None].expand_as(label)], -1)
-
-    totals, of_lm = (am.exp() @ of_states.mT)[..., None], _label_and_blank(lm, classes, blank)[:, None]
-    joint = (of_frames(am) + of_lm - totals.clamp(min=tiny).log()).masked_fill(totals < tiny, torch.nan)
-    # A term with no weight is left out, because zero times a masked score is NaN.
-    scale = 1.0 - lm_only_scale - am_only_scale
-    nodes = scale * joint if scale else torch.zeros_like(joint)
-    if lm_only_scale:
-        nodes = nodes + lm_only_scale * of_lm
+    dtype = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32
+    am, lm = am.to(dtype) - am.detach().amax(2, keepdim=True), lm.log_softmax(2, dtype=torch.float64)
+    classes, states = _classes(symbols, am), lm.exp()
+    # The blank follows the columns' labels, and the prior follows their states, so that `am` is read once for each.
+    wanted = pad(classes, (0, 1), value=blank % am.shape[2])
     if am_only_scale:
-        prior = (of_states.mean((0, 1)) + torch.finfo(dtype).tiny).log()
-        nodes = nodes + am_only_scale * of_frames((am + prior).log_softmax(-1))
-    nodes = nodes.to(dtype)
-    return nodes[..., 0], nodes[..., 1]
+        prior = states.mean((0, 1)) + torch.finfo(dtype).tiny
+        states = torch.cat([states, prior.expand(len(am), 1, -1)], 1)
+    totals, tiny = am.double().exp() @ states.mT, torch.finfo(torch.float64).tiny
+    totals = totals.clamp(min=tiny).log().masked_fill(totals < tiny, torch.nan)
+    of_am = am.gather(2, wanted[:, None].expand(-1, am.shape[1], -1)).double()
+
+    # A term with no weight is left out, because zero times a masked score is NaN.
+    normaliser = (1.0 - lm_only_scale - am_only_scale) * totals[..., : lm.shape[1]]
+    of_am = (1.0 - lm_only_scale) * of_am if lm_only_scale != 1 else torch.zeros_like(of_am)
+    if am_only_scale:
+        of_am = of_am + am_only_scale * (prior.log()[wanted][:, None] - totals[..., -1:])
+    of_lm = _label_and_blank(lm, classes, blank)[:, None]
+    of_lm = (1.0 - am_only_scale) * of_lm if am_only_scale != 1 else torch.zeros_like(of_lm)
+    label, of_blank = of_am[..., :-1] + of_lm[..., 0] - normaliser, of_am[..., -1:] + of_lm[..., 1] - normaliser
+    return label.to(dtype), of_blank.to(dtype)
