@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from alignkit import _pickles
 from alignkit import torch as native
 from alignkit._generated.torch import (
     pruned_rnnt_loss_for_drop_ins,
@@ -226,3 +227,6 @@ def rnnt_loss_pruned(
     # A row that is all -inf has no arcs.
     label, blank = (each.nan_to_num(-torch.inf, neginf=-torch.inf) for each in scores)
     return loss, _posteriors((label, blank), box, rnnt_type, delay_penalty)
+
+
+_pickles.publish(__name__)
