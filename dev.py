@@ -2,6 +2,7 @@
 
 example [ARGUMENTS]  train the example transducer
 test [ARGUMENTS]     run the Rust and Python tests; the arguments go to pytest
+nemo [ARGUMENTS]     run the tests that need NVIDIA NeMo, in an environment of their own
 kernels              compile every kernel for every supported kind of GPU, which needs none
 bench [ARGUMENTS]    run the benchmarks
 generate             rewrite the generated Python and the API reference from the specs
@@ -19,6 +20,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / "python"
+NEMO_ENVIRONMENT = ROOT / ".venv-nemo"
 
 
 def run(*command: str | Path, folder: Path = ROOT, **variables: str) -> None:
@@ -29,18 +31,22 @@ def run(*command: str | Path, folder: Path = ROOT, **variables: str) -> None:
         sys.exit(status)
 
 
+def is_outdated(environment: Path) -> bool:
+    installed = environment / "installed.toml"
+    return not installed.exists() or installed.read_bytes() != (ROOT / "pyproject.toml").read_bytes()
+
+
 def set_up() -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("alignkit needs Python 3.10 or newer")
     if not shutil.which("cargo"):
         sys.exit("cargo was not found: install Rust 1.89 or newer, for example with rustup")
-    requirements, installed = (ROOT / "pyproject.toml").read_bytes(), ENVIRONMENT / "installed.toml"
-    if not installed.exists() or installed.read_bytes() != requirements:
+    if is_outdated(ENVIRONMENT):
         print(f"Installing PyTorch and the development tools into {ENVIRONMENT}", flush=True)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
         run(PYTHON, "-m", "pip", "install", "--quiet", "pip>=25.1")
         run(PYTHON, "-m", "pip", "install", "--quiet", "--group", "dev")
-        installed.write_bytes(requirements)
+        shutil.copyfile(ROOT / "pyproject.toml", ENVIRONMENT / "installed.toml")
     run(PYTHON, "-m", "maturin", "develop", "--release", "--quiet", PIP_QUIET="1")
 
 
@@ -54,6 +60,26 @@ def test(arguments: list[str]) -> None:
     run("cargo", "test", "--package", "alignkit", folder=ROOT, LD_LIBRARY_PATH=libraries, **variables)
     # Each worker has its own CUDA context, and more than eight would crowd a GPU.
     run(PYTHON, "-m", "pytest", "--numprocesses=logical", "--maxprocesses=8", "--dist=worksteal", *arguments)
+
+
+def site_packages(python: Path) -> str:
+    program = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    return subprocess.check_output([python, "-c", program], text=True).strip()
+
+
+def nemo(arguments: list[str]) -> None:
+    python = NEMO_ENVIRONMENT / PROGRAMS.name / "python"
+    if is_outdated(NEMO_ENVIRONMENT):
+        print(f"Installing NeMo into {NEMO_ENVIRONMENT}", flush=True)
+        venv.create(NEMO_ENVIRONMENT, symlinks=os.name != "nt")
+        # It reads the main environment's packages after its own, so PyTorch and alignkit are not installed twice.
+        link = Path(site_packages(python), "main.pth")
+        link.write_text(f"import site; site.addsitedir({site_packages(PYTHON)!r})\n")
+        run(python, "-m", "pip", "install", "--quiet", "--group", "nemo")
+        shutil.copyfile(ROOT / "pyproject.toml", NEMO_ENVIRONMENT / "installed.toml")
+    # The tests would be skipped, and so pass, if this failed.
+    run(python, "-c", "import nemo.collections.asr")
+    run(python, "-m", "pytest", "tests/test_fuse_nemo.py", "tests/test_compat_transducers.py", "-k", "nemo", *arguments)
 
 
 def lint() -> None:
@@ -71,6 +97,7 @@ def main() -> None:
     tasks = {
         "example": lambda: run(PYTHON, ROOT / "examples" / "train_transducer.py", *arguments, folder=Path.cwd()),
         "test": lambda: test(arguments),
+        "nemo": lambda: nemo(arguments),
         "kernels": lambda: run(
             PYTHON, "-m", "pytest", "tests/test_runtime.py", "-m", "every_architecture", "--every-architecture"
         ),

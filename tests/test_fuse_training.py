@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import re
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from torch.nn.utils import parametrizations, prune
 transformers = pytest.importorskip("transformers")
 
 
-@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "linear"])
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "linear", "gelu", "silu", "swish", "mish", "leaky_relu"])
 def test_activations(device, activation):
     check_fused(*transducer(device=device, hidden_act=activation))
 
@@ -30,6 +31,7 @@ def double_output(module, inputs, output):
 
 CHANGES = {
     "no bias": (lambda joint: setattr(joint.head, "bias", None), None),
+    "slope": (lambda joint: setattr(joint, "activation", torch.nn.LeakyReLU(0.3)), None),
     "frozen": (lambda joint: joint.requires_grad_(False), None),
     "weight norm": (lambda joint: parametrizations.weight_norm(joint.head), None),
     "spectral norm": (lambda joint: parametrizations.spectral_norm(joint.head), None),
@@ -172,3 +174,25 @@ def test_ddp_and_fsdp(tmp_path):
     assert (
         python(ROOT / "tests" / "fuse_distributed.py", tmp_path / "store", env=environment).stdout.count("agrees") == 10
     )
+
+
+@pytest.mark.slow
+def test_the_example_lowers_the_loss_of_the_model_that_it_saves(tmp_path):
+    pytest.importorskip("transformers", "5.27", reason="an earlier Parakeet processor needs librosa")
+    from tokenizers import Tokenizer, models
+
+    pieces = ["<unk>", " ", "<pad>", *"aehinost", "<blank>"]
+    letters = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, [], unk_token="<unk>"))
+    letters.add_special_tokens(["<blank>"])
+    tokenizer = transformers.ParakeetTokenizer(tokenizer_object=letters, pad_token="<pad>")
+    for each in (transducer()[0], transformers.ParakeetProcessor(transformers.ParakeetFeatureExtractor(16), tokenizer)):
+        each.save_pretrained(tmp_path)
+
+    def losses(*arguments):
+        example = [ROOT / "examples" / "finetune_parakeet.py", ROOT / "examples" / "speech", "--device", "cpu"]
+        output = python(*example, "--model", tmp_path, *arguments).stdout
+        return [float(each) for each in re.search(r"([\d.]+) before, ([\d.]+) after", output).groups()]
+
+    before, after = losses("--steps", 10, "--learning-rate", 0.01, "--output", tmp_path)
+    assert after < 0.8 * before
+    assert losses("--steps", 0) == [after, after]

@@ -1,1 +1,1 @@
-"""`fuse` and `unfuse`. A toolkit's classes are recognised by their names, so none of them is imported."""
+"""`fuse` and `unfuse`. A toolkit's classes are recognised by their names, so none is imported for another's model."""

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from torch.nn import Module
 
-from alignkit._fuse import transformers_ctc, transformers_transducers
+from alignkit._fuse import nemo_models, transformers_ctc, transformers_transducers
 from alignkit._fuse.classes import full_name
 from alignkit._fuse.state import ATTRIBUTE, Fusion
 
 _Model = TypeVar("_Model", bound=Module)
 
 # Each has `KNOWN`, `recognises`, `attach` and `detach`.
-_FAMILIES = (transformers_transducers, transformers_ctc)
+_FAMILIES = (transformers_transducers, transformers_ctc, nemo_models)
 
 
 def _search(module: Module) -> Iterator[tuple[Module, ModuleType]]:
@@ -43,7 +43,7 @@ def fuse(model: _Model, *, logits_in_eval: bool = True) -> _Model:
     Args:
         model: A transducer or a CTC model, or a module that holds one, such as PEFT's or DDP's. It is changed in place.
         logits_in_eval: Whether a transducer of transformers that is given labels still returns `logits` in evaluation
-            mode. In training mode they are None.
+            mode. In training mode they are None. NeMo's steps return no logits in either mode.
 
     Returns:
         `model`.

@@ -32,6 +32,11 @@ def home_of(module: object, method: str) -> type:
     return next(cls for cls in lineage(module) if method in vars(cls))
 
 
+def inherits(module: object, method: str, home: str) -> bool:
+    """Whether an instance has its `method` from the class of that full name."""
+    return derives_from(module, home) and full_name(home_of(module, method)) == home
+
+
 def _method(stock: type, name: str, replacement: Callable[..., Any]) -> Callable[..., Any]:
     # Trainers and `generate` read the signature.
     @functools.wraps(getattr(stock, name))
@@ -52,8 +57,14 @@ def _subclass(stock: type, methods: Methods) -> type:
 
     namespace: dict[str, Any] = {name: _method(stock, name, replacement) for name, replacement in methods}
     namespace |= {name: getattr(stock, name) for name in ("__module__", "__qualname__", "__doc__")}
+    namespace |= {"__reduce_ex__": reduce, _STOCK: stock}
     metaclass: Any = type(stock)
-    return metaclass(stock.__name__, (stock,), {**namespace, "__reduce_ex__": reduce, _STOCK: stock})  # type: ignore[no-any-return]
+    subclass: type = metaclass(stock.__name__, (stock,), namespace)
+    # An `__init_subclass__` may have hidden the stock class's settings behind new defaults, as NeMo's does.
+    for name in vars(subclass).keys() - namespace.keys() - {"_abc_impl"}:
+        if not name.startswith("__"):
+            delattr(subclass, name)
+    return subclass
 
 
 def _instance(stock: type, methods: Methods) -> object:
@@ -77,13 +88,13 @@ def restore(module: Module) -> None:
     module.__class__ = vars(type(module)).get(_STOCK, type(module))
 
 
-def bypasses_override(module: Module) -> bool:
-    """Whether `module` has a `forward` of its own, such as Accelerate's wrapper, that never reaches its class's."""
-    forward = vars(module).get("forward")
-    if forward is None:
+def bypasses_override(module: Module, name: str) -> bool:
+    """Whether `module` has its own method of that name, such as Accelerate's wrapper, and not around its class's."""
+    method = vars(module).get(name)
+    if method is None:
         return False
 
     def is_current(function: Any) -> bool:
-        return getattr(function, "__func__", function) is type(module).forward
+        return getattr(function, "__func__", function) is getattr(type(module), name)
 
-    return not is_current(inspect.unwrap(forward, stop=is_current))
+    return not is_current(inspect.unwrap(method, stop=is_current))

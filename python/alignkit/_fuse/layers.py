@@ -13,11 +13,18 @@ from alignkit._fuse.state import Unfusable
 Weights = tuple[Tensor, Tensor | None]
 
 _ACTIVATIONS = {
+    "torch.nn.modules.activation.GELU": "gelu",
+    "torch.nn.modules.activation.LeakyReLU": "leaky_relu",
+    "torch.nn.modules.activation.Mish": "mish",
     "torch.nn.modules.activation.ReLU": "relu",
+    "torch.nn.modules.activation.SiLU": "silu",
     "torch.nn.modules.activation.Sigmoid": "sigmoid",
     "torch.nn.modules.activation.Tanh": "tanh",
     "torch.nn.modules.linear.Identity": "identity",
+    "transformers.activations.GELUActivation": "gelu",
     "transformers.activations.LinearActivation": "identity",
+    "transformers.activations.MishActivation": "mish",
+    "transformers.activations.SiLUActivation": "silu",
 }
 _LORA = "peft.tuners.lora.layer.Linear"
 _SAVED_COPY = "peft.utils.other.ModulesToSaveWrapper"
@@ -68,9 +75,9 @@ def read_activation(module: nn.Module) -> dict[str, Any]:
     """The fused loss's options for it."""
     require_no_hooks(module, "the joiner's activation")
     name = _ACTIVATIONS.get(full_name(type(module)))
-    if name is None:
+    if name is None or getattr(module, "approximate", "none") != "none":
         raise Unfusable(f"the joiner's activation is {module}")
-    return {"activation": name}
+    return {"activation": name, **({"negative_slope": module.negative_slope} if name == "leaky_relu" else {})}
 
 
 def read_dropout(module: nn.Module, role: str) -> float:

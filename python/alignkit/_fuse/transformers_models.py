@@ -59,7 +59,7 @@ def replace_forward(model: Any, forward: Callable[..., Any]) -> str | None:
     parameters = list(inspect.signature(home.forward).parameters)
     fusion_of(model).parameter_names = parameters[1:-1]
     classes.override(model, forward=forward)
-    if classes.bypasses_override(model):
+    if classes.bypasses_override(model, "forward"):
         return "its forward method was wrapped, as Accelerate does, before it was fused"
     return None
 

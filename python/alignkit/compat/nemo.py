@@ -1,6 +1,5 @@
 """NVIDIA NeMo's Numba transducer losses and its Triton log-probabilities. Here they also run on a CPU."""
 
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from alignkit import torch as native
 from alignkit._generated.torch import rnnt_logprobs_for_drop_ins, rnnt_loss_for_drop_ins
 from alignkit.compat._errors import like_peer
-from alignkit.compat._shared import native_clamp
+from alignkit.compat._nemo_options import big_blanks_of, ignores_durations, with_options_of
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
 __all__ = ["MultiblankRNNTLossNumba", "RNNTLossNumba", "TDTLossNumba", "rnnt_logprobs_triton"]
@@ -53,16 +52,7 @@ class _Loss(torch.nn.Module):
         big_blanks="big_blank_durations",
     )
     def _run(self, function: Callable[..., Tensor], *tensors: Tensor, **options: Any) -> Tensor:
-        loss = function(
-            *tensors,
-            blank=self.blank,
-            clamp=native_clamp(self.clamp),
-            fastemit_lambda=self.fastemit_lambda,
-            reduction=_REDUCTIONS.get(self.reduction, "none"),
-            **options,
-        ).reshape(-1)
-        # NeMo scales the value that it reports, and not the gradient once more.
-        return torch.add(loss, loss.detach(), alpha=self.fastemit_lambda) if self.fastemit_lambda else loss
+        return with_options_of(self, function, *tensors, reduction=_REDUCTIONS.get(self.reduction, "none"), **options)
 
 
 class RNNTLossNumba(_Loss):
@@ -97,8 +87,7 @@ class MultiblankRNNTLossNumba(_Loss):
         self.big_blank_durations, self.sigma = big_blank_durations, sigma
 
     def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
-        big_blanks = {self.blank - 1 - i: frames for i, frames in enumerate(self.big_blank_durations)}
-        return self._run(native.multiblank_loss, acts, *batch, big_blanks=big_blanks, sigma=self.sigma)
+        return self._run(native.multiblank_loss, acts, *batch, big_blanks=big_blanks_of(self), sigma=self.sigma)
 
 
 class TDTLossNumba(_Loss):
@@ -123,7 +112,7 @@ class TDTLossNumba(_Loss):
         return self._warm_up(device, [self._of_tokens, self._with_durations], len(self.durations))
 
     def _loss(self, acts: Tensor, *batch: Tensor) -> Tensor:
-        return self._of_tokens(acts, *batch) if random.random() < self.omega else self._with_durations(acts, *batch)
+        return self._of_tokens(acts, *batch) if ignores_durations(self) else self._with_durations(acts, *batch)
 
     def _of_tokens(self, acts: Tensor, *batch: Tensor) -> Tensor:
         return self._run(native.rnnt_loss, acts[..., : acts.shape[-1] - len(self.durations)], *batch)
