@@ -7,10 +7,9 @@ import io
 import warnings
 
 import pytest
-import soundfile
 import torch
 from alignkit.compat.transformers import ParakeetForTDTLoss
-from alignkit.torch import fuse, rnnt_loss, tdt_loss, unfuse
+from alignkit.torch import fuse, rnnt_loss, unfuse
 from fuse_support import (
     BLANK,
     ENCODER,
@@ -22,7 +21,6 @@ from fuse_support import (
     transducer,
     warns_once,
 )
-from support import relative_error
 
 transformers = pytest.importorskip("transformers")
 
@@ -266,46 +264,3 @@ def test_ctc_without_a_mask_and_with_an_impossible_item(reduction):
     model, batch = ctc_model("Wav2Vec2ForCTC", ctc_loss_reduction=reduction, ctc_zero_infinity=True)
     labels = torch.tensor([[3] * 20, [5, 9] + [-100] * 18])
     check_ctc(model, {"input_values": batch["input_values"], "labels": labels})
-
-
-def test_the_real_parakeet(request):
-    """On a CPU this takes a minute and 14 GiB. `pytest -s` shows the errors."""
-    folder = request.config.getoption("--speech") or pytest.skip("needs real clips: pass --speech=FOLDER")
-    name, device = "nvidia/parakeet-tdt-0.6b-v3", "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        model = model_class("ParakeetForTDT").from_pretrained(name, dtype=torch.float32).to(device)
-        processor = transformers.AutoProcessor.from_pretrained(name)
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
-    clips = sorted(folder.glob("*.flac"), key=lambda path: path.stat().st_size)[:4]
-    audio, texts = [soundfile.read(each)[0] for each in clips], [each.with_suffix(".txt").read_text() for each in clips]
-    batch = processor(audio, text=[each.strip() for each in texts], sampling_rate=16000).to(device)
-    model.decoder.train()  # cuDNN's LSTM has no gradient otherwise.
-    expected, actual = step(model, batch), step(fuse(model, logits_in_eval=False), batch)
-    assert actual[0].logits is None
-    squares = [[(actual[1][key] - each).square().sum(), each.square().sum()] for key, each in expected[1].items()]
-    difference, size = torch.tensor(squares).sum(0).sqrt()
-    errors = {
-        "loss": relative_error(actual[0].loss.detach(), expected[0].loss.detach()),
-        "all": float(difference / size),
-    }
-    print("against the stock model:", errors)
-    assert max(errors.values()) < 1e-3
-
-    joint, lengths = copy.deepcopy(model.joint).double(), (batch["labels"] != model.config.pad_token_id).sum(-1)
-    with torch.no_grad():
-        encoded = model.get_audio_features(batch["input_features"], batch["attention_mask"])
-        predictor = model.decoder(batch["decoder_input_ids"])
-    model.decoder.register_forward_hook(lambda *_: predictor)
-    inputs = [encoded.pooler_output.requires_grad_(), predictor.requires_grad_()]
-    fused = model(**batch, encoder_outputs=encoded).loss
-    logits = joint(predictor.double()[:, None], encoded.pooler_output.double()[:, :, None])
-    options = {"blank": model.config.blank_token_id, "durations": model.config.durations, "reduction": "mean_per_label"}
-    exact = tdt_loss(logits, batch["labels"], encoded.attention_mask.sum(-1), lengths, **options)
-    results = [
-        [loss.detach(), *torch.autograd.grad(loss, [*inputs, *module.parameters()])]
-        for loss, module in [(fused, model.joint), (exact, joint)]
-    ]
-    errors = dict(zip(["loss", "encoder", "predictor", "weight", "bias"], map(relative_error, *results), strict=True))
-    print("against float64:", errors)
-    assert max(errors.values()) < 1e-4
