@@ -43,6 +43,7 @@ def evaluate(model: Any, processor: Any, clips: list[Clip], settings: argparse.N
 
 def train(model: Any, processor: Any, clips: list[Clip], settings: argparse.Namespace) -> None:
     model.train()
+    model.encoder.layerdrop = 0.0  # Without its last layer, the pretrained encoder's loss is in the thousands.
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm1d):
             module.eval()  # A few padded clips would spoil the pretrained statistics.
