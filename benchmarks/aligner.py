@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy
-import soundfile
 from alignkit.aligner import Aligner
 
 from benchmarks.report import Report, Row, figure
@@ -54,6 +53,8 @@ def word_times(folder: Path, device: str) -> Iterator[Row]:
 
 def join(folder: Path, seconds: float, audio: Path, transcript: Path) -> list[tuple[float, float]]:
     """Random clips with gaps of up to 2 s, a line of text for each. Returns where they lie."""
+    import soundfile  # The other suites run without it.
+
     generator, clips, spans, lines = numpy.random.default_rng(0), sorted(folder.glob("*.flac")), [], []
     with soundfile.SoundFile(audio, "w", RATE, 1) as file:
         while file.frames < seconds * RATE:
