@@ -1,7 +1,7 @@
 """Fine-tunes NVIDIA's Parakeet TDT with transformers. `fuse(model)` is the only line that is alignkit's.
 
 FOLDER holds audio files, each beside a text file of the same name with its transcript.
-Training all of the 0.6B model takes about 16 GiB; `--layers 2` takes about 5.
+Training all of the 0.6B model takes 9.4 GiB before activations. `--layers 2 --batch-size 4` takes about 5 in all.
 """
 
 import argparse
