@@ -12,6 +12,7 @@ mod signals;
 mod specs;
 mod symbolic;
 mod torch_calls;
+mod torch_storage;
 mod torch_tensor;
 mod xla;
 

@@ -14,6 +14,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::dlpack::Exchange;
 use crate::dtypes;
 use crate::errors::{Refusal, to_python};
+use crate::torch_storage::{StorageQueries, extent, is_stored};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 
@@ -27,6 +28,7 @@ pub struct Torch {
     /// `Tensor` and `Parameter`. A subclass may override what its attributes say.
     plain_types: [Py<PyAny>; 2],
     exchange: Option<Exchange>,
+    storage_queries: Option<StorageQueries>,
     empty_like: Py<PyAny>,
     contiguous_format: Py<PyAny>,
     thread_count: Py<PyAny>,
@@ -45,36 +47,6 @@ fn address(tensor: &Tensor) -> PyResult<*mut u8> {
     Ok(tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract::<usize>()? as *mut u8)
 }
 
-/// A shape, its strides, and the bytes of an element.
-type Extent<'a> = (&'a [usize], &'a [isize], usize);
-
-fn extent(layout: &Layout) -> Extent<'_> {
-    (layout.shape(), layout.strides(), layout.dtype().size())
-}
-
-/// Refuses a tensor whose storage does not hold all of its elements, and is false for a zero tensor. A storage can be
-/// resized under its tensors, as sharded training does to free parameters.
-fn is_stored(argument: &str, tensor: &Tensor, (shape, strides, size): Extent, first: *mut u8) -> PyResult<bool> {
-    let py = tensor.py();
-    if shape.contains(&0) {
-        return Ok(true);
-    }
-    let offset: usize = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
-    let last: usize = shape.iter().zip(strides).map(|(length, stride)| (length - 1) * stride.unsigned_abs()).sum();
-    let needed = offset.saturating_add(last + 1).saturating_mul(size);
-    let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
-    let held = match first.addr() == offset.wrapping_mul(size) {
-        true if tensor.call_method0("_is_zerotensor")?.is_truthy()? => return Ok(false),
-        true => 0,
-        false => storage.call_method0(intern!(py, "nbytes"))?.extract()?,
-    };
-    if needed > held {
-        let problem = format!("needs {needed} bytes of storage, but has {held}: its storage was freed or shrunk");
-        return Err(PyValueError::new_err(format!("{argument} {problem}")));
-    }
-    Ok(true)
-}
-
 impl Torch {
     pub fn get(py: Python<'_>) -> PyResult<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
@@ -89,6 +61,7 @@ impl Torch {
             Ok(Self {
                 dtypes: dtypes::ALL.into_iter().map(dtype).collect::<PyResult<_>>()?,
                 exchange: Exchange::of(&tensor_type),
+                storage_queries: StorageQueries::of(&torch),
                 plain_types: [tensor_type.unbind(), torch.getattr("nn")?.getattr("Parameter")?.unbind()],
                 empty_like: torch.getattr("empty_like")?.unbind(),
                 contiguous_format: torch.getattr("contiguous_format")?.unbind(),
@@ -125,14 +98,29 @@ impl Torch {
         function.call1(py, (ordinal,))?.extract(py)
     }
 
+    /// The layout and the first element's address of a plain tensor, where DLPack gives them.
+    fn exchanged(&self, tensor: &Tensor) -> Option<(Layout, *mut u8)> {
+        let exchange = self.exchange.as_ref().filter(|_| self.is_plain(tensor))?;
+        // SAFETY: both plain types are instances of `Tensor`, whose table this is.
+        unsafe { exchange.describe(tensor) }
+    }
+
     /// The layout and the first element's address.
     fn describe(&self, argument: &str, tensor: &Tensor) -> PyResult<(Layout, *mut u8)> {
-        let exchange = self.exchange.as_ref().filter(|_| self.is_plain(tensor));
-        // SAFETY: both plain types are instances of `Tensor`, whose table this is.
-        match exchange.and_then(|exchange| unsafe { exchange.describe(tensor) }) {
-            Some(description) => Ok(description),
-            None => Ok((self.layout(argument, tensor)?, address(tensor)?)),
+        self.exchanged(tensor).map_or_else(|| Ok((self.layout(argument, tensor)?, address(tensor)?)), Ok)
+    }
+
+    /// Likewise, with a check of the storage. One of autograd's zero tensors has no memory, and so no address.
+    fn locate(&self, argument: &str, tensor: &Tensor) -> PyResult<(Layout, Option<*mut u8>)> {
+        if let Some((queries, (layout, first))) = self.storage_queries.as_ref().zip(self.exchanged(tensor))
+            // SAFETY: DLPack has described the tensor, which is therefore plain.
+            && unsafe { queries.is_surely_stored(tensor, &layout, first) }?
+        {
+            return Ok((layout, Some(first)));
         }
+        let (layout, first) = self.describe(argument, tensor)?;
+        let first = is_stored(argument, tensor, extent(&layout), first)?.then_some(first);
+        Ok((layout, first))
     }
 
     /// The slower way, which any PyTorch has and which says what is wrong with a tensor.
@@ -159,18 +147,15 @@ impl Torch {
 
     /// None for one of autograd's zero tensors, which have no memory.
     fn view(&self, argument: &str, tensor: &Tensor) -> PyResult<Option<View<'static>>> {
-        let (layout, first) = self.describe(argument, tensor)?;
-        if !is_stored(argument, tensor, extent(&layout), first)? {
-            return Ok(None);
-        }
+        let (layout, Some(first)) = self.locate(argument, tensor)? else { return Ok(None) };
         // SAFETY: this is the tensor's own description, its storage holds all of that, and the caller holds the tensor.
         let view = unsafe { View::from_raw(first, layout) };
         view.map(Some).map_err(|error| Refusal::of_argument(argument, error).into())
     }
 
     pub fn view_mut(&self, argument: &str, tensor: &Tensor) -> PyResult<ViewMut<'static>> {
-        let (layout, first) = self.describe(argument, tensor)?;
-        let first = if is_stored(argument, tensor, extent(&layout), first)? { first } else { std::ptr::null_mut() };
+        let (layout, first) = self.locate(argument, tensor)?;
+        let first = first.unwrap_or(std::ptr::null_mut());
         // SAFETY: as for `view`, and the tensor is this call's to write. A null address is refused.
         unsafe { ViewMut::from_raw(first, layout) }.map_err(|error| Refusal::of_argument(argument, error).into())
     }
