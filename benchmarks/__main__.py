@@ -5,12 +5,26 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import align, aligner, ctc, drop_ins, jax_losses, joint, measure, rnnt, scaling, training_step, variants
+from benchmarks import (
+    align,
+    aligner,
+    ctc,
+    drop_ins,
+    jax_losses,
+    joint,
+    joint_variants,
+    measure,
+    rnnt,
+    scaling,
+    training_step,
+    variants,
+)
 from benchmarks.report import Report
 
 SUITES = {
     "rnnt": rnnt.run,
     "joint": joint.run,
+    "joint-variants": joint_variants.run,
     "step": training_step.run,
     "variants": variants.run,
     "ctc": ctc.run,

@@ -42,7 +42,7 @@ TORCH = FrontEnd(
         {
             **_SHARED,
             **_SPECS,
-            "alignkit._torch.hooks": "as_seed beside is_concatenated is_packed longest precision repeated",
+            "alignkit._torch.hooks": "as_seed beside is_concatenated is_packed longest precision repeated window_bound",
             "alignkit._torch.operator": "Operator",
             "alignkit._torch.tensors": "Integers",
         },
@@ -61,7 +61,7 @@ JAX = FrontEnd(
         {
             **_ARRAYS,
             **_SHARED,
-            "alignkit._jax.engine": "allows_tf32 is_packed longest repeated run",
+            "alignkit._jax.engine": "allows_tf32 is_packed longest repeated run window_bound",
             **_SPECS,
         },
     ],
@@ -78,7 +78,7 @@ NUMPY = FrontEnd(
         {
             **_ARRAYS,
             **_SHARED,
-            "alignkit._numpy": "Array is_packed longest repeated run run_loss",
+            "alignkit._numpy": "Array is_packed longest repeated run run_loss window_bound",
             **_SPECS,
         },
     ],

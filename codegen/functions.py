@@ -32,6 +32,9 @@ def _preparation(spec: Spec, front_end: FrontEnd) -> list[str]:
             lengths = _INFERRED[option.name]
             lines.append(f"if {option.name} is None{packed}{concatenated}:")
             lines.append(f"    {option.name} = longest({lengths!r}, {lengths})")
+        elif option.name == "max_window":
+            lines.append("if max_window is None and label_windows is not None:")
+            lines.append(f"    max_window = window_bound({first.name}, label_windows, target_lengths)")
         elif option.kind == "Keys":
             lines.append(f"keys, values = keys_and_values({option.name!r}, {option.name})")
         elif option.name in front_end.derived and front_end.derived[option.name] not in lines:
@@ -77,7 +80,8 @@ def _torch_input(spec: Spec, each: Input) -> str:
         "Integers": f"beside({each.name!r}, {each.name}, {first})",
         "Seed": f"as_seed(seed, dropout, {first}.device)",
     }
-    return hooks.get(each.content, each.name)
+    hook = hooks.get(each.content, each.name)
+    return f"None if {each.name} is None else {hook}" if each.name in spec.keyword_inputs else hook
 
 
 def _call(spec: Spec, front_end: FrontEnd, with_private: bool) -> list[str]:

@@ -1,12 +1,13 @@
 """Seeded random calls of every operation: shapes, lengths, dtypes, strides, alignments, options and special values."""
 
+import inspect
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
 from alignkit import torch as native
-from support import ACTIVATIONS, DTYPES, INF, NAN, REDUCTIONS, TOPOLOGIES, ctc, joiner, transducer
+from support import ACTIVATIONS, DTYPES, INF, NAN, REDUCTIONS, TOPOLOGIES, ctc, joiner, transducer, windows
 
 
 @dataclass
@@ -91,10 +92,15 @@ class Draw(random.Random):
         return {name: place(tensor) for name, tensor in tensors.items()}
 
     def case(self, function, scores, problem, options, upstream=None, **more):
+        if "label_windows" in inspect.signature(function).parameters and self.chance(0.35):
+            given = windows(problem.frames, problem.labels, problem.targets.shape[1], self.choice([0, 2, 5, 40]))
+            if self.chance(0.2):
+                given += torch.randint(-2, 3, given.shape) * (torch.rand(given.shape) < 3 / max(given.numel(), 1))
+            options |= self.integers(label_windows=given)
         if self.chance(0.25):
             inside = torch.arange(problem.targets.shape[1]) < problem.labels[:, None]
             problem = replace(problem, targets=problem.targets[inside])
-            if function.__name__.endswith(("_align", "_logprobs", "pruned_rnnt_loss")):
+            if function.__name__.endswith(("_align", "_logprobs", "pruned_rnnt_loss")) and len(scores) == 1:
                 options["max_target_length"] = inside.shape[1]
         integers = self.integers(**more, targets=problem.targets, frames=problem.frames, labels=problem.labels)
         if function.__name__.endswith("_loss"):
@@ -185,7 +191,7 @@ def rnnt_posteriors(draw):
 
 def rnnt_align(draw):
     problem, blank = draw.logits()
-    options = {"blank": blank, "topology": draw.choice(TOPOLOGIES)}
+    options = {"blank": blank, "topology": draw.choice(TOPOLOGIES), "hat": draw.chance(0.3)}
     return draw.case(native.rnnt_align, [problem.logits], problem, options)
 
 
@@ -221,9 +227,12 @@ def joint(draw, function, extras, **options):
     problem = joiner(frames, labels, classes, depth, draw.dtype, blank, draw.spare(), draw.choice([0.3, 1]))
     weight = torch.cat([problem.weight, (torch.randn(extras, depth) / depth**0.5).to(draw.dtype)])
     bias = draw.spoil(torch.randn(classes + extras).to(draw.dtype), [-INF])
-    options |= {"blank": blank, "activation": draw.choice(ACTIVATIONS), "dropout": draw.choice([0, 0.2])}
+    options |= {"blank": blank, "activation": draw.choice(ACTIVATIONS)}
     options |= {"negative_slope": draw.choice([0.01, 0.3, 0, -0.5])}
-    options |= {"seed": draw.getrandbits(64), **draw.gradient_options()}
+    if not function.__name__.endswith("_align"):
+        options |= {"dropout": draw.choice([0, 0.2]), "seed": draw.getrandbits(64)}
+    if function.__name__.endswith("_loss"):
+        options |= draw.gradient_options()
     return draw.case(function, [draw.spoil(problem.encoder, [NAN]), problem.predictor, weight, bias], problem, options)
 
 
@@ -235,6 +244,22 @@ def joint_tdt_loss(draw):
     durations = draw.durations()
     options = {"durations": durations, "sigma": draw.choice([0, 0.05]), **draw.arc_modifiers()}
     return joint(draw, native.joint_tdt_loss, len(durations), **options)
+
+
+def joint_rnnt_logprobs(draw):
+    case = joint(draw, native.joint_rnnt_logprobs, 0)
+    shape, share = (*case.scores[0].shape[:2], case.scores[1].shape[1]), draw.choice([0.05, 0.5, 1])
+    scales = torch.tensor([draw.choice([1, 1, 1e-3, 30]) for _ in range(shape[0])])[:, None, None]
+    return replace(case, upstream=[scales * torch.randn(shape) * (torch.rand(shape) < share) for _ in range(2)])
+
+
+def joint_rnnt_align(draw):
+    return joint(draw, native.joint_rnnt_align, 0, hat=draw.chance(0.3), topology=draw.choice(TOPOLOGIES))
+
+
+def joint_tdt_align(draw):
+    durations = draw.durations()
+    return joint(draw, native.joint_tdt_align, len(durations), durations=durations, sigma=draw.choice([0, 0.05]))
 
 
 def simple_rnnt_loss(draw):
@@ -305,6 +330,9 @@ OPERATIONS = [
     multiblank_loss,
     joint_rnnt_loss,
     joint_tdt_loss,
+    joint_rnnt_logprobs,
+    joint_rnnt_align,
+    joint_tdt_align,
     simple_rnnt_loss,
     prune_ranges,
     prune,

@@ -24,6 +24,6 @@ def assert_matches(actual, expected):
 def results(call, scores, rest, upstream=1.0):
     """What `call.expected` gives."""
     outputs, pull_back = jax.vjp(lambda *scores: call.run(front_end, scores, rest), *scores)
-    if not (call.is_loss or call.name in ("rnnt_logprobs", "prune")):
+    if not call.is_differentiable:
         return outputs, []
     return outputs, list(pull_back([jax.numpy.full_like(each, upstream) for each in outputs]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 
 import torch
 from alignkit import torch as native
-from support import ctc, differentiate, joiner, transducer
+from support import ctc, differentiate, joiner, transducer, windows
 
 FRAMES, LABELS = [7, 5, 0, 6], [3, 2, 0, 1]
 
@@ -20,6 +20,10 @@ class Call:
     def is_loss(self):
         return self.name.endswith("_loss")
 
+    @property
+    def is_differentiable(self):
+        return self.name.endswith(("_loss", "_logprobs", "prune"))
+
     def run(self, front_end, scores, rest, **options):
         """The outputs as a list."""
         if self.name == "prune_ranges":
@@ -29,7 +33,7 @@ class Call:
     def expected(self, upstream=None):
         """The outputs, and any gradients for this upstream gradient of each output."""
         outputs = self.run(native, self.scores, self.rest)
-        if not (self.is_loss or self.name in ("rnnt_logprobs", "prune")):
+        if not self.is_differentiable:
             return outputs, []
 
         def differentiable(*scores):
@@ -53,6 +57,7 @@ def calls(dtype=torch.float32):
     addends = [layers.encoder, layers.predictor]
     blank, tdt = {"blank": 0}, {"blank": 0, "durations": [0, 1, 2], "sigma": 0.05}
     joint = {"activation": "tanh", "dropout": 0.25, "seed": -(2**40) - 5}
+    windowed = {"label_windows": windows(FRAMES, LABELS, 3).tolist()}
     table = {
         "rnnt": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "fastemit_lambda": 0.1, "clamp": 0.4}),
         "modified": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "topology": "modified", "delay_penalty": 0.1}),
@@ -69,6 +74,16 @@ def calls(dtype=torch.float32):
         "posteriors": ("rnnt_posteriors", arcs, lengths, {"topology": "constrained"}),
         "joint": ("joint_rnnt_loss", layers.inputs, layers.batch, {**blank, **joint, "reduction": "mean_volume"}),
         "joint_tdt": ("joint_tdt_loss", layers.inputs, small, {**tdt, "activation": "relu", "reduction": "none"}),
+        "joint_windows": ("joint_rnnt_loss", layers.inputs, layers.batch, {**blank, **joint, **windowed}),
+        "joint_logprobs": ("joint_rnnt_logprobs", layers.inputs, layers.batch, {**blank, **joint}),
+        "joint_align": ("joint_rnnt_align", layers.inputs, layers.batch, {**blank, "activation": "gelu", "hat": True}),
+        "joint_tdt_align": (
+            "joint_tdt_align",
+            layers.inputs,
+            small,
+            {**tdt, "activation": "silu", **windowed, "max_window": 5},
+        ),
+        "windows": ("rnnt_loss", [plain.logits], plain.batch, {**blank, "topology": "constrained", **windowed}),
         "tdt": ("tdt_loss", [plain.logits], small, {**tdt, "reduction": "sum", "delay_penalty": 0.1}),
         "multiblank": ("multiblank_loss", [plain.logits], small, {**blank, "big_blanks": {7: 2, 8: 3}}),
         "rnnt_align": ("rnnt_align", [plain.logits], plain.batch, blank),

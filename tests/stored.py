@@ -77,17 +77,21 @@ def results_of(whole):
     return results | {"criterion": whole.criterion(scores, *batch)}
 
 
+# The calls that version 0.1.0 could not make.
+LATER_CALLS = ["hat", "windows", "joint_windows", "joint_logprobs", "joint_align", "joint_tdt_align"]
+
+
 def jax_program():
     """A function that makes every call that version 0.1.0 had, with its gradients, and the function's arguments."""
     import jax
     from alignkit import jax as on_jax
 
-    chosen = {key: call for key, call in calls().items() if key != "hat"}
+    chosen = {key: call for key, call in calls().items() if key not in LATER_CALLS}
     chosen["tdt"] = replace(chosen["tdt"], options={"blank": 0, "durations": [0, 1, 2]})
 
     def results(call, scores, rest):
         outputs = call.run(on_jax, scores, rest)
-        if not (call.is_loss or call.name in ("rnnt_logprobs", "prune")):
+        if not call.is_differentiable:
             return outputs
         count = 1 if call.is_loss else 2
         return outputs, jax.grad(lambda scores: sum(y.sum() for y in call.run(on_jax, scores, rest)[:count]))(scores)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from alignkit.torch import rnnt_loss
+from alignkit.torch import joint_rnnt_logprobs, rnnt_loss
 from alignkit.torch._tensors import reference_backend
 
 ROOT = Path(__file__).parents[1]
@@ -113,6 +113,16 @@ def joiner(frames, labels, classes, depth, dtype=torch.float32, blank=0, spare=(
     return Joiner(*(each.to(dtype) for each in (encoder, predictor, *layer)), *lattice.batch)
 
 
+def windows(frames, labels, columns, reach=2, padding=-100):
+    """`[B, columns, 2]`, around ascending frames. They overlap in any order, and may run past the item."""
+    result = torch.full((len(frames), columns, 2), padding)
+    for item, length, count in zip(result, map(int, frames), map(int, labels), strict=True):
+        middles = ((torch.arange(count) + torch.rand(count)) * length / max(count, 1)).long()
+        item[:count, 0] = middles - torch.randint(reach + 1, (count,))
+        item[:count, 1] = middles + 1 + torch.randint(reach + 1, (count,))
+    return result
+
+
 def unfused(
     encoder, predictor, weight, bias, *batch, activation, negative_slope=0.01, mask=1, loss=rnnt_loss, **options
 ):
@@ -175,12 +185,14 @@ def check(function, scores, batch, upstream=None, at_least=0.05, **options):
 
 def check_joiner(function, problem, upstream=None, oracle=on_reference, dtype=None, at_least=0.05, **options):
     """`check` for a joiner, whose sums are long, so that errors are relative to a whole tensor and not an element."""
-    options = {"blank": 0, "activation": "tanh", "reduction": "none", **options}
+    reduction = {} if function is joint_rnnt_logprobs else {"reduction": "none"}
+    options = {"blank": 0, "activation": "tanh", **reduction, **options}
     expected = oracle(function, problem.inputs, problem.batch, upstream, **options)
     actual = differentiate(function, problem.inputs, problem.batch, upstream, **options)
     tolerance = JOINER_TOLERANCES[dtype or problem.encoder.dtype]
-    assert [each.dtype for each in actual[1:]] == [each.dtype for each in problem.inputs]
-    for name, got, wanted in zip(["loss", "encoder", "predictor", "weight", "bias"], actual, expected, strict=True):
+    assert [each.dtype for each in actual[-4:]] == [each.dtype for each in problem.inputs]
+    names = ["result"] * (len(actual) - 4) + ["encoder", "predictor", "weight", "bias"]
+    for name, got, wanted in zip(names, actual, expected, strict=True):
         scale = max([at_least, *wanted[wanted.isfinite()].abs().flatten().sort().values[-1:].tolist()])
         torch.testing.assert_close(
             got.cpu().double(),

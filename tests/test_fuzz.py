@@ -12,7 +12,7 @@ from alignkit import torch as native
 from alignkit.torch._tensors import reference_backend
 from fuzzing import OPERATIONS, Draw
 from operations import flat
-from support import Joiner, assert_close, check, check_joiner, differentiate, python, same_bits
+from support import JOINER_TOLERANCES, Joiner, assert_close, check, check_joiner, differentiate, python, same_bits
 
 # Each operation's seeds are dealt out to this many tests, which can run in parallel.
 SHARES = 4
@@ -46,11 +46,27 @@ def on_the_cpu(case, dtype=None):
     return replace(case, scores=[each.to("cpu", dtype) for each in case.scores], integers=integers)
 
 
+def compare_joined_paths(case):
+    """A joiner's rounding may choose among paths that nearly tie, so the reference scores the path that it chose."""
+    (frames, score, durations), exact = run(case), on_the_cpu(case, torch.float64)
+    with reference_backend():
+        best = run(exact)
+        own = run(exact, label_windows=torch.stack([frames, frames + 1], -1))
+    scale = max([1.0, *best[1][best[1].isfinite()].abs().tolist()])
+    for expected in (best[1], own[1].where(score.isfinite().cpu(), best[1])):
+        tolerance = JOINER_TOLERANCES[case.scores[0].dtype] * scale
+        torch.testing.assert_close(score.cpu().double(), expected, rtol=0, atol=tolerance, equal_nan=True)
+    assert (frames < 0).tolist() == (durations < 0).tolist() == (best[0] < 0).tolist()
+
+
 def compare(case):
     name, integers = case.function.__name__, list(case.integers.values())
     # A gradient may be what cancelling terms leave, and rounding goes by the terms, which the upstream scales.
     upstream = max(float(torch.as_tensor(case.upstream).abs().max()), 1.0) if name.endswith("_loss") else 1.0
-    if name.startswith("joint"):
+    if name.startswith("joint") and name.endswith("_align"):
+        compare_joined_paths(case)
+    elif name.startswith("joint"):
+        upstream = max(1, *(each.abs().sum() ** 0.5 for each in case.upstream)) if "logprobs" in name else upstream
         # With so few classes or features that holds for the largest one too, and each frame adds a term.
         floor = {"at_least": upstream * case.scores[0].shape[1] ** 0.5} if min(case.scores[2].shape) < 4 else {}
         check_joiner(case.function, Joiner(*case.scores, *integers), case.upstream, **floor, **case.options)

@@ -314,8 +314,8 @@ def test_the_modules_logits_give_its_loss(device, activation, bias):
 
 
 def test_the_module_names_what_is_wrong():
-    with pytest.raises(ValueError, match=r"activation is .gelu"):
-        JointRNNTLoss(4, 5, blank=0, activation="gelu")
+    with pytest.raises(ValueError, match=r"activation is .elu"):
+        JointRNNTLoss(4, 5, blank=0, activation="elu")
     with pytest.raises(TypeError, match="inplace"):
         JointRNNTLoss(4, 5, blank=0, activation="relu", inplace=True)
 

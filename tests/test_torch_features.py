@@ -227,7 +227,7 @@ REFUSED = {
     "double_backward_on_operators": (lambda c: double_backward(c, func.functionalize(c)), SECOND),
     "grad_of_grad": (lambda c: func.grad(lambda *x: func.grad(c, c.places)(*x)[-1].sum(), c.places)(*c.scores), SECOND),
 }
-DIFFERENTIABLE = [name for name, call in calls().items() if call.is_loss or call.name in ("rnnt_logprobs", "prune")]
+DIFFERENTIABLE = [name for name, call in calls().items() if call.is_differentiable]
 CASES = [*DIFFERENTIABLE, "inplace_rnnt"]
 
 

@@ -19,6 +19,7 @@ from alignkit._arrays import (
 )
 from alignkit._checks import check_encoder
 from alignkit._specs import BATCH_NAMES, Request
+from alignkit._windows import mean_window
 
 Array: TypeAlias = NDArray[Any]
 
@@ -40,6 +41,10 @@ def is_packed(name: str, logits: ArrayLike) -> bool:
 
 def longest(name: str, lengths: Integers | None) -> int | None:
     return None if lengths is None else int(host_integers(name, lengths).max(initial=0))
+
+
+def window_bound(encoder: ArrayLike, label_windows: Integers, target_lengths: Integers | None) -> int | None:
+    return mean_window(_scores("encoder", encoder).shape, label_windows, target_lengths)
 
 
 def repeated(encoder: ArrayLike, states: Array) -> Array:

@@ -63,6 +63,11 @@ class Spec:
         return [each for each in self.options if each.role != "FrontEnd"]
 
     @property
+    def keyword_inputs(self) -> list[str]:
+        """The inputs that a caller gives among the options."""
+        return [each.name for each in self.options if each.kind == "Input"]
+
+    @property
     def is_loss(self) -> bool:
         """Whether its first output is reduced over the items."""
         return any(each.name == "reduction" for each in self.options)

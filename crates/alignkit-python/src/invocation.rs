@@ -114,7 +114,9 @@ impl Invocation {
         arguments: &mut impl Iterator<Item = Buffer>,
     ) -> Result<(Box<dyn Operation>, Inputs<'static>, Batch<'static>)> {
         let (spec, planner) = specs::named(&self.name)?;
-        let mut present = self.present.iter();
+        // A program that an earlier version exported lacks the last inputs.
+        let (of_inputs, of_batch) = self.present.split_at(self.present.len().saturating_sub(BATCH.len()));
+        let mut present = of_inputs.iter().chain(std::iter::repeat(&false)).take(spec.inputs.len()).chain(of_batch);
         // SAFETY: passed on to the caller.
         let mut view =
             |input| (present.next() == Some(&true)).then(|| unsafe { next(arguments)?.input(input) }).transpose();

@@ -65,7 +65,7 @@ impl Error {
 pub(crate) const MISSING_START: &str =
     ": U labels need U + 1 states of the predictor, so its start state, from before any label, seems to be missing";
 
-/// A bad value among the labels, lengths or band starts of a batch.
+/// A bad value among the labels, lengths, windows or band starts of a batch.
 ///
 /// Values in host memory are refused at once. A GPU finds the others as it runs: see
 /// [`cuda::take_fault`](crate::cuda::take_fault).
@@ -101,4 +101,12 @@ pub enum Fault {
     #[error("starts[{item}][{frame}] is {value}, but must be at least {previous}, the start before it")]
     #[non_exhaustive]
     FallingStart { item: usize, frame: usize, value: i64, previous: i64 },
+    /// An item of concatenated targets has more labels than windows.
+    #[error("target_lengths[{item}] is {labels}, but label_windows has only {windows} windows an item")]
+    #[non_exhaustive]
+    WindowCount { item: usize, labels: usize, windows: usize },
+    /// An item's windows are wider than the plan has room for.
+    #[error("label_windows[{item}] leaves {nodes} nodes, but max_window makes room for {room}: raise max_window")]
+    #[non_exhaustive]
+    WideWindows { item: usize, nodes: i64, room: usize },
 }

@@ -67,7 +67,8 @@ pub use ops::ctc::{
     AlignOptions, Alignment, AlignmentViews, CtcAlignPlan, CtcLossPlan, CtcOptions, Trellis, ctc_align, ctc_loss,
 };
 pub use ops::joint::{
-    Activation, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, joint_rnnt_loss, joint_tdt_loss,
+    Activation, Joiner, JoinerGradients, JointOptions, JointRnntAlignPlan, JointRnntLogprobsPlan, JointRnntLossPlan,
+    joint_rnnt_align, joint_rnnt_logprobs, joint_rnnt_loss, joint_tdt_align, joint_tdt_loss,
 };
 pub use ops::options::{GradientOptions, LossOptions, Reduction};
 pub use ops::pruned::{

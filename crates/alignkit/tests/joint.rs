@@ -3,8 +3,9 @@
 mod common;
 
 use alignkit::{
-    Activation, Backend, Batch, DType, Device, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan, Layout, Plan,
-    RnntOptions, TargetShape, Tensor, View, joint_rnnt_loss,
+    Activation, Backend, Batch, DType, Device, Joiner, JoinerGradients, JointOptions, JointRnntLossPlan,
+    LatticeLossOptions, Layout, Plan, RnntOptions, TargetShape, Tensor, View, joint_rnnt_align, joint_rnnt_logprobs,
+    joint_rnnt_loss, rnnt_lattice_loss,
 };
 use common::{Item, assert_close, devices};
 
@@ -51,6 +52,33 @@ fn the_loss_is_that_of_the_logits_and_the_gradients_are_its_differences() {
             let expected: Vec<_> = (0..inputs[input].len()).map(difference).collect();
             assert_close(&gradient.unwrap().to_vec().unwrap(), &expected, 1e-8);
         }
+    }
+}
+
+#[test]
+fn the_log_probabilities_give_the_loss_and_windows_around_the_best_path_its_score() {
+    let (inputs, options) = (inputs(), JointOptions::new(0, Activation::Tanh));
+    for device in devices() {
+        let tensors = [0, 1, 2, 3].map(|input| Tensor::from_slice(&inputs[input], SHAPES[input], device).unwrap());
+        let (joiner, batch) =
+            (joiner(tensors.each_ref().map(Tensor::view)), Batch::new(View::new(&LABELS, &[1, 2]).unwrap()));
+        let scores = joint_rnnt_logprobs(&joiner, &batch, &options).unwrap();
+        let output = rnnt_lattice_loss(&scores.view(), &batch, &LatticeLossOptions::default()).unwrap();
+        assert_close(&output.loss.to_vec().unwrap(), &[unfused_loss(&inputs)], 1e-12);
+
+        let best = joint_rnnt_align(&joiner, &batch, &options).unwrap();
+        let bounds: Vec<i64> = best.frames.to_vec::<i64>().unwrap().iter().flat_map(|&t| [t, t + 1]).collect();
+        let windows = Tensor::from_slice(&bounds, &[1, 2, 2], device).unwrap();
+        let batch = batch.with_label_windows(windows.view());
+        let loss = joint_rnnt_loss(&joiner, &batch, &options).unwrap().loss.to_vec::<f64>().unwrap();
+        assert_close(&[-loss[0]], &best.score.to_vec().unwrap(), 1e-12);
+        assert!(loss[0] > unfused_loss(&inputs));
+
+        let refusal = joint_rnnt_logprobs(&joiner, &batch, &options).unwrap_err().to_string();
+        assert_eq!(refusal, "label_windows is given, but the plan was not made for windows");
+        let mut hat = options;
+        hat.hat = true;
+        assert!(joint_rnnt_logprobs(&joiner, &batch, &hat).unwrap_err().to_string().starts_with("hat is set"));
     }
 }
 

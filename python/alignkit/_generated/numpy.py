@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 from alignkit._arrays import ArrayLike, Integers, is_concatenated
 from alignkit._checks import check_fields, keys_and_values
 from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
-from alignkit._numpy import Array, is_packed, longest, repeated, run, run_loss
+from alignkit._numpy import Array, is_packed, longest, repeated, run, run_loss, window_bound
 from alignkit._specs import SPECS, Request
 
 __all__ = [
@@ -17,7 +17,10 @@ __all__ = [
     "TransducerAlignment",
     "ctc_align",
     "ctc_loss",
+    "joint_rnnt_align",
+    "joint_rnnt_logprobs",
     "joint_rnnt_loss",
+    "joint_tdt_align",
     "joint_tdt_loss",
     "multiblank_loss",
     "prune",
@@ -53,6 +56,7 @@ def rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -75,6 +79,7 @@ def rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -97,6 +102,7 @@ def rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -118,6 +124,7 @@ def rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -144,6 +151,8 @@ def rnnt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -152,7 +161,7 @@ def rnnt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (logits,)
+    inputs = (logits, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {
         "blank": blank,
@@ -336,6 +345,8 @@ def rnnt_align(
     blank: int,
     max_target_length: int | None = None,
     topology: str = "regular",
+    hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> TransducerAlignment[Array]:
     """The best RNN-T path of each item. Among equal ones, tracing back prefers a blank.
@@ -350,6 +361,10 @@ def rnnt_align(
             if `target_lengths` is on a GPU or traced.
         topology: "regular" (a label keeps its frame), "modified" (it consumes one) or "constrained" (modified, and it
             also pays the next column's blank).
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -358,9 +373,9 @@ def rnnt_align(
     """
     if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
         max_target_length = longest("target_lengths", target_lengths)
-    inputs = (logits,)
+    inputs = (logits, label_windows)
     batch = (targets, logit_lengths, target_lengths)
-    options = {"blank": blank, "max_target_length": max_target_length, "topology": topology}
+    options = {"blank": blank, "max_target_length": max_target_length, "topology": topology, "hat": hat}
     outputs = run(Request(SPECS["rnnt_align"], options, validate), inputs, batch)
     return TransducerAlignment(*outputs)
 
@@ -382,6 +397,7 @@ def tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -402,6 +418,7 @@ def tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -422,6 +439,7 @@ def tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -441,6 +459,7 @@ def tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -466,6 +485,8 @@ def tdt_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -474,7 +495,7 @@ def tdt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (logits,)
+    inputs = (logits, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {
         "blank": blank,
@@ -503,6 +524,7 @@ def tdt_align(
     durations: Sequence[int],
     max_target_length: int | None = None,
     sigma: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> TransducerAlignment[Array]:
     """The best TDT path of each item. Among equal ones, tracing back prefers a blank, and then the shorter arc.
@@ -517,6 +539,8 @@ def tdt_align(
         max_target_length: U of the result for packed logits. Default: that of padded targets. Concatenated ones need it
             if `target_lengths` is on a GPU or traced.
         sigma: Subtracted from each token's log-probability, which favours paths of few arcs.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -525,7 +549,7 @@ def tdt_align(
     """
     if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
         max_target_length = longest("target_lengths", target_lengths)
-    inputs = (logits,)
+    inputs = (logits, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {"blank": blank, "max_target_length": max_target_length, "durations": durations, "sigma": sigma}
     outputs = run(Request(SPECS["tdt_align"], options, validate), inputs, batch)
@@ -549,6 +573,7 @@ def multiblank_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -569,6 +594,7 @@ def multiblank_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -589,6 +615,7 @@ def multiblank_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -608,6 +635,7 @@ def multiblank_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -630,6 +658,8 @@ def multiblank_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -639,7 +669,7 @@ def multiblank_loss(
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
     keys, values = keys_and_values("big_blanks", big_blanks)
-    inputs = (logits,)
+    inputs = (logits, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {
         "blank": blank,
@@ -684,6 +714,8 @@ def joint_rnnt_loss(
     skip_nan: bool = False,
     hat: bool = False,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -712,6 +744,8 @@ def joint_rnnt_loss(
     skip_nan: bool = False,
     hat: bool = False,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -740,6 +774,8 @@ def joint_rnnt_loss(
     skip_nan: bool = False,
     hat: bool = False,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -767,6 +803,8 @@ def joint_rnnt_loss(
     skip_nan: bool = False,
     hat: bool = False,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -803,6 +841,11 @@ def joint_rnnt_loss(
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
         negative_slope: The slope of "leaky_relu" below 0.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -811,7 +854,9 @@ def joint_rnnt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (encoder, predictor, weight, bias, seed)
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (encoder, predictor, weight, bias, seed, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {
         "blank": blank,
@@ -828,6 +873,7 @@ def joint_rnnt_loss(
         "skip_nan": skip_nan,
         "hat": hat,
         "negative_slope": negative_slope,
+        "max_window": max_window,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_rnnt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
@@ -859,6 +905,8 @@ def joint_tdt_loss(
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: Literal[False] = False,
 ) -> Array: ...
@@ -887,6 +935,8 @@ def joint_tdt_loss(
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: Literal[True],
 ) -> tuple[Array, Any]: ...
@@ -915,6 +965,8 @@ def joint_tdt_loss(
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any: ...
@@ -942,6 +994,8 @@ def joint_tdt_loss(
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
     return_grad: bool = False,
 ) -> Any:
@@ -974,6 +1028,11 @@ def joint_tdt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         negative_slope: The slope of "leaky_relu" below 0.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
         return_grad: Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a
@@ -982,7 +1041,9 @@ def joint_tdt_loss(
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (encoder, predictor, weight, bias, seed)
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (encoder, predictor, weight, bias, seed, label_windows)
     batch = (targets, logit_lengths, target_lengths)
     options = {
         "blank": blank,
@@ -999,10 +1060,203 @@ def joint_tdt_loss(
         "skip_nan": skip_nan,
         "delay_penalty": delay_penalty,
         "negative_slope": negative_slope,
+        "max_window": max_window,
     }
     outputs, gradient = run_loss(Request(SPECS["joint_tdt_loss"], options, validate), inputs, batch, return_grad)
     result = outputs[0]
     return (result, gradient) if return_grad else result
+
+
+def joint_rnnt_logprobs(
+    encoder: ArrayLike,
+    predictor: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    negative_slope: float = 0.01,
+    dropout: float = 0.0,
+    seed: int | ArrayLike | None = None,
+    max_workspace_bytes: int | None = None,
+    validate: bool = False,
+) -> tuple[Array, Array]:
+    """The results of `rnnt_logprobs` from the joiner of `joint_rnnt_loss`, without ever holding its logits or
+    activations. The backward pass computes only the nodes whose upstream gradient is not zero.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V, D]`.
+        bias: `[V]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from the end.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        negative_slope: The slope of "leaky_relu" below 0.
+        dropout: The chance that an activation is dropped.
+        seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
+            PyTorch draws it by default from the generator of the inputs' device, and elsewhere dropout needs it.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        The tuple `(label_scores, blank_scores)`. It is differentiable.
+        `label_scores`: `[B, T, U + 1]`, and zero where no such arc exists; float32, or float64 for float64 logits.
+        `blank_scores`: Likewise for the blank arcs.
+    """
+    inputs = (encoder, predictor, weight, bias, seed)
+    batch = (targets, logit_lengths, target_lengths)
+    options = {
+        "blank": blank,
+        "activation": activation,
+        "negative_slope": negative_slope,
+        "dropout": dropout,
+        "max_workspace_bytes": max_workspace_bytes,
+    }
+    outputs = run(Request(SPECS["joint_rnnt_logprobs"], options, validate), inputs, batch)
+    return outputs[0], outputs[1]
+
+
+def joint_rnnt_align(
+    encoder: ArrayLike,
+    predictor: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    negative_slope: float = 0.01,
+    max_workspace_bytes: int | None = None,
+    topology: str = "regular",
+    hat: bool = False,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
+    validate: bool = False,
+) -> TransducerAlignment[Array]:
+    """The best paths of `rnnt_align` from the joiner of `joint_rnnt_loss`, without ever holding its logits or
+    activations.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V, D]`.
+        bias: `[V]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from the end.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        negative_slope: The slope of "leaky_relu" below 0.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        topology: "regular" (a label keeps its frame), "modified" (it consumes one) or "constrained" (modified, and it
+            also pays the next column's blank).
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
+    """
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (encoder, predictor, weight, bias, label_windows)
+    batch = (targets, logit_lengths, target_lengths)
+    options = {
+        "blank": blank,
+        "activation": activation,
+        "negative_slope": negative_slope,
+        "max_workspace_bytes": max_workspace_bytes,
+        "topology": topology,
+        "hat": hat,
+        "max_window": max_window,
+    }
+    outputs = run(Request(SPECS["joint_rnnt_align"], options, validate), inputs, batch)
+    return TransducerAlignment(*outputs)
+
+
+def joint_tdt_align(
+    encoder: ArrayLike,
+    predictor: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    durations: Sequence[int],
+    negative_slope: float = 0.01,
+    max_workspace_bytes: int | None = None,
+    sigma: float = 0.0,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
+    validate: bool = False,
+) -> TransducerAlignment[Array]:
+    """The best paths of `tdt_align` from the joiner of `joint_tdt_loss`, without ever holding its logits or
+    activations.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V + len(durations), D]`, with the durations' rows last.
+        bias: `[V + len(durations)]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from V.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        durations: The frames that an arc may cover, ascending.
+        negative_slope: The slope of "leaky_relu" below 0.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        sigma: Subtracted from each token's log-probability, which favours paths of few arcs.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
+    """
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (encoder, predictor, weight, bias, label_windows)
+    batch = (targets, logit_lengths, target_lengths)
+    options = {
+        "blank": blank,
+        "activation": activation,
+        "negative_slope": negative_slope,
+        "max_workspace_bytes": max_workspace_bytes,
+        "durations": durations,
+        "sigma": sigma,
+        "max_window": max_window,
+    }
+    outputs = run(Request(SPECS["joint_tdt_align"], options, validate), inputs, batch)
+    return TransducerAlignment(*outputs)
 
 
 @overload

@@ -35,7 +35,7 @@ class Posteriors(Generic[Array]):
 class TransducerAlignment(Generic[Array]):
     """A transducer's best paths. An item without a path has -1 for all of its labels.
 
-    It comes from `rnnt_align` and `tdt_align`.
+    It comes from `rnnt_align`, `tdt_align`, `joint_rnnt_align` and `joint_tdt_align`.
 
     Attributes:
         frames: `[B, U]`: the frame at which each label is emitted; -1 past the length.

@@ -9,7 +9,16 @@ from torch import Tensor
 from alignkit._checks import check_fields, keys_and_values
 from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
 from alignkit._specs import SPECS
-from alignkit._torch.hooks import as_seed, beside, is_concatenated, is_packed, longest, precision, repeated
+from alignkit._torch.hooks import (
+    as_seed,
+    beside,
+    is_concatenated,
+    is_packed,
+    longest,
+    precision,
+    repeated,
+    window_bound,
+)
 from alignkit._torch.operator import Operator
 from alignkit._torch.tensors import Integers
 
@@ -20,7 +29,10 @@ __all__ = [
     "TransducerAlignment",
     "ctc_align",
     "ctc_loss",
+    "joint_rnnt_align",
+    "joint_rnnt_logprobs",
     "joint_rnnt_loss",
+    "joint_tdt_align",
     "joint_tdt_loss",
     "multiblank_loss",
     "prune",
@@ -46,6 +58,9 @@ _TDT_ALIGN = Operator(SPECS["tdt_align"])
 _MULTIBLANK_LOSS = Operator(SPECS["multiblank_loss"])
 _JOINT_RNNT_LOSS = Operator(SPECS["joint_rnnt_loss"])
 _JOINT_TDT_LOSS = Operator(SPECS["joint_tdt_loss"])
+_JOINT_RNNT_LOGPROBS = Operator(SPECS["joint_rnnt_logprobs"])
+_JOINT_RNNT_ALIGN = Operator(SPECS["joint_rnnt_align"])
+_JOINT_TDT_ALIGN = Operator(SPECS["joint_tdt_align"])
 _SIMPLE_RNNT_LOSS = Operator(SPECS["simple_rnnt_loss"], return_posteriors=False)
 _SIMPLE_RNNT_LOSS_WITH_POSTERIORS = Operator(
     SPECS["simple_rnnt_loss"], "simple_rnnt_loss_with_posteriors", return_posteriors=True
@@ -75,6 +90,7 @@ def rnnt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> Tensor:
     """The RNN-T loss: minus the log of the summed probability of every alignment.
@@ -100,13 +116,15 @@ def rnnt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -145,6 +163,7 @@ def rnnt_loss_for_drop_ins(
     skip_nan: bool = False,
     hat: bool = False,
     allows_blank_label: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> Tensor:
     """`rnnt_loss`, with the options that only drop-ins may use.
@@ -152,7 +171,7 @@ def rnnt_loss_for_drop_ins(
     Args:
         allows_blank_label: Takes the blank as a label like any other, as PyTorch and k2 do.
     """
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -318,6 +337,8 @@ def rnnt_align(
     blank: int,
     max_target_length: int | None = None,
     topology: str = "regular",
+    hat: bool = False,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> TransducerAlignment[Tensor]:
     """The best RNN-T path of each item. Among equal ones, tracing back prefers a blank.
@@ -332,6 +353,10 @@ def rnnt_align(
             if `target_lengths` is on a GPU or traced.
         topology: "regular" (a label keeps its frame), "modified" (it consumes one) or "constrained" (modified, and it
             also pays the next column's blank).
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -340,9 +365,9 @@ def rnnt_align(
     """
     if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
         max_target_length = longest("target_lengths", target_lengths)
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
-    options = (blank, max_target_length, topology)
+    options = (blank, max_target_length, topology, hat)
     outputs = _RNNT_ALIGN.run(inputs, batch, options, validate)
     return TransducerAlignment(*outputs)
 
@@ -363,6 +388,7 @@ def tdt_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> Tensor:
     """The loss of a token-and-duration transducer (TDT).
@@ -387,13 +413,15 @@ def tdt_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
     Returns:
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -421,6 +449,7 @@ def tdt_align(
     durations: Sequence[int],
     max_target_length: int | None = None,
     sigma: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> TransducerAlignment[Tensor]:
     """The best TDT path of each item. Among equal ones, tracing back prefers a blank, and then the shorter arc.
@@ -435,6 +464,8 @@ def tdt_align(
         max_target_length: U of the result for packed logits. Default: that of padded targets. Concatenated ones need it
             if `target_lengths` is on a GPU or traced.
         sigma: Subtracted from each token's log-probability, which favours paths of few arcs.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -443,7 +474,7 @@ def tdt_align(
     """
     if max_target_length is None and is_packed("logits", logits) and is_concatenated(targets):
         max_target_length = longest("target_lengths", target_lengths)
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (blank, max_target_length, durations, sigma)
     outputs = _TDT_ALIGN.run(inputs, batch, options, validate)
@@ -466,6 +497,7 @@ def multiblank_loss(
     zero_infinity: bool = False,
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
+    label_windows: Integers | None = None,
     validate: bool = False,
 ) -> Tensor:
     """The loss of a multi-blank transducer: a regular RNN-T with more blanks, which each consume several frames.
@@ -487,6 +519,8 @@ def multiblank_loss(
         zero_infinity: Counts an impossible item's loss as 0 instead of infinity. Its gradient is zero either way.
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -494,7 +528,7 @@ def multiblank_loss(
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
     keys, values = keys_and_values("big_blanks", big_blanks)
-    inputs = (logits,)
+    inputs = (logits, None if label_windows is None else beside("label_windows", label_windows, logits))
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -537,6 +571,8 @@ def joint_rnnt_loss(
     skip_nan: bool = False,
     hat: bool = False,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
 ) -> Tensor:
     """The RNN-T loss of a joiner, without ever holding its logits or activations.
@@ -572,6 +608,11 @@ def joint_rnnt_loss(
         hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
             and the other classes share the rest by their softmax.
         negative_slope: The slope of "leaky_relu" below 0.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -579,7 +620,16 @@ def joint_rnnt_loss(
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
     compute_dtype, allow_tf32 = precision(encoder)
-    inputs = (encoder, predictor, weight, bias, as_seed(seed, dropout, encoder.device))
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (
+        encoder,
+        predictor,
+        weight,
+        bias,
+        as_seed(seed, dropout, encoder.device),
+        None if label_windows is None else beside("label_windows", label_windows, encoder),
+    )
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -598,6 +648,7 @@ def joint_rnnt_loss(
         skip_nan,
         hat,
         negative_slope,
+        max_window,
     )
     outputs = _JOINT_RNNT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
@@ -627,6 +678,8 @@ def joint_tdt_loss(
     skip_nan: bool = False,
     delay_penalty: float = 0.0,
     negative_slope: float = 0.01,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
     validate: bool = False,
 ) -> Tensor:
     """The loss of `tdt_loss` from the joiner of `joint_rnnt_loss`, without ever holding its logits or activations.
@@ -658,6 +711,11 @@ def joint_tdt_loss(
         skip_nan: Gives an item with NaN or +inf scores a zero gradient instead of NaN. Its loss stays NaN.
         delay_penalty: Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.
         negative_slope: The slope of "leaky_relu" below 0.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 
@@ -665,7 +723,16 @@ def joint_tdt_loss(
         The loss: `[B]` for the reduction "none", and otherwise a scalar; float32, or float64 for float64 inputs.
     """
     compute_dtype, allow_tf32 = precision(encoder)
-    inputs = (encoder, predictor, weight, bias, as_seed(seed, dropout, encoder.device))
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (
+        encoder,
+        predictor,
+        weight,
+        bias,
+        as_seed(seed, dropout, encoder.device),
+        None if label_windows is None else beside("label_windows", label_windows, encoder),
+    )
     batch = (targets, logit_lengths, target_lengths)
     options = (
         blank,
@@ -684,9 +751,215 @@ def joint_tdt_loss(
         skip_nan,
         delay_penalty,
         negative_slope,
+        max_window,
     )
     outputs = _JOINT_TDT_LOSS.run(inputs, batch, options, validate)
     return outputs[0]
+
+
+def joint_rnnt_logprobs(
+    encoder: Tensor,
+    predictor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    negative_slope: float = 0.01,
+    dropout: float = 0.0,
+    seed: int | Tensor | None = None,
+    max_workspace_bytes: int | None = None,
+    validate: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The results of `rnnt_logprobs` from the joiner of `joint_rnnt_loss`, without ever holding its logits or
+    activations. The backward pass computes only the nodes whose upstream gradient is not zero.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V, D]`.
+        bias: `[V]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from the end.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        negative_slope: The slope of "leaky_relu" below 0.
+        dropout: The chance that an activation is dropped.
+        seed: An integer, of which dropout's mask is a function; also a tensor of one int64 in PyTorch, or a key in JAX.
+            PyTorch draws it by default from the generator of the inputs' device, and elsewhere dropout needs it.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        The tuple `(label_scores, blank_scores)`. It is differentiable.
+        `label_scores`: `[B, T, U + 1]`, and zero where no such arc exists; float32, or float64 for float64 logits.
+        `blank_scores`: Likewise for the blank arcs.
+    """
+    compute_dtype, allow_tf32 = precision(encoder)
+    inputs = (encoder, predictor, weight, bias, as_seed(seed, dropout, encoder.device))
+    batch = (targets, logit_lengths, target_lengths)
+    options = (blank, activation, negative_slope, dropout, compute_dtype, allow_tf32, max_workspace_bytes)
+    outputs = _JOINT_RNNT_LOGPROBS.run(inputs, batch, options, validate)
+    return outputs[0], outputs[1]
+
+
+def joint_rnnt_align(
+    encoder: Tensor,
+    predictor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    negative_slope: float = 0.01,
+    max_workspace_bytes: int | None = None,
+    topology: str = "regular",
+    hat: bool = False,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
+    validate: bool = False,
+) -> TransducerAlignment[Tensor]:
+    """The best paths of `rnnt_align` from the joiner of `joint_rnnt_loss`, without ever holding its logits or
+    activations.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V, D]`.
+        bias: `[V]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from the end.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        negative_slope: The slope of "leaky_relu" below 0.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        topology: "regular" (a label keeps its frame), "modified" (it consumes one) or "constrained" (modified, and it
+            also pays the next column's blank).
+        hat: Normalises as a hybrid autoregressive transducer does: the blank's probability is the sigmoid of its logit,
+            and the other classes share the rest by their softmax.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
+    """
+    compute_dtype, allow_tf32 = precision(encoder)
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (
+        encoder,
+        predictor,
+        weight,
+        bias,
+        None if label_windows is None else beside("label_windows", label_windows, encoder),
+    )
+    batch = (targets, logit_lengths, target_lengths)
+    options = (
+        blank,
+        activation,
+        negative_slope,
+        compute_dtype,
+        allow_tf32,
+        max_workspace_bytes,
+        topology,
+        hat,
+        max_window,
+    )
+    outputs = _JOINT_RNNT_ALIGN.run(inputs, batch, options, validate)
+    return TransducerAlignment(*outputs)
+
+
+def joint_tdt_align(
+    encoder: Tensor,
+    predictor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Integers,
+    logit_lengths: Integers | None = None,
+    target_lengths: Integers | None = None,
+    *,
+    blank: int,
+    activation: str,
+    durations: Sequence[int],
+    negative_slope: float = 0.01,
+    max_workspace_bytes: int | None = None,
+    sigma: float = 0.0,
+    label_windows: Integers | None = None,
+    max_window: int | None = None,
+    validate: bool = False,
+) -> TransducerAlignment[Tensor]:
+    """The best paths of `tdt_align` from the joiner of `joint_tdt_loss`, without ever holding its logits or
+    activations.
+
+    Args:
+        encoder: `[B, T, D]`. The four inputs share one floating-point dtype. Under PyTorch's autocast they may differ,
+            and are rounded to its dtype as those of `linear` would be; each gradient has its own input's dtype.
+        predictor: `[B, U + 1, D]`.
+        weight: `[V + len(durations), D]`, with the durations' rows last.
+        bias: `[V + len(durations)]`, or None.
+        targets: `[B, U]` with any padding, or every item's labels one after another.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        target_lengths: `[B]`, each item's labels. None means all of them.
+        blank: The blank class. A negative value counts from V.
+        activation: "tanh", "relu", "leaky_relu", "gelu" (the exact one), "silu", "mish", "sigmoid" or "identity".
+        durations: The frames that an arc may cover, ascending.
+        negative_slope: The slope of "leaky_relu" below 0.
+        max_workspace_bytes: The most memory to use beside the inputs and their gradients. Less costs time. Default: 255
+            MiB, or a third more than the least that the problem needs if that is more.
+        sigma: Subtracted from each token's log-probability, which favours paths of few arcs.
+        label_windows: Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose
+            windows leave no path is impossible. Nodes that no path can reach count as padding.
+        max_window: The frames that each item's `label_windows` may have on average, which sizes the workspace. An item
+            with more is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they
+            are traced.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        `TransducerAlignment`, with the fields `frames`, `score` and `durations`. It is not differentiable.
+    """
+    compute_dtype, allow_tf32 = precision(encoder)
+    if max_window is None and label_windows is not None:
+        max_window = window_bound(encoder, label_windows, target_lengths)
+    inputs = (
+        encoder,
+        predictor,
+        weight,
+        bias,
+        None if label_windows is None else beside("label_windows", label_windows, encoder),
+    )
+    batch = (targets, logit_lengths, target_lengths)
+    options = (
+        blank,
+        activation,
+        negative_slope,
+        compute_dtype,
+        allow_tf32,
+        max_workspace_bytes,
+        durations,
+        sigma,
+        max_window,
+    )
+    outputs = _JOINT_TDT_ALIGN.run(inputs, batch, options, validate)
+    return TransducerAlignment(*outputs)
 
 
 @overload

@@ -16,6 +16,7 @@ from alignkit._checks import check_encoder
 from alignkit._generated import results
 from alignkit._jax import ffi, sharding
 from alignkit._specs import BATCH_NAMES, Request
+from alignkit._windows import mean_window
 
 _INT32 = numpy.iinfo(numpy.int32)
 _ERROR_PREFIX = "INVALID_ARGUMENT: alignkit: "
@@ -37,13 +38,16 @@ def _compiled(static: _Static, arrays: ffi.Arrays) -> list[Array]:
     return sharding.run(static.request, arrays)
 
 
-def _is_on_host(value: Any) -> bool:
-    """Whether reading it needs neither tracing to end nor a wait for a GPU."""
-    if any(isinstance(each, jax.core.Tracer) for each in (value if isinstance(value, list | tuple) else [value])):
+def _is_known(value: Any) -> bool:
+    """Whether this process can read it before tracing ends."""
+    if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(value)):
         return False
-    return not isinstance(value, Array) or (
-        value.is_fully_addressable and next(iter(value.devices())).platform == "cpu"
-    )
+    return not isinstance(value, Array) or value.is_fully_addressable
+
+
+def _is_on_host(value: Any) -> bool:
+    """Whether reading it needs no wait for a GPU either."""
+    return _is_known(value) and (not isinstance(value, Array) or next(iter(value.devices())).platform == "cpu")
 
 
 def _with_known_shape(name: str, array: Array) -> Array:
@@ -93,6 +97,13 @@ def longest(name: str, lengths: Integers | None) -> int | None:
     return int(host_integers(name, lengths).max(initial=0)) if lengths is not None and _is_on_host(lengths) else None
 
 
+def window_bound(encoder: ArrayLike, label_windows: Integers, target_lengths: Integers | None) -> int | None:
+    """A `max_window` that suffices, if the windows are known yet."""
+    if not (_is_known(label_windows) and _is_known(target_lengths)):
+        return None
+    return mean_window(_scores("encoder", encoder).shape, label_windows, target_lengths)
+
+
 def repeated(encoder: ArrayLike, states: Array) -> Array:
     """`encoder`, with each frame repeated along the band of `states`."""
     frames = _scores("encoder", encoder)
@@ -115,7 +126,8 @@ def run(request: Request, inputs: Sequence[Any], batch: Sequence[Integers | None
     known = [host_integers(name, value) for name, value in given.items()] if is_known else []
     call = ffi.describe(request, arrays, False, [*map(address_of, known)] if is_known else None)[0]
     # Integer inputs are checked against the batch as the call runs, and waiting for that costs the CPU nothing.
-    has_late_check = request.spec.batch and any(each.content == "Integers" for each in request.spec.inputs)
+    contents = [each.content for each, value in zip(request.spec.inputs, inputs, strict=True) if value is not None]
+    has_late_check = request.spec.batch and "Integers" in contents
     if has_late_check and all(map(_is_on_host, arrays)):
         request = replace(request, validate=True)
     try:

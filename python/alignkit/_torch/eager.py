@@ -80,20 +80,20 @@ class _AlignkitInPlace(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, call: Call, logits: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, call: Call, logits: Tensor, *integers: Tensor | None) -> tuple[Tensor, ...]:
         ctx.plan, outputs, workspace, ctx.detour = call
         ctx.is_overwritten, anchor = False, outputs[0].new_empty(0)
         torch.autograd.graph.increment_version(logits)
-        ctx.save_for_backward(workspace, logits.detach(), anchor)
+        ctx.save_for_backward(workspace, logits.detach(), *integers, anchor)
         return *outputs, anchor
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> Gradients:
-        workspace, logits, anchor = ctx.saved_tensors
+        *saved, anchor = ctx.saved_tensors
         # Autograd has noticed this already, unless a hook was put on the saved logits.
         if ctx.is_overwritten:
             raise RuntimeError("with inplace=True, the first backward pass has overwritten the logits")
-        return _backpropagate(ctx, (workspace, logits), upstreams[:-1], anchor)
+        return _backpropagate(ctx, tuple(saved), upstreams[:-1], anchor)
 
 
 def escapes_version_checks(logits: Tensor) -> bool:

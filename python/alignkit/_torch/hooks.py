@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from alignkit._checks import check_encoder
-from alignkit._torch.tensors import Integers, as_integers, as_scores, stored
+from alignkit._torch.tensors import Integers, as_integers, as_scores, is_intercepted, stored
+from alignkit._windows import mean_window
 
 _INT64 = torch.iinfo(torch.int64)
 
@@ -33,6 +34,20 @@ def beside(name: str, value: Integers, scores: Tensor) -> Tensor | None:
     if tensor is None or not isinstance(scores, Tensor) or tensor.device == scores.device:
         return tensor
     return stored(name, tensor).to(scores.device)
+
+
+def window_bound(encoder: Tensor, label_windows: Integers, target_lengths: Integers | None) -> int | None:
+    """A `max_window` that suffices, unless the call is traced or captured, and must hold for other windows too."""
+    is_cuda = as_scores("encoder", encoder).is_cuda
+    if is_intercepted() or (is_cuda and torch.cuda.is_current_stream_capturing()):
+        return None
+    values = []
+    for name, value in {"label_windows": label_windows, "target_lengths": target_lengths}.items():
+        tensor = as_integers(name, value)
+        if tensor is not None and (type(tensor) is not Tensor or tensor.is_meta or tensor.is_floating_point()):
+            return None
+        values.append(None if tensor is None else stored(name, tensor).numpy(force=True))
+    return mean_window(encoder.shape, *values)
 
 
 def repeated(encoder: Tensor, states: Tensor) -> Tensor:

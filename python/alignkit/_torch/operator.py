@@ -35,7 +35,8 @@ class Operator:
         self.score_names = tuple(map(schemas.input_name, spec.inputs))
         self.optional_names = tuple(each.name for each in spec.inputs if each.is_optional or each.content != "Scores")
         self.option_names = tuple(each.name for each in spec.plan_options)
-        options = [each for each in spec.plan_options if each.name not in fixed]
+        taken = [*(name for name in self.option_names if name not in fixed), *spec.keyword_inputs]
+        options = [each for each in spec.options if each.name in taken]
         self.floats = [each for each in options if each.kind == "Number"]
 
         def arguments(*own: str) -> tuple[list[str], list[str]]:

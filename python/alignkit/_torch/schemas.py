@@ -17,12 +17,16 @@ def value_name(option: Option) -> str:
 
 
 def _argument(option: Option) -> str:
+    if option.kind == "Input":
+        return f"Tensor? {option.name}=None"
     text = f"{_TYPES.get(option.kind, 'int[]')}{'?' * option.is_optional} {option.name}"
     return f"{text}={option.default!r}" if option.is_later else text
 
 
 def arguments(inputs: list[Input], options: list[Option], own: list[str], is_scheduled: bool) -> list[str]:
-    """`own` are those that tell a forward operator from a backward one."""
+    """`own` are those that tell a forward operator from a backward one. An input that is among the `options` has
+    its place there."""
+    inputs = [each for each in inputs if each.name not in [option.name for option in options]]
 
     def values(options: list[Option]) -> list[str]:
         floats = [each for each in options if is_scheduled and each.kind == "Number"]

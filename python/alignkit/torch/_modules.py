@@ -34,7 +34,9 @@ class _WithOptions(nn.Module):
 
     def _set_options(self, options: dict[str, Any]) -> None:
         parameters = inspect.signature(type(self)._function).parameters.values()
-        arguments = inspect.Signature([each for each in parameters if each.kind == each.KEYWORD_ONLY]).bind(**options)
+        # Windows belong to a batch, and so are an argument of `forward`.
+        keywords = [each for each in parameters if each.kind == each.KEYWORD_ONLY and each.name != "label_windows"]
+        arguments = inspect.Signature(keywords).bind(**options)
         arguments.apply_defaults()
         self._option_names = tuple(arguments.kwargs)
         for name, value in arguments.kwargs.items():
@@ -62,16 +64,25 @@ class _Loss(_WithOptions):
         super().__init__(blank=blank, **options)
         self._check_options((0, *[1] * self._row_axes, _MANY_CLASSES))
 
-    def forward(self, logits: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None) -> Tensor:
+
+class _TransducerLoss(_Loss):
+    def forward(
+        self,
+        logits: Tensor,
+        targets: Any,
+        logit_lengths: Any = None,
+        target_lengths: Any = None,
+        label_windows: Any = None,
+    ) -> Tensor:
         if is_scripting():
             return refuse_scripted_call()
-        return self._loss(logits, targets, logit_lengths, target_lengths)
+        return self._loss(label_windows, logits, targets, logit_lengths, target_lengths)
 
-    def _loss(self, *arguments: Any) -> Tensor:
-        return type(self)._function(*arguments, **self._options())
+    def _loss(self, label_windows: Any, *arguments: Any) -> Tensor:
+        return type(self)._function(*arguments, label_windows=label_windows, **self._options())
 
 
-class RNNTLoss(_Loss):
+class RNNTLoss(_TransducerLoss):
     """`rnnt_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
     _function = staticmethod(rnnt_loss)
@@ -83,8 +94,16 @@ class CTCLoss(_Loss):
     _function = staticmethod(ctc_loss)
     _row_axes = 1
 
+    def forward(self, logits: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None) -> Tensor:
+        if is_scripting():
+            return refuse_scripted_call()
+        return self._loss(logits, targets, logit_lengths, target_lengths)
 
-class TDTLoss(_Loss):
+    def _loss(self, *arguments: Any) -> Tensor:
+        return type(self)._function(*arguments, **self._options())
+
+
+class TDTLoss(_TransducerLoss):
     """`tdt_loss` as a module. It takes that function's keyword options, and keeps them as attributes."""
 
     _function = staticmethod(tdt_loss)
@@ -152,15 +171,24 @@ class _Joiner(_WithOptions):
         nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
 
     def forward(
-        self, encoder: Tensor, predictor: Tensor, targets: Any, logit_lengths: Any = None, target_lengths: Any = None
+        self,
+        encoder: Tensor,
+        predictor: Tensor,
+        targets: Any,
+        logit_lengths: Any = None,
+        target_lengths: Any = None,
+        label_windows: Any = None,
     ) -> Tensor:
         """The loss, from `[B, T, D]` and `[B, U + 1, D]`."""
         if is_scripting():
             return refuse_scripted_call()
-        return self._loss(encoder, predictor, self.weight, self.bias, targets, logit_lengths, target_lengths)
+        return self._loss(
+            label_windows, encoder, predictor, self.weight, self.bias, targets, logit_lengths, target_lengths
+        )
 
-    def _loss(self, *arguments: Any) -> Tensor:
-        return type(self)._function(*arguments, **self._options() | {"dropout": self.dropout if self.training else 0.0})
+    def _loss(self, label_windows: Any, *arguments: Any) -> Tensor:
+        options = self._options() | {"dropout": self.dropout if self.training else 0.0}
+        return type(self)._function(*arguments, label_windows=label_windows, **options)
 
     def logits(self, encoder: Tensor, predictor: Tensor) -> Tensor:
         """Plain logits for decoding, from frames and states `[..., D]` that broadcast together. It can be scripted."""

@@ -139,10 +139,7 @@ pub(super) fn read(
         item.total_mantissa = 1.0;
         item.total_exponent = if item.frames == 0 && item.labels == 0 { 0 } else { ZERO_EXPONENT };
         first_label += label_step(shape, item.labels);
-        first_node += match plan.packing {
-            Packing::Padded { width } => plan.max_frames * width,
-            Packing::Packed { .. } => item.nodes().len(),
-        };
+        first_node += plan.item_room().unwrap_or(item.nodes().len());
         *record = item;
     }
     Ok(())

@@ -5,6 +5,7 @@ pub(crate) mod alignment;
 pub(crate) mod batch;
 mod reduce;
 pub(crate) mod starts;
+pub(crate) mod windows;
 mod workspace;
 
 pub(crate) use reduce::upstream_scale;

@@ -65,10 +65,7 @@ impl<'a> Parts<'a> {
                 return false;
             }
             let first_node = next_node;
-            next_node = first_node.saturating_add(match plan.packing {
-                Packing::Padded { width } => plan.max_frames * width,
-                Packing::Packed { .. } => item.frames() * item.width(),
-            });
+            next_node = first_node.saturating_add(plan.item_room().unwrap_or(item.frames() * item.width()));
             let labels = self.labels.get(item.first_label as usize..).and_then(|rest| rest.get(..item.labels()));
             let labels_fit = plan.vocabulary.is_none_or(|vocabulary| {
                 labels.is_some_and(|labels| labels.iter().all(|&label| (label as usize) < vocabulary.classes))

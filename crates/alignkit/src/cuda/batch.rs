@@ -37,6 +37,13 @@ impl Indices {
         Self { tensor: view.into(), is_64_bit: (view.layout().dtype() == DType::I64).into() }
     }
 
+    /// Those at this index of a third axis.
+    pub fn at_depth(mut self, index: i64) -> Self {
+        let bytes = if self.is_64_bit == 0 { size_of::<i32>() } else { size_of::<i64>() };
+        self.tensor.data = self.tensor.data.wrapping_add_signed(index * self.tensor.strides[2] * bytes as i64);
+        self
+    }
+
     fn uploaded(data: u64, strides: [i64; 3]) -> Self {
         Self { tensor: Strided { data, strides }, is_64_bit: 0 }
     }

@@ -11,7 +11,9 @@ enum FaultKind {
     BAD_ROW_TOTAL,
     BAD_LABEL_TOTAL,
     BAD_START,
-    FALLING_START
+    FALLING_START,
+    FEW_WINDOWS,
+    WIDE_WINDOWS
 };
 
 struct FaultRecord {

@@ -136,14 +136,17 @@ template <int GROUP, class T> DEVICE T group_max(T value) {
 // diverge, and can keep what follows from it in the warp's own registers.
 DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
-// The sum over this lane and those before it in the warp.
-DEVICE int running_sum(int value) {
+// The values of this lane and of those before it in the warp, combined.
+template <class T, class Combine> DEVICE T running(T value, Combine combine) {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
-        const int before = __shfl_up_sync(ALL_LANES, value, distance);
-        if (threadIdx.x % WARP >= distance) value += before;
+        const T before = __shfl_up_sync(ALL_LANES, value, distance);
+        if (threadIdx.x % WARP >= distance) value = combine(value, before);
     }
     return value;
+}
+template <class T> DEVICE T running_sum(T value) {
+    return running(value, [](T a, T b) { return a + b; });
 }
 
 DEVICE i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

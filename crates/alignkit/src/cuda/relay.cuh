@@ -7,8 +7,7 @@
 #include "predicated.cuh"
 #include "scaled.cuh"
 
-template <class Real, int CHUNK> struct Relay {
-    typedef Scaled<Real> Number;
+template <class Number, int CHUNK> struct Relay {
     // By the chunk's parity, the receiving warp and the step.
     typedef Number Buffer[2][SWEEP_THREADS / WARP + 1][CHUNK];
 
@@ -67,9 +66,7 @@ template <class Real, int CHUNK> struct Relay {
         const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
         const Number waiting = buffer[parity][warp][step];
         if (lane == WARP - 1) buffer[parity][warp + 1][step] = sent;
-        const Real mantissa = __shfl_up_sync(ALL_LANES, sent.mantissa, 1);
-        const int exponent = __shfl_up_sync(ALL_LANES, sent.exponent, 1);
-        return Number::of(lane ? mantissa : waiting.mantissa, lane ? exponent : waiting.exponent);
+        return Number::select(lane, sent.of_lane_before(), waiting);
     }
 
     // At the end of a chunk, gives `keep(step, value)` what the last thread sent in each of its steps.

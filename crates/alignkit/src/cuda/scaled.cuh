@@ -67,6 +67,10 @@ template <class Real> struct Scaled : ScaledFields<Real> {
 
     DEVICE f64 ln() const { return exponent < MIN_EXPONENT ? -infinity<f64>() : log(mantissa) + exponent * LN_2; }
 
+    DEVICE Scaled of_lane_before() const {
+        return of(__shfl_up_sync(ALL_LANES, mantissa, 1), __shfl_up_sync(ALL_LANES, exponent, 1));
+    }
+
     DEVICE Scaled inverse() const { return of(1 / mantissa, -exponent); }
 
     DEVICE Scaled operator*(Scaled other) const { return of(mantissa * other.mantissa, exponent + other.exponent); }

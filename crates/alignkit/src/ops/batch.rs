@@ -1,5 +1,6 @@
 use super::check;
-use super::rnnt::Classes;
+use super::rnnt::spec::MAX_WINDOW;
+use super::rnnt::{Classes, WindowPlan};
 use crate::error::MISSING_START;
 use crate::schema::{Axis, Facts};
 use crate::{DType, Device, Error, Layout, Result, View};
@@ -14,6 +15,9 @@ pub struct Batch<'a> {
     pub logit_lengths: Option<View<'a>>,
     /// `[B]`: each item's labels. `None` means the whole axis.
     pub target_lengths: Option<View<'a>>,
+    /// `[B, U, 2]`, on the scores' device: label u may be emitted only at frames `start <= t < end`. The transducers'
+    /// losses and alignments take them, from logits or a joiner; a plan must be made `with_windows`.
+    pub label_windows: Option<View<'a>>,
 }
 
 impl<'a> Batch<'a> {
@@ -25,6 +29,11 @@ impl<'a> Batch<'a> {
     /// Sets both lengths.
     pub fn with_lengths(self, logit_lengths: View<'a>, target_lengths: View<'a>) -> Self {
         Self { logit_lengths: Some(logit_lengths), target_lengths: Some(target_lengths), ..self }
+    }
+
+    /// Sets the labels' windows.
+    pub fn with_label_windows(self, label_windows: View<'a>) -> Self {
+        Self { label_windows: Some(label_windows), ..self }
     }
 
     /// The shape of the targets, as a plan takes it.
@@ -136,7 +145,7 @@ impl Vocabulary {
 /// Where each item's nodes start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Packing {
-    /// Each item has room for `max_frames * width` nodes. CTC's nodes are its frames: its width is 1.
+    /// Each item has the same room: `max_frames * width` nodes at most. CTC's nodes are its frames: its width is 1.
     Padded { width: usize },
     /// Each item's T * (U + 1) nodes follow the last one's, `rows` in all.
     Packed { rows: usize },
@@ -153,6 +162,7 @@ pub(crate) struct BatchPlan {
     pub vocabulary: Option<Vocabulary>,
     /// U of a source that has a label axis, which full-length targets must match.
     pub source_labels: Option<usize>,
+    pub windows: Option<WindowPlan>,
 }
 
 impl BatchPlan {
@@ -166,15 +176,30 @@ impl BatchPlan {
             Packing::Packed { rows } => facts.with_axis(Axis::Rows, Some(rows)),
         };
         let Some(Vocabulary { targets, classes, .. }) = self.vocabulary else { return facts };
+        let facts = facts
+            .with_axis(Axis::Bounds, self.windows.map(|_| 2))
+            .with_size(MAX_WINDOW.name, self.windows.and_then(|windows| windows.max_window));
         targets.added_to(facts).with_axis(Axis::Classes, Some(classes))
     }
 
-    /// The nodes of the whole batch, padding included.
-    pub fn nodes(&self) -> usize {
+    /// The nodes of the whole batch, with its padding and whatever windows rule out.
+    pub fn all_nodes(&self) -> usize {
         match self.packing {
             Packing::Padded { width } => self.items.saturating_mul(self.max_frames).saturating_mul(width),
             Packing::Packed { rows } => rows,
         }
+    }
+
+    /// The nodes that the workspace has room for in each item, unless those are packed.
+    pub fn item_room(&self) -> Option<usize> {
+        let Packing::Padded { width } = self.packing else { return None };
+        let max_window = self.windows.and_then(|windows| windows.max_window).unwrap_or(usize::MAX);
+        Some(self.max_frames.saturating_add((width - 1).saturating_mul(max_window.min(self.max_frames))))
+    }
+
+    /// The nodes that the workspace has room for.
+    pub fn nodes(&self) -> usize {
+        self.item_room().map_or_else(|| self.all_nodes(), |room| self.items.saturating_mul(room))
     }
 
     /// The classes of a batch whose source has them.
@@ -208,6 +233,7 @@ impl BatchPlan {
                 None => {}
             }
         }
+        WindowPlan::check(self, batch.label_windows.as_ref().map(View::layout))?;
         let Some(vocabulary) = self.vocabulary else { return Ok(()) };
         let found = batch.target_shape()?;
         if found != vocabulary.targets {

@@ -46,11 +46,11 @@ pub(crate) enum GradientKind {
 }
 
 impl Item {
-    /// A label, a length or a start is bad.
+    /// A label, a length, a window or a start is bad.
     pub const BAD: u32 = 1;
     /// A score is NaN or +inf.
     pub const DIVERGED: u32 = 2;
-    /// A score is too large for the exponents, which makes the item impossible.
+    /// A score is too large for the exponents, or the windows leave no path. Either makes the item impossible.
     pub const OUT_OF_RANGE: u32 = 4;
 
     #[inline(always)]
@@ -74,7 +74,7 @@ impl Item {
         self.labels() + 1
     }
 
-    /// The item's nodes in the workspace.
+    /// The item's nodes in the workspace, unless it has windows.
     pub fn nodes(&self) -> std::ops::Range<usize> {
         let first = self.first_node as usize;
         first..first + self.frames() * self.width()

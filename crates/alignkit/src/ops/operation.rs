@@ -1,5 +1,6 @@
 //! One interface over every plan, so that a binding needs one code path.
 
+use super::rnnt::spec::LABEL_WINDOWS;
 use crate::schema::{Given, Input};
 use crate::{Backend, Batch, Error, Layout, Plan, Result, TargetShape, View, ViewMut};
 
@@ -18,6 +19,15 @@ impl<'a> Inputs<'a> {
 
     pub(crate) fn layout(&self, input: &Input) -> Result<&Layout> {
         self.get(input).map(View::layout)
+    }
+
+    pub(crate) fn has_windows(&self) -> bool {
+        self.optional(&LABEL_WINDOWS).is_some()
+    }
+
+    /// `batch` with the labels' windows, which a spec lists among the inputs.
+    pub(crate) fn with_windows(&self, batch: Batch<'a>) -> Batch<'a> {
+        Batch { label_windows: self.optional(&LABEL_WINDOWS).cloned(), ..batch }
     }
 }
 

@@ -3,9 +3,9 @@
 use std::f64::consts::{SQRT_2, TAU};
 
 use super::Reference;
-use crate::bookkeeping::Parts;
+use super::rnnt::{Nodes, nodes_of};
 use crate::ops::item::{GradientKind, Item};
-use crate::ops::joint::{Dropout, Joint, JointStages, Scratch, Upstream};
+use crate::ops::joint::{Dropout, Joint, JointStages, Scratch};
 use crate::ops::rnnt::{RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Activation, DType, Device, Joiner, JoinerGradients, Layout, Result, Tensor, View, ViewMut};
@@ -14,23 +14,18 @@ struct Unfused<'a> {
     joint: &'a Joint,
     joiner: &'a Joiner<View<'a>>,
     items: Vec<Item>,
+    nodes: Vec<[usize; 3]>,
 }
 
 impl<'a> Unfused<'a> {
     fn new(joint: &'a Joint, joiner: &'a Joiner<View>, workspace: &mut Workspace) -> Result<Self> {
-        Ok(Self { joint, joiner, items: Parts::of(workspace)?.items.to_vec() })
+        let Nodes { items, reach, .. } = Nodes::of(&joint.lattice, workspace)?;
+        let nodes = items.iter().enumerate().flat_map(|(b, item)| nodes_of(reach, item).map(move |(t, u)| [b, t, u]));
+        Ok(Self { joint, joiner, nodes: nodes.collect(), items: items.to_vec() })
     }
 
     fn read(&self, input: &View, index: &[usize]) -> f64 {
         self.joint.lattice.dtype.round(input.float(input.layout().offset(index)))
-    }
-
-    fn nodes(&self) -> impl Iterator<Item = [usize; 3]> {
-        let of_item = |(b, item): (usize, &Item)| {
-            let width = item.width();
-            (0..item.frames() * width).map(move |node| [b, node / width, node % width])
-        };
-        self.items.iter().enumerate().flat_map(of_item)
     }
 
     /// Each of a node's activations after dropout, with its derivative by the sum.
@@ -69,7 +64,7 @@ impl<'a> Unfused<'a> {
         let (batch, classes) = (self.joint.lattice.batch(), self.joint.classes());
         let shape = [batch.items, batch.max_frames, self.joint.width, classes];
         let mut logits = Tensor::zeros(&Layout::contiguous(DType::F64, Device::Cpu, &shape)?)?;
-        for [b, t, u] in self.nodes() {
+        for &[b, t, u] in &self.nodes {
             let hidden = self.hidden([b, t, u]);
             for v in 0..classes {
                 let terms =
@@ -83,23 +78,29 @@ impl<'a> Unfused<'a> {
 }
 
 impl JointStages for Reference {
-    fn score_joiner(&self, joint: &Joint, joiner: &Joiner<View>, _: Scratch, workspace: &mut Workspace) -> Result<()> {
+    fn score_joiner(
+        &self,
+        joint: &Joint,
+        joiner: &Joiner<View>,
+        sink: ScoreSink,
+        _: Scratch,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
         let logits = Unfused::new(joint, joiner, workspace)?.logits()?;
-        self.score_logits(&joint.lattice, &logits.view(), ScoreSink::Lattice, workspace)
+        self.score_logits(&joint.lattice, &logits.view(), sink, workspace)
     }
 
     fn joiner_gradients(
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
-        Upstream { loss: upstream, options, skip_nan }: Upstream,
+        weights: RowWeights,
         gradients: &mut JoinerGradients<ViewMut>,
         _: Scratch,
         workspace: &mut Workspace,
     ) -> Result<()> {
         let unfused = Unfused::new(joint, joiner, workspace)?;
         let mut of_logits = unfused.logits()?;
-        let weights = RowWeights::Posteriors { upstream, options, skip_nan };
         self.logit_gradient(&joint.lattice, None, weights, &mut of_logits.view_mut(), workspace)?;
 
         let (of_logits, depth, frames) = (of_logits.view(), joint.depth, joint.lattice.batch().max_frames);
@@ -110,10 +111,20 @@ impl JointStages for Reference {
             joint.classes(),
         ]
         .map(|count| vec![0.0; count]);
-        for [b, t, u] in unfused.nodes() {
-            let row: &[f64] = of_logits.run(of_logits.layout().offset(&[b, t, u]), joint.classes());
+        let row_of = |node: &[usize; 3]| -> &[f64] { of_logits.run(of_logits.layout().offset(node), joint.classes()) };
+        let kind_of = |(b, item): (usize, &Item)| match weights {
+            RowWeights::Posteriors { skip_nan, .. } => item.gradient_kind(skip_nan),
+            RowWeights::Given(_) => {
+                let mut values = unfused.nodes.iter().filter(|node| node[0] == b).flat_map(row_of);
+                if values.all(|g| g.is_finite()) { GradientKind::Posteriors } else { GradientKind::Nan }
+            }
+        };
+        let kinds: Vec<_> = unfused.items.iter().enumerate().map(kind_of).collect();
+        let diverged = vec![f64::NAN; joint.classes()];
+        for &[b, t, u] in &unfused.nodes {
+            let row = if kinds[b] == GradientKind::Nan { &diverged } else { row_of(&[b, t, u]) };
             // A row without a gradient passes none on, whatever its activations hold.
-            if unfused.items[b].gradient_kind(skip_nan) == GradientKind::Zero || row.iter().all(|&g| g == 0.0) {
+            if kinds[b] == GradientKind::Zero || row.iter().all(|&g| g == 0.0) {
                 continue;
             }
             for (d, (value, slope)) in unfused.hidden([b, t, u]).into_iter().enumerate() {

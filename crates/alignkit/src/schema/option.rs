@@ -34,6 +34,8 @@ pub enum Kind {
     ValuesOf(&'static str),
     /// What the front end makes the input of the same name from.
     Seed,
+    /// The input of the same name, which the caller gives as a keyword.
+    Input,
 }
 
 /// Who sets an option.

@@ -21,6 +21,10 @@ pub enum Axis {
     Rows,
     /// U of padded targets.
     Labels,
+    /// The labels that an item has windows for.
+    Windows,
+    /// A window's start and its end.
+    Bounds,
     /// The length of concatenated targets, and the last of the axes.
     AllLabels,
 }

@@ -1,6 +1,7 @@
 //! The backward pass, over the live nodes, a chunk at a time. Every sum has one owner and a fixed order.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fearless_simd::{Simd, dispatch};
 
@@ -11,11 +12,11 @@ use super::results::write_results;
 use crate::cpu::Cpu;
 use crate::cpu::real::Real;
 use crate::cpu::rnnt::lattice::Nodes;
-use crate::cpu::rnnt::lines;
+use crate::cpu::rnnt::lines::Numbering;
 use crate::cpu::rnnt::score::NODE_COST;
 use crate::cpu::rnnt::weights::{Row, Weigher};
 use crate::cpu::shared::Shared;
-use crate::ops::joint::{Joint, Pass, Scratch, Upstream};
+use crate::ops::joint::{Joint, Pass, Scratch};
 use crate::ops::rnnt::RowWeights;
 use crate::ops::workspace::Workspace;
 use crate::{Joiner, JoinerGradients, Result, View, ViewMut};
@@ -23,17 +24,24 @@ use crate::{Joiner, JoinerGradients, Result, View, ViewMut};
 /// The columns whose gradients one task gathers.
 const SLAB: usize = 64;
 
-fn mark_live<R: Real>(cpu: &Cpu, weigher: &Weigher<R>, is_live: &mut [u8]) {
-    let (batch, is_live) = (weigher.nodes.lattice.batch(), Shared::new(is_live));
-    cpu.threads.ranges(batch.nodes(), NODE_COST, |rows| {
+/// Marks the numbered nodes that have a gradient, and returns whether each item has diverged.
+fn mark_live<R: Real>(cpu: &Cpu, weigher: &Weigher<R>, numbering: &Numbering, is_live: &mut [u8]) -> Vec<bool> {
+    let has_diverged: Vec<_> = weigher.nodes.items.iter().map(|_| AtomicBool::new(false)).collect();
+    let is_live = Shared::new(is_live);
+    cpu.threads.ranges(numbering.count, NODE_COST, |numbers| {
         // SAFETY: the ranges are disjoint.
-        let mut flags = unsafe { is_live.slice(rows.clone()) }.iter_mut();
-        for line in lines::of_source(weigher.nodes.lattice, weigher.nodes.items, &[], rows) {
-            for (u, flag) in (line.nodes.start..line.padding.end).zip(&mut flags) {
-                *flag = (u < line.nodes.end && matches!(weigher.weigh([line.b, line.t, u]), Row::Weighted(_))).into();
+        let mut flags = unsafe { is_live.slice(numbers.clone()) }.iter_mut();
+        for line in numbering.lines(numbers) {
+            for (u, flag) in line.nodes.zip(&mut flags) {
+                let row = weigher.weigh([line.b, line.t, u]);
+                *flag = matches!(row, Row::Weighted(rule) if rule.summed().wide().is_finite()).into();
+                if *flag == 0 && !matches!(row, Row::Zero) {
+                    has_diverged[line.b].store(true, Ordering::Relaxed);
+                }
             }
         }
     });
+    has_diverged.into_iter().map(AtomicBool::into_inner).collect()
 }
 
 /// Takes a tile from its nodes to the gradients of its logits and, if there is room for them, of its sums.
@@ -138,7 +146,7 @@ pub(super) fn gradients<R: Real>(
     cpu: &Cpu,
     joint: &Joint,
     joiner: &Joiner<View>,
-    Upstream { loss: upstream, options, skip_nan }: Upstream,
+    weights: RowWeights,
     gradients: &mut JoinerGradients<ViewMut>,
     mut scratch: Scratch,
     workspace: &mut Workspace,
@@ -147,14 +155,11 @@ pub(super) fn gradients<R: Real>(
     let Buffers { copies, hidden, logits, of_sums, mut totals, is_live } =
         Buffers::<R>::of(joint, Pass::Backward, &mut scratch);
     let layer = Layer::new(cpu, joint, joiner, nodes.items, copies);
-    let weigher = Weigher::new(&nodes, RowWeights::Posteriors { upstream, options, skip_nan });
-    mark_live(cpu, &weigher, is_live);
+    let (weigher, numbering) = (Weigher::new(&nodes, weights), Numbering::new(nodes.reach, nodes.items));
+    let has_diverged = mark_live(cpu, &weigher, &numbering, is_live);
     totals.iter_mut().for_each(|totals| totals.fill(R::ZERO));
 
-    let (frames, width) = (joint.lattice.batch().max_frames, joint.width);
-    let mut live = (0..is_live.len())
-        .filter(|&row| is_live[row] != 0)
-        .map(|row| [row / width / frames, row / width % frames, row % width]);
+    let mut live = numbering.nodes(0..numbering.count).zip(&*is_live).filter(|pair| *pair.1 != 0).map(|pair| pair.0);
     let (wants_inputs, wants_weight) = (gradients.wants_inputs(), gradients.weight.is_some());
     let layer_tasks = usize::from(gradients.wants_layer()) * splits(joint) * blocks(joint).iter().product::<usize>();
     let input_tasks = usize::from(wants_inputs) * joint.depth.div_ceil(SLAB);
@@ -186,6 +191,6 @@ pub(super) fn gradients<R: Real>(
             });
         });
     }
-    write_results(cpu, joint, nodes.items, skip_nan, totals.map(|totals| &*totals), gradients);
+    write_results(cpu, joint, nodes.items, &has_diverged, totals.map(|totals| &*totals), gradients);
     Ok(())
 }

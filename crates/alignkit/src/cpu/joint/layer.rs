@@ -169,8 +169,12 @@ impl<'a, R: Real> Layer<'a, R> {
         }
         for (&node, row) in nodes.iter().zip(of_sums.chunks_exact_mut(self.stride)) {
             for (sums, gradients) in self.sums(simd, node).zip(row.chunks_exact_mut(Vector::<R, S>::LEN)) {
-                let slope = gated_slope::<R, S>(simd, self.joint, sums);
-                (Vector::<R, S>::from_slice(simd, gradients) * slope).store_slice(gradients);
+                let (given, zero) = (Vector::<R, S>::from_slice(simd, gradients), Vector::<R, S>::splat(simd, R::ZERO));
+                // A dropped activation passes nothing back, even if its sum is NaN.
+                given
+                    .simd_eq(zero)
+                    .select(zero, given * gated_slope::<R, S>(simd, self.joint, sums))
+                    .store_slice(gradients);
             }
         }
     }

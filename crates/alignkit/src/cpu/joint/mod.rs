@@ -12,7 +12,8 @@ pub(crate) use parts::SCRATCH_SIZES;
 
 use super::Cpu;
 use super::pages::prefer_huge_pages;
-use crate::ops::joint::{Joint, JointStages, Scratch, Upstream};
+use crate::ops::joint::{Joint, JointStages, Scratch};
+use crate::ops::rnnt::{RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{DType, Joiner, JoinerGradients, Result, View, ViewMut};
 
@@ -21,25 +22,26 @@ impl JointStages for Cpu {
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
+        sink: ScoreSink,
         scratch: Scratch,
         workspace: &mut Workspace,
     ) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
         let run = if joint.lattice.dtype == DType::F64 { score::score::<f64> } else { score::score::<f32> };
-        run(self, joint, joiner, scratch, workspace)
+        run(self, joint, joiner, sink, scratch, workspace)
     }
 
     fn joiner_gradients(
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
-        upstream: Upstream,
+        weights: RowWeights,
         gradients: &mut JoinerGradients<ViewMut>,
         scratch: Scratch,
         workspace: &mut Workspace,
     ) -> Result<()> {
         let run =
             if joint.lattice.dtype == DType::F64 { gradient::gradients::<f64> } else { gradient::gradients::<f32> };
-        run(self, joint, joiner, upstream, gradients, scratch, workspace)
+        run(self, joint, joiner, weights, gradients, scratch, workspace)
     }
 }

@@ -3,7 +3,7 @@
 use super::parts::{BLOCK, block_size, blocks, depth_stride, splits};
 use crate::cpu::Cpu;
 use crate::cpu::real::Real;
-use crate::ops::item::{GradientKind, Item};
+use crate::ops::item::Item;
 use crate::ops::joint::Joint;
 use crate::{JoinerGradients, ViewMut};
 
@@ -34,26 +34,25 @@ pub(super) fn write_results<R: Real>(
     cpu: &Cpu,
     joint: &Joint,
     items: &[Item],
-    skip_nan: bool,
+    has_diverged: &[bool],
     [encoder, predictor, weight, bias]: [&[R]; 4],
     gradients: &mut JoinerGradients<ViewMut>,
 ) {
     let (stride, frames) = (depth_stride(joint), joint.lattice.batch().max_frames);
-    let has_diverged = |item: &Item| item.gradient_kind(skip_nan) == GradientKind::Nan;
     let inputs = [
         (gradients.encoder.as_mut(), encoder, frames, Item::frames as fn(&Item) -> usize),
         (gradients.predictor.as_mut(), predictor, joint.width, Item::width),
     ];
     for (gradient, totals, per_item, length) in inputs {
         fill(cpu, gradient, |row| {
-            let item = &items[row / per_item];
-            let is_nan = has_diverged(item) && row % per_item < length(item);
+            let b = row / per_item;
+            let is_nan = has_diverged[b] && row % per_item < length(&items[b]);
             move |d| if is_nan { f64::NAN } else { totals[row * stride + d].wide() }
         });
     }
 
     let ([class_blocks, depth_blocks], splits) = (blocks(joint), splits(joint));
-    let start = if items.iter().any(has_diverged) { f64::NAN } else { 0.0 };
+    let start = if has_diverged.contains(&true) { f64::NAN } else { 0.0 };
     // The sum over the splits of one element of a block that has `size` of them.
     let total = move |totals: &[R], size: usize, block: usize, element: usize| {
         let of_split = |split: usize| totals[(split * class_blocks * depth_blocks + block) * size + element].wide();

@@ -127,9 +127,10 @@ fn add_through_prior<R: Real>(predictor: &Side<R>, of_softmax: &[f64], gradient:
 }
 
 fn score<R: Real>(cpu: &Cpu, additive: &Additive, inputs: &Addends<View>, workspace: &mut Workspace) -> Result<()> {
-    let Nodes { lattice, items, labels, mut arcs, mut jump_scores, .. } = Nodes::<R>::of(&additive.lattice, workspace)?;
+    let Nodes { lattice, items, labels, reach, mut arcs, mut jump_scores, .. } =
+        Nodes::<R>::of(&additive.lattice, workspace)?;
     let (rows, prior) = addends::read::<R>(cpu, additive, inputs, (items, labels))?;
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
+    let writer = ArcWriter::new(lattice, reach, &mut arcs, &mut jump_scores);
     each_item(cpu, additive, |b| {
         let pass = Pass { additive, b, rows: &rows[b], encoder_with_prior: prior.added_to(cpu, &rows[b])? };
         // SAFETY: only this task has this item.

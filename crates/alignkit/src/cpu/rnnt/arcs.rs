@@ -11,7 +11,7 @@ use crate::cpu::real::Real;
 use crate::cpu::rows::row_sum;
 use crate::cpu::scaled::{Planes, RunMut, Scaled, SharedRun};
 use crate::cpu::softmax::RowSum;
-use crate::ops::rnnt::Lattice;
+use crate::ops::rnnt::{Lattice, Reach};
 
 /// The [`ArcScores`] of one line's nodes. The last column's label score is -inf.
 pub(in crate::cpu) struct LineScores<R> {
@@ -36,15 +36,21 @@ impl<R: Real> LineScores<R> {
 
 pub(in crate::cpu) struct ArcWriter<'a, R> {
     lattice: &'a Lattice,
+    reach: Reach<'a>,
     arcs: Arcs<SharedRun<'a, R>>,
     jump_scores: SharedRun<'a, R>,
     pub flags: Flags,
 }
 
 impl<'a, R: Real> ArcWriter<'a, R> {
-    pub fn new(lattice: &'a Lattice, arcs: &'a mut Arcs<RunMut<R>>, jump_scores: &'a mut RunMut<R>) -> Self {
+    pub fn new(
+        lattice: &'a Lattice,
+        reach: Reach<'a>,
+        arcs: &'a mut Arcs<RunMut<R>>,
+        jump_scores: &'a mut RunMut<R>,
+    ) -> Self {
         let arcs = Arcs { label: arcs.label.shared(), blank: arcs.blank.shared() };
-        Self { lattice, arcs, jump_scores: jump_scores.shared(), flags: Flags::new(lattice.batch().items) }
+        Self { lattice, reach, arcs, jump_scores: jump_scores.shared(), flags: Flags::new(lattice.batch().items) }
     }
 
     /// Returns the sum of the tokens in a node's row of logits, and stores the scores of any jumps.
@@ -57,7 +63,7 @@ impl<'a, R: Real> ArcWriter<'a, R> {
         let sum = self.lattice.normaliser.sum(simd, tokens, self.lattice.vocabulary().blank);
         let Some(jumps) = &self.lattice.jumps else { return sum };
         let (top, factor) = if jumps.are_durations { row_sum(simd, durations) } else { sum }.for_arcs();
-        for (index, class) in (line.item.node(line.t, u) * jumps.frames.len()..).zip(jumps.classes.iter()) {
+        for (index, class) in (self.reach.node(line.item, line.t, u) * jumps.frames.len()..).zip(jumps.classes.iter()) {
             let mut score = [row[class].wide() - top];
             self.flags.raise(line.b, admit(line.item, &mut score, |_| factor, 0.0));
             // SAFETY: passed on to the caller.
@@ -83,10 +89,15 @@ impl<'a, R: Real> ArcWriter<'a, R> {
                 #[inline(always)]
                 |i| Scaled::from_log(scores[i], factors[i]),
             );
-            for (i, u) in line.nodes.clone().enumerate() {
-                // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.
-                unsafe { arcs.set(slot(item, skew, line.t, u), converted.run().get(i)) };
-            }
+            self.reach.specialised(
+                #[inline(always)]
+                |reach| {
+                    for (i, u) in line.nodes.clone().enumerate() {
+                        // SAFETY: distinct nodes have distinct slots, and these nodes are this thread's.
+                        unsafe { arcs.set(slot(reach, item, skew, line.t, u), converted.run().get(i)) };
+                    }
+                },
+            );
         }
     }
 }

@@ -25,15 +25,15 @@ impl<R: Real> LogitPass<'_, R> {
     /// No other thread has these rows.
     #[inline(always)]
     unsafe fn run<T: Storage<Real = R>, S: Simd>(&self, simd: S, rows: Range<usize>) {
-        let Nodes { lattice, items, starts, row_sums, .. } = self.weigher.nodes;
+        let Nodes { lattice, items, reach, starts, row_sums, .. } = self.weigher.nodes;
         let classes = lattice.row_length();
         let (mut wide_logits, mut wide_gradient) = (Vec::new(), Vec::new());
-        for line in lines::of_source(lattice, items, starts, rows) {
+        for line in lines::of_source(lattice, *reach, items, starts, rows) {
             let offset = |view: &View, u: usize| line.item.row_offset(view.layout(), line.b, line.t, u - line.start);
-            for u in line.nodes.start..line.padding.end {
+            for u in line.columns.clone() {
                 // SAFETY: this row is this thread's, and the gradient does not overlap itself.
                 let out: &mut [T] = unsafe { self.gradient.shared_run(offset(self.gradient.as_view(), u), classes) };
-                match if u < line.nodes.end { self.weigher.weigh([line.b, line.t, u]) } else { Row::Zero } {
+                match if line.nodes.contains(&u) { self.weigher.weigh([line.b, line.t, u]) } else { Row::Zero } {
                     Row::Zero => bytemuck::fill_zeroes(out),
                     Row::Nan => T::fill_with_nan(out),
                     Row::Weighted(rule) => {
@@ -42,7 +42,7 @@ impl<R: Real> LogitPass<'_, R> {
                             Some(logits) => Some(T::widened(logits.run(offset(logits, u), classes), &mut wide_logits)),
                             None => Some(T::copied(out, &mut wide_logits)),
                         };
-                        let sum = logits.map(|logits| (logits, row_sums[line.item.node(line.t, u)]));
+                        let sum = logits.map(|logits| (logits, row_sums[reach.node(line.item, line.t, u)]));
                         T::write_row(
                             out,
                             &mut wide_gradient,
@@ -80,7 +80,7 @@ fn node<R: Real>(nodes: &Nodes<R>, values: NodeValues, line: &Line, u: usize) ->
         #[inline(always)]
         |values| match values {
             NodeValues::Sweeps => {
-                let slot = slot(item, skew(nodes.lattice.topology), t, u);
+                let slot = slot(nodes.reach, item, skew(nodes.lattice.topology), t, u);
                 [nodes.alpha.run().get(slot).ln(), nodes.beta.run().get(slot).ln()]
             }
             NodeValues::Gradient { upstream, .. } => {
@@ -100,7 +100,7 @@ pub(super) fn node_values<R: Real>(cpu: &Cpu, nodes: &Nodes<R>, values: NodeValu
     cpu.threads.ranges(layout.count(), NODE_COST, |rows| {
         for line in lines::padded(nodes.items, [layout.shape()[1], layout.shape()[2]], rows) {
             let columns = outputs.each_ref().map(|output| output.layout().line([line.b, line.t]));
-            for u in line.nodes.start..line.padding.end {
+            for u in line.columns.clone() {
                 let pair = if u < line.nodes.end {
                     node(nodes, values, &line, u)
                 } else {

@@ -1,20 +1,22 @@
 //! How the CPU stores a lattice, and the posteriors that follow from it.
 
+use crate::bookkeeping::windows::reach;
 use crate::bookkeeping::{Parts, typed};
 use crate::cpu::real::Real;
 use crate::cpu::scaled::{RunMut, Scaled};
 use crate::cpu::softmax::RowSum;
 use crate::ops::item::Item;
-use crate::ops::rnnt::Lattice;
-use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, ROW_SUMS};
+use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, ROW_SUMS, WINDOWS};
+use crate::ops::rnnt::{Lattice, Reach};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, Topology};
 
-/// The workspace. Row sums and jumps' scores are row-major; the rest is stored by [`slot`].
+/// The workspace. Row sums and jumps' scores are stored by [`Reach::node`]; the rest is stored by [`slot`].
 pub(in crate::cpu) struct Nodes<'a, R> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
+    pub reach: Reach<'a>,
     pub arcs: Arcs<RunMut<'a, R>>,
     /// Each node's scores of any jumps.
     pub jump_scores: RunMut<'a, R>,
@@ -31,9 +33,12 @@ pub(super) fn skew(topology: Topology) -> usize {
     usize::from(topology == Topology::Regular)
 }
 
-/// Where node (t, u) is stored. A step's nodes are adjacent, and wrapping steps around T wastes no room.
+/// Where node (t, u) is stored. Without windows a step's nodes are adjacent, and wrapping steps around T wastes no room.
 #[inline(always)]
-pub(super) fn slot(item: &Item, skew: usize, t: usize, u: usize) -> usize {
+pub(super) fn slot(reach: Reach, item: &Item, skew: usize, t: usize, u: usize) -> usize {
+    if !reach.is_all() {
+        return reach.node(item, t, u);
+    }
     let (step, frames) = ((t + skew * u) as u32, item.frames as u32);
     let once_around = step.min(step.wrapping_sub(frames));
     item.node(if once_around < frames { once_around } else { step % frames } as usize, u)
@@ -50,18 +55,19 @@ pub(in crate::cpu) struct Flow<R> {
 
 impl<'a, R: Real> Nodes<'a, R> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
-        Ok(Self::from_parts(lattice, Parts::of(workspace)?))
+        Self::from_parts(lattice, Parts::of(workspace)?)
     }
 
-    pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Self {
+    pub fn from_parts(lattice: &'a Lattice, parts: Parts<'a>) -> Result<Self> {
         let Parts { items, mut regions, labels } = parts;
-        let [arcs, alpha, beta, row_sums, jump_scores, starts] =
-            regions.take([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &BAND_STARTS]);
+        let [arcs, alpha, beta, row_sums, jump_scores, starts, windows] =
+            regions.take([&ARCS, &ALPHA, &BETA, &ROW_SUMS, &JUMP_SCORES, &BAND_STARTS, &WINDOWS]);
         let (label, blank) = arcs.split_at_mut(arcs.len() / 2);
         let arcs = Arcs { label: RunMut::over(label), blank: RunMut::over(blank) };
         let (alpha, beta) = (RunMut::over(alpha), RunMut::over(beta));
-        Self {
+        Ok(Self {
             lattice,
+            reach: reach(lattice.batch(), items, windows)?,
             items,
             labels,
             arcs,
@@ -70,26 +76,28 @@ impl<'a, R: Real> Nodes<'a, R> {
             alpha,
             beta,
             row_sums: typed(row_sums),
-        }
+        })
     }
 
     /// Whether the exponents alone show that the node's occupancy is below 2 to the power `exponent`.
     #[inline(always)]
     pub fn is_surely_below(&self, item: &Item, t: usize, u: usize, exponent: i32) -> bool {
         let topology = self.lattice.topology;
-        let here = slot(item, skew(topology), t, u);
+        let here = slot(self.reach, item, skew(topology), t, u);
         let is_below = |slot: usize| {
             let product = i64::from(self.alpha.exponents[slot]) + i64::from(self.beta.exponents[slot]);
             // Two mantissas make less than 4, and a row has at most two such terms.
             product - i64::from(item.total_exponent) + 3 <= exponent.into()
         };
-        is_below(here) && (topology != Topology::Constrained || u == 0 || is_below(here - 1))
+        is_below(here) && (topology != Topology::Constrained || u == 0 || (self.reach.is_all() && is_below(here - 1)))
     }
 
+    /// Of a lattice that does not go by moves.
     #[inline(always)]
     pub fn flow(&self, item: &Item, t: usize, u: usize) -> Flow<R> {
         let topology = self.lattice.topology;
-        let (here, next) = (slot(item, skew(topology), t, u), slot(item, skew(topology), t + 1, u));
+        let slot_at = |t| slot(Reach::ALL, item, skew(topology), t, u);
+        let (here, next) = (slot_at(t), slot_at(t + 1));
         let (alpha, labels, blanks) = (self.alpha.run(), self.arcs.label.run(), self.arcs.blank.run());
         let end = |column: usize| if column == item.labels() { Scaled::ONE } else { Scaled::ZERO };
         // Beta one step on, in this column or the next.

@@ -7,13 +7,15 @@ pub(super) mod normaliser;
 pub(super) mod row_rule;
 pub(super) mod score;
 mod semiring;
+pub(super) mod sink;
 mod sweep;
 pub(super) mod weights;
 
 use super::pages::prefer_huge_pages;
 use super::real::Storage;
 use super::{Cpu, with_storage};
-use crate::bookkeeping::{Parts, typed};
+use crate::bookkeeping::windows::read_windows;
+use crate::bookkeeping::{InCpuMemory, Parts, typed};
 use crate::ops::rnnt::spec::ALPHA;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
@@ -35,6 +37,10 @@ impl RnntStages for Cpu {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         prefer_huge_pages(&mut workspace.memory);
         with_nodes!(lattice, workspace, nodes => score::band(self, nodes, starts))?
+    }
+
+    fn prepare_windows(&self, _: &Lattice, windows: &View, workspace: &mut Workspace) -> Result<()> {
+        read_windows(windows, workspace, self.faults())
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
@@ -64,9 +70,9 @@ impl RnntStages for Cpu {
         let mut parts = Parts::of(workspace)?;
         let [room] = parts.regions.take([&ALPHA]).map(typed);
         if lattice.dtype == DType::F64 {
-            moves::best_path(self, &Nodes::<f64>::from_parts(lattice, parts), room, outputs);
+            moves::best_path(self, &Nodes::<f64>::from_parts(lattice, parts)?, room, outputs);
         } else {
-            moves::best_path(self, &Nodes::<f32>::from_parts(lattice, parts), room, outputs);
+            moves::best_path(self, &Nodes::<f32>::from_parts(lattice, parts)?, room, outputs);
         }
         Ok(())
     }

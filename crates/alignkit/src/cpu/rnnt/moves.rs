@@ -9,7 +9,7 @@ use crate::cpu::real::Real;
 use crate::cpu::scaled::{Run, RunMut, Scaled};
 use crate::cpu::shared::Shared;
 use crate::ops::item::Item;
-use crate::ops::rnnt::{BLANK, FIRST_JUMP, LABEL, Lattice, Moves};
+use crate::ops::rnnt::{BLANK, FIRST_JUMP, LABEL, Lattice, Moves, Reach};
 use crate::{Arcs, RnntAlignment, ViewMut};
 
 /// The work of one node's move, in elements.
@@ -37,8 +37,9 @@ impl<R: Real> Weight for Scaled<R> {
     }
 }
 
-/// An item's part of alpha or beta.
+/// An item's part of alpha or beta. A lattice that goes by moves is regular, or has windows and so no skew.
 struct Slots<'a, R> {
+    reach: Reach<'a>,
     item: &'a Item,
     numbers: RunMut<'a, R>,
 }
@@ -46,12 +47,12 @@ struct Slots<'a, R> {
 impl<R: Real> Table<Scaled<R>> for Slots<'_, R> {
     #[inline(always)]
     fn get(&self, t: usize, u: usize) -> Scaled<R> {
-        self.numbers.run().get(slot(self.item, 1, t, u) - self.item.first_node as usize)
+        self.numbers.run().get(slot(self.reach, self.item, 1, t, u) - self.item.first_node as usize)
     }
 
     #[inline(always)]
     fn set(&mut self, t: usize, u: usize, weight: Scaled<R>) {
-        self.numbers.set(slot(self.item, 1, t, u) - self.item.first_node as usize, weight.normalised());
+        self.numbers.set(slot(self.reach, self.item, 1, t, u) - self.item.first_node as usize, weight.normalised());
     }
 }
 
@@ -59,6 +60,7 @@ impl<R: Real> Table<Scaled<R>> for Slots<'_, R> {
 #[derive(Clone, Copy)]
 pub(super) struct Scores<'a, R> {
     pub lattice: &'a Lattice,
+    pub reach: Reach<'a>,
     pub arcs: Arcs<Run<'a, R>>,
     pub jump_scores: Run<'a, R>,
 }
@@ -67,21 +69,26 @@ impl<R: Real> Scores<'_, R> {
     #[inline(always)]
     pub fn get(&self, item: &Item, t: usize, u: usize, index: usize) -> Scaled<R> {
         match index {
-            LABEL => self.arcs.label.get(slot(item, skew(self.lattice.topology), t, u)),
-            BLANK => self.arcs.blank.get(slot(item, skew(self.lattice.topology), t, u)),
-            _ => self.jump_scores.get(item.node(t, u) * self.lattice.jump_count() + index - FIRST_JUMP),
+            LABEL => self.arcs.label.get(slot(self.reach, item, skew(self.lattice.topology), t, u)),
+            BLANK => self.arcs.blank.get(slot(self.reach, item, skew(self.lattice.topology), t, u)),
+            _ => self.jump_scores.get(self.reach.node(item, t, u) * self.lattice.jump_count() + index - FIRST_JUMP),
         }
     }
 
     /// Fills an item's alpha and returns its total, or fills its beta.
     pub fn sweep(&self, moves: &Moves, item: &Item, numbers: RunMut<R>, is_forward: bool) -> Option<Scaled<R>> {
-        let (sweep, table) =
-            (MoveSweep::new(moves, item, |t, u, index| self.get(item, t, u, index)), &mut Slots { item, numbers });
-        if is_forward {
-            return Some(sweep.forward(table).normalised());
-        }
-        sweep.backward(table);
-        None
+        self.reach.specialised(
+            #[inline(always)]
+            |reach| {
+                let (scores, table) = (Scores { reach, ..*self }, &mut Slots { reach, item, numbers });
+                let sweep = MoveSweep::new(moves, reach, item, |t, u, index| scores.get(item, t, u, index));
+                if is_forward {
+                    return Some(sweep.forward(table).normalised());
+                }
+                sweep.backward(table);
+                None
+            },
+        )
     }
 }
 
@@ -89,15 +96,20 @@ impl<R: Real> Nodes<'_, R> {
     #[inline(always)]
     pub(super) fn scores(&self) -> Scores<'_, R> {
         let arcs = Arcs { label: self.arcs.label.run(), blank: self.arcs.blank.run() };
-        Scores { lattice: self.lattice, arcs, jump_scores: self.jump_scores.run() }
+        Scores { lattice: self.lattice, reach: self.reach, arcs, jump_scores: self.jump_scores.run() }
     }
 
     pub(super) fn shares(&self, moves: &Moves, item: &Item, t: usize, u: usize) -> Shares {
-        let (scores, beta) = (self.scores(), |t, u| self.beta.run().get(slot(item, 1, t, u)));
-        let sweep = MoveSweep::new(moves, item, |t, u, index| scores.get(item, t, u, index));
-        sweep.shares(t, u, self.alpha.run().get(slot(item, 1, t, u)), beta, |paths| {
-            (paths / Scaled::total_of(item)).value().wide()
-        })
+        self.reach.specialised(
+            #[inline(always)]
+            |reach| {
+                let scores = Scores { reach, ..self.scores() };
+                let sweep = MoveSweep::new(moves, reach, item, |t, u, index| scores.get(item, t, u, index));
+                let alpha = self.alpha.run().get(slot(reach, item, 1, t, u));
+                let beta = |t, u| self.beta.run().get(slot(reach, item, 1, t, u));
+                sweep.shares(t, u, alpha, beta, |paths| (paths / Scaled::total_of(item)).value().wide())
+            },
+        )
     }
 }
 
@@ -108,8 +120,15 @@ pub(super) fn best_path<R: Real>(cpu: &Cpu, nodes: &Nodes<R>, room: &mut [f64], 
     cpu.threads.each(paths.len(), nodes.lattice.batch().nodes() * moves.list.len() * MOVE_COST, |b| {
         let item = &nodes.items[b];
         // SAFETY: items have disjoint nodes.
-        let room = unsafe { room.slice(item.nodes()) };
-        paths[b].get_or_init(|| Path::best(&moves, item, room, |t, u, index| scores.get(item, t, u, index).ln()));
+        let room = unsafe { room.slice(nodes.reach.nodes(item)) };
+        let path = nodes.reach.specialised(
+            #[inline(always)]
+            |reach| {
+                let scores = Scores { reach, ..scores };
+                Path::best(&moves, reach, item, room, |t, u, index| scores.get(item, t, u, index).ln())
+            },
+        );
+        paths[b].get_or_init(|| path);
     });
     paths.iter().filter_map(OnceLock::get).enumerate().for_each(|(b, path)| path.write(b, outputs));
 }

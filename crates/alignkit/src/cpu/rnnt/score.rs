@@ -7,6 +7,7 @@ use fearless_simd::{Simd, dispatch};
 use super::arcs::{ArcWriter, LineScores};
 use super::lattice::Nodes;
 use super::lines::{self, Line};
+use super::sink::ScoreTensors;
 use crate::bookkeeping::InCpuMemory;
 use crate::bookkeeping::starts::read_starts;
 use crate::cpu::Cpu;
@@ -15,8 +16,8 @@ use crate::cpu::scaled::Scaled;
 use crate::cpu::shared::Shared;
 use crate::cpu::softmax::RowSum;
 use crate::ops::item::Item;
-use crate::ops::rnnt::{Lattice, Normaliser, ScoreSink};
-use crate::{Arcs, Result, View, ViewMut};
+use crate::ops::rnnt::{Lattice, Normaliser, Reach, ScoreSink};
+use crate::{Arcs, Result, View};
 
 /// The work of one node beside its row, in elements.
 pub(in crate::cpu) const NODE_COST: usize = 32;
@@ -30,10 +31,11 @@ struct LogitPass<'a, R> {
     logits: &'a View<'a>,
     items: &'a [Item],
     labels: &'a [i32],
+    reach: Reach<'a>,
     starts: &'a [i32],
     row_sums: Shared<'a, RowSum<R>>,
     writer: &'a ArcWriter<'a, R>,
-    tensors: Option<[&'a ViewMut<'a>; 2]>,
+    tensors: Option<ScoreTensors<'a>>,
 }
 
 impl<R: Real> LogitPass<'_, R> {
@@ -48,7 +50,7 @@ impl<R: Real> LogitPass<'_, R> {
         let is_dense =
             self.logits.layout().strides().iter().rev().nth(1).is_some_and(|&stride| stride as usize == classes);
         let run = if is_dense { (WIDENED_CLASSES / classes).max(1) } else { 1 };
-        for line in lines::of_source(lattice, self.items, self.starts, rows) {
+        for line in lines::of_source(lattice, self.reach, self.items, self.starts, rows) {
             let Line { b, item, t, .. } = line;
             let mut widened: &[R] = &[];
             for (i, u) in line.nodes.clone().enumerate() {
@@ -68,14 +70,11 @@ impl<R: Real> LogitPass<'_, R> {
                 };
                 if lattice.kept.row_sums {
                     // SAFETY: this node is this thread's.
-                    unsafe { self.row_sums.set(item.node(t, u), sum) };
+                    unsafe { self.row_sums.set(self.reach.node(item, t, u), sum) };
                 }
-                if let Some(tensors) = self.tensors.filter(|_| !item.is_bad()) {
-                    for (tensor, logit) in tensors.into_iter().zip([label_logit, Some(blank_logit)]) {
-                        let score = logit.map_or(0.0, |logit| sum.log_probability(logit));
-                        // SAFETY: this node is this thread's, and the tensor does not overlap itself.
-                        unsafe { tensor.set_shared_float(tensor.layout().offset(&[b, t, u]), score) };
-                    }
+                if let Some(tensors) = self.tensors {
+                    // SAFETY: this node is this thread's.
+                    unsafe { tensors.write(&line, u, sum, label_logit, blank_logit) };
                 }
                 scores.set(i, lattice.normaliser.scores(sum, label_logit, blank_logit));
             }
@@ -88,14 +87,10 @@ impl<R: Real> LogitPass<'_, R> {
 }
 
 pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View, sink: ScoreSink) {
-    let Nodes { lattice, items, labels, starts, mut arcs, mut jump_scores, row_sums, .. } = nodes;
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
-    let tensors = match &sink {
-        ScoreSink::Lattice => None,
-        ScoreSink::Tensors([label, blank]) => Some([&**label, &**blank]),
-    };
-    let pass =
-        LogitPass { lattice, logits, items, labels, starts, row_sums: Shared::new(row_sums), writer: &writer, tensors };
+    let Nodes { lattice, items, labels, reach, starts, mut arcs, mut jump_scores, row_sums, .. } = nodes;
+    let writer = ArcWriter::new(lattice, reach, &mut arcs, &mut jump_scores);
+    let (row_sums, tensors) = (Shared::new(row_sums), ScoreTensors::of(&sink));
+    let pass = LogitPass { lattice, logits, items, labels, reach, starts, row_sums, writer: &writer, tensors };
     let cost = NODE_COST + if lattice.normaliser.reads_row() { lattice.vocabulary().classes } else { 0 };
     cpu.threads.ranges(lattice.rows(), cost, |rows| {
         // SAFETY: the ranges are disjoint.
@@ -105,11 +100,11 @@ pub(super) fn logits<T: Storage>(cpu: &Cpu, nodes: Nodes<T::Real>, logits: &View
 }
 
 pub(super) fn arcs<R: Real>(cpu: &Cpu, nodes: Nodes<R>, given: &Arcs<View>) {
-    let Nodes { lattice, items, mut arcs, mut jump_scores, .. } = nodes;
-    let writer = ArcWriter::new(lattice, &mut arcs, &mut jump_scores);
+    let Nodes { lattice, items, reach, mut arcs, mut jump_scores, .. } = nodes;
+    let writer = ArcWriter::new(lattice, reach, &mut arcs, &mut jump_scores);
     cpu.threads.ranges(lattice.batch().nodes(), NODE_COST, |rows| {
         let mut scores = LineScores::new(lattice.batch().max_labels + 1);
-        for line in lines::of_source(lattice, items, &[], rows) {
+        for line in lines::of_source(lattice, reach, items, &[], rows) {
             let [label, blank] = [&given.label, &given.blank].map(|view| view.line([line.b, line.t]));
             for (i, u) in line.nodes.clone().enumerate() {
                 let label = (u < line.item.labels()).then(|| R::of(label(u)));

@@ -1,7 +1,7 @@
 //! Sweeps, posteriors and the best path of any table of [`Moves`], in any semiring.
 
 use crate::ops::item::Item;
-use crate::ops::rnnt::{Also, BLANK, FIRST_JUMP, LABEL, MAX_JUMPS, Move, Moves};
+use crate::ops::rnnt::{Also, BLANK, FIRST_JUMP, LABEL, MAX_JUMPS, Move, Moves, Reach};
 use crate::{RnntAlignment, ViewMut};
 
 /// The weight of an arc, or of a set of paths.
@@ -43,19 +43,22 @@ pub(super) trait Table<W> {
     fn set(&mut self, t: usize, u: usize, weight: W);
 }
 
-/// Log weights, row-major.
+/// An item's log weights.
 struct Logs<'a> {
     values: &'a mut [f64],
-    width: usize,
+    reach: Reach<'a>,
+    item: &'a Item,
 }
 
 impl Table<Best> for Logs<'_> {
+    #[inline(always)]
     fn get(&self, t: usize, u: usize) -> Best {
-        Best(self.values[t * self.width + u])
+        Best(self.values[self.reach.node(self.item, t, u) - self.item.first_node as usize])
     }
 
+    #[inline(always)]
     fn set(&mut self, t: usize, u: usize, weight: Best) {
-        self.values[t * self.width + u] = weight.0;
+        self.values[self.reach.node(self.item, t, u) - self.item.first_node as usize] = weight.0;
     }
 }
 
@@ -65,6 +68,7 @@ pub(super) type Shares = [f64; FIRST_JUMP + MAX_JUMPS];
 /// One item's arcs. `score(t, u, index)` is one of a node's scores.
 pub(super) struct MoveSweep<'a, W, Score> {
     moves: &'a Moves,
+    reach: Reach<'a>,
     item: &'a Item,
     penalty: W,
     score: Score,
@@ -72,8 +76,8 @@ pub(super) struct MoveSweep<'a, W, Score> {
 
 impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score> {
     #[inline(always)]
-    pub fn new(moves: &'a Moves, item: &'a Item, score: Score) -> Self {
-        Self { moves, item, penalty: W::from_log(-moves.sigma), score }
+    pub fn new(moves: &'a Moves, reach: Reach<'a>, item: &'a Item, score: Score) -> Self {
+        Self { moves, reach, item, penalty: W::from_log(-moves.sigma), score }
     }
 
     #[inline(always)]
@@ -91,11 +95,19 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score>
         step.token != LABEL || self.moves.label_may_end
     }
 
+    /// Whether any windows let a path take `step` from (t, u).
+    #[inline(always)]
+    fn may_leave(&self, t: usize, u: usize, step: &Move) -> bool {
+        if step.token == LABEL { self.reach.allows_label(self.item, t, u) } else { self.reach.has(self.item, t, u) }
+    }
+
     /// Of the paths that reach (t, u) by `step`. (T, U) is the end.
     #[inline(always)]
     fn arriving(&self, alpha: &impl Table<W>, t: usize, u: usize, step: &Move) -> W {
         match (t.checked_sub(step.frames), u.checked_sub(step.labels())) {
-            (Some(from), Some(column)) if t < self.item.frames() || self.may_end(step) => {
+            (Some(from), Some(column))
+                if (t < self.item.frames() || self.may_end(step)) && self.may_leave(from, column, step) =>
+            {
                 alpha.get(from, column).then(self.weight(from, column, step))
             }
             _ => W::NONE,
@@ -106,7 +118,10 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score>
     #[inline(always)]
     fn leaving(&self, beta: impl Fn(usize, usize) -> W, t: usize, u: usize, step: &Move) -> W {
         match (t + step.frames, u + step.labels()) {
-            (to, column) if to < self.item.frames() && column <= self.item.labels() => {
+            _ if !self.may_leave(t, u, step) => W::NONE,
+            (to, column)
+                if to < self.item.frames() && column <= self.item.labels() && self.reach.has(self.item, to, column) =>
+            {
                 self.weight(t, u, step).then(beta(to, column))
             }
             end if end == (self.item.frames(), self.item.labels()) && self.may_end(step) => self.weight(t, u, step),
@@ -123,7 +138,7 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score>
     #[inline(always)]
     pub fn forward(&self, alpha: &mut impl Table<W>) -> W {
         for t in 0..self.item.frames() {
-            for u in 0..self.item.width() {
+            for u in self.reach.columns(self.item, t) {
                 let weight =
                     if (t, u) == (0, 0) { W::CERTAIN } else { self.sum(|step| self.arriving(alpha, t, u, step)) };
                 alpha.set(t, u, weight);
@@ -135,7 +150,7 @@ impl<'a, W: Weight, Score: Fn(usize, usize, usize) -> W> MoveSweep<'a, W, Score>
     #[inline(always)]
     pub fn backward(&self, beta: &mut impl Table<W>) {
         for t in (0..self.item.frames()).rev() {
-            for u in (0..self.item.width()).rev() {
+            for u in self.reach.columns(self.item, t).rev() {
                 beta.set(t, u, self.sum(|step| self.leaving(|t, u| beta.get(t, u), t, u, step)));
             }
         }
@@ -171,12 +186,19 @@ pub(super) struct Path {
 
 impl Path {
     /// `room` has a place for each of the item's nodes, and `score(t, u, index)` is a log-probability.
-    pub fn best(moves: &Moves, item: &Item, room: &mut [f64], score: impl Fn(usize, usize, usize) -> f64) -> Self {
+    #[inline(always)]
+    pub fn best(
+        moves: &Moves,
+        reach: Reach,
+        item: &Item,
+        room: &mut [f64],
+        score: impl Fn(usize, usize, usize) -> f64,
+    ) -> Self {
         if item.flags != 0 || item.frames == 0 {
             return Self { score: 0.0 - item.loss(false), labels: Vec::new() };
         }
-        let sweep = MoveSweep::new(moves, item, |t, u, index| Best(score(t, u, index)));
-        let mut alpha = Logs { values: room, width: item.width() };
+        let sweep = MoveSweep::new(moves, reach, item, |t, u, index| Best(score(t, u, index)));
+        let mut alpha = Logs { values: room, reach, item };
         let mut path = Self { score: sweep.forward(&mut alpha).0, labels: Vec::new() };
         let (mut t, mut u) = (item.frames(), item.labels());
         while u > 0 && path.score > f64::NEG_INFINITY {

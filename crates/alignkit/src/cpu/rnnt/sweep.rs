@@ -17,11 +17,12 @@ use crate::{Arcs, Topology};
 const NODE_COST: usize = 4;
 
 pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
-    let Nodes { lattice, items, arcs, jump_scores, mut alpha, mut beta, .. } = nodes;
+    let Nodes { lattice, items, reach, arcs, jump_scores, mut alpha, mut beta, .. } = nodes;
     let (alpha, beta) = (alpha.shared(), beta.shared());
-    let moves = lattice.jumps.as_ref().map(|_| lattice.moves());
+    let moves = lattice.goes_by_moves().then(|| lattice.moves());
     let scores = Scores {
         lattice,
+        reach,
         arcs: Arcs { label: arcs.label.run(), blank: arcs.blank.run() },
         jump_scores: jump_scores.run(),
     };
@@ -35,7 +36,7 @@ pub(super) fn sweep<R: Real>(cpu: &Cpu, nodes: Nodes<R>) {
         if item.frames == 0 || item.flags != 0 {
             return;
         }
-        let nodes = item.nodes();
+        let nodes = reach.nodes(item);
         let [label, blank] = [&arcs.label, &arcs.blank].map(|arcs| arcs.run().part(nodes.start, nodes.len()));
         let sweep = Sweep { item, topology: lattice.topology, arcs: Arcs { label, blank } };
         // SAFETY: items have disjoint nodes, and only this task has this item and direction.

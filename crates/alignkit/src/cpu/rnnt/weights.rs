@@ -4,12 +4,12 @@ use fearless_simd::Simd;
 
 use super::lattice::{Flow, Nodes};
 use super::row_rule::RowRule;
-use crate::View;
 use crate::bookkeeping::upstream_scale;
 use crate::cpu::real::Real;
 use crate::cpu::softmax::{RowSum, Share};
 use crate::ops::item::{GradientKind, Item};
 use crate::ops::rnnt::{BLANK, FIRST_JUMP, Jumps, LABEL, Moves, RowWeights};
+use crate::{Topology, View};
 
 pub(in crate::cpu) enum Row<R> {
     Zero,
@@ -20,7 +20,7 @@ pub(in crate::cpu) enum Row<R> {
 pub(in crate::cpu) struct Weigher<'a, R> {
     pub nodes: &'a Nodes<'a, R>,
     weights: RowWeights<'a>,
-    /// Of a lattice with jumps.
+    /// Of a lattice that goes by them.
     moves: Option<Moves>,
     /// Occupancies below 2 to this power are surely skipped.
     skip_exponent: i32,
@@ -28,11 +28,11 @@ pub(in crate::cpu) struct Weigher<'a, R> {
 
 impl<'a, R: Real> Weigher<'a, R> {
     pub fn new(nodes: &'a Nodes<'a, R>, weights: RowWeights<'a>) -> Self {
-        let skip_below = if let RowWeights::Posteriors { options, .. } = weights { options.skip_below } else { 0.0 };
+        let skip_below = weights.options().0.skip_below;
         Self {
             nodes,
             weights,
-            moves: nodes.lattice.jumps.as_ref().map(|_| nodes.lattice.moves()),
+            moves: nodes.lattice.goes_by_moves().then(|| nodes.lattice.moves()),
             skip_exponent: skip_below.log2().floor() as i32,
         }
     }
@@ -43,7 +43,12 @@ impl<'a, R: Real> Weigher<'a, R> {
         let Some(moves) = &self.moves else { return (self.nodes.flow(item, t, u), R::ZERO) };
         let shares = self.nodes.shares(moves, item, t, u);
         let others = if self.nodes.lattice.has_durations() { 0.0 } else { shares[FIRST_JUMP..].iter().sum() };
-        (Flow { label: R::of(shares[LABEL]), blank: R::of(shares[BLANK]), paying: R::ZERO }, R::of(others))
+        let pays = self.nodes.lattice.topology == Topology::Constrained && u > 0;
+        let paying = match pays && self.nodes.reach.allows_label(item, t, u - 1) {
+            true => self.nodes.shares(moves, item, t, u - 1)[LABEL],
+            false => 0.0,
+        };
+        (Flow { label: R::of(shares[LABEL]), blank: R::of(shares[BLANK]), paying: R::of(paying) }, R::of(others))
     }
 
     #[inline(always)]

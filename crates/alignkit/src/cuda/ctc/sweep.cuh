@@ -28,7 +28,7 @@ template <class Real, bool IS_SECOND, int CHUNK> struct CtcStrip {
     typedef Scaled<Real> Number;
 
     const Frames& frames;
-    Relay<Real, CHUNK> relay;
+    Relay<Scaled<Real>, CHUNK> relay;
     int b;
     bool is_forward;
     int first;  // The columns that earlier strips have swept.
@@ -177,7 +177,7 @@ DEVICE void link_labels(const Frames& frames, int b) {
 // Blocks come in runs of one per item: forward, backward, and in the first launch those that link the labels.
 template <class Real, bool IS_SECOND, int MAX_THREADS> DEVICE void ctc_sweep(const Frames& frames) {
     constexpr int CHUNK = CTC_CHUNK<Real, MAX_THREADS>;
-    __shared__ typename Relay<Real, CHUNK>::Buffer buffer;
+    __shared__ typename Relay<Scaled<Real>, CHUNK>::Buffer buffer;
     if (!IS_SECOND) admit_next_kernel();
     const int b = blockIdx.x % frames.item_count, role = blockIdx.x / frames.item_count;
     Item& item = frames.items[b];

@@ -25,7 +25,7 @@ struct Summary {
 
 struct Backward {
     Joiner joiner;
-    Strided upstream;
+    Strided upstream;  // Of the loss. It is absent where the flows hold upstream gradients: see upstream.cuh.
     AnyTensor encoder_gradient, predictor_gradient, weight_gradient, bias_gradient;
     LiveWord* words;  // And one more, which holds the count.
     int *group_starts, *live_nodes;

@@ -32,7 +32,7 @@ DEVICE Octet<T> read_octet(const Source* row, i64 stride, int depth, bool is_adj
 DEVICE void count_nodes(const Lattice& lattice, int* first_nodes) {
     const int lane = threadIdx.x % WARP;
     for (int b = lane, before = 0; b - lane <= lattice.item_count; b += WARP) {
-        const int own = b < lattice.item_count ? lattice.items[b].frames * lattice.items[b].width() : 0;
+        const int own = b < lattice.item_count ? lattice.node_count(lattice.items[b]) : 0;
         const int through = before + running_sum(own);
         if (b <= lattice.item_count) first_nodes[b] = through - own;
         before = __shfl_sync(ALL_LANES, through, WARP - 1);

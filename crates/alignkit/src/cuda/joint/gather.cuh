@@ -96,29 +96,31 @@ template <class T> struct Gatherer {
 
     // Column u of item b, in frames `first` to `end` of the batch. Each lane looks several up at once.
     DEVICE void of_column(int b, int u, int first, int end) const {
-        constexpr int WINDOWS = 8;
+        constexpr int RUNS = 8;
         const Lattice& lattice = a.joiner.lattice;
-        if (u > lattice.items[b].labels) return;
-        first = max(first, b * lattice.max_frames), end = min(end, b * lattice.max_frames + lattice.items[b].frames);
+        if (u > lattice.items[b].labels || lattice.items[b].frames == 0) return;
+        const Windows windows = lattice.windows_of(lattice.items[b]);
+        first = max(first, b * lattice.max_frames + (lattice.windows ? windows[u - 1].start : 0));
+        end = min(end, b * lattice.max_frames + (lattice.windows ? windows[u].end : windows.frames));
         Real* total = static_cast<Real*>(a.predictor_sums_data) +
                       i64(b * lattice.padded_width + u) * a.joiner.padded_depth<T>() + column;
         Real sums[OCTET] = {};
         if (first < end && has_octet()) add_stored(sums, total);
 #pragma unroll 1
-        for (int frame = first; frame < end; frame += WINDOWS * WARP) {
-            LiveWord words[WINDOWS] = {};
+        for (int frame = first; frame < end; frame += RUNS * WARP) {
+            LiveWord words[RUNS] = {};
 #pragma unroll
-            for (int i = 0; i < WINDOWS; ++i) {
+            for (int i = 0; i < RUNS; ++i) {
                 const int own = frame + i * WARP + lane();
                 load_if(own < end, a.words + i64(own) * a.words_per_frame + u / WARP, words[i]);
             }
 #pragma unroll 1
-            for (int window = 0; window < WINDOWS && frame + window * WARP < end; ++window) {
+            for (int run = 0; run < RUNS && frame + run * WARP < end; ++run) {
                 const unsigned bit = 1u << u % WARP;
                 const int row =
                     words[0].mask & bit ? words[0].before + __popc(words[0].mask & (bit - 1)) - chunk.first_row() : -1;
 #pragma unroll
-                for (int i = 1; i < WINDOWS; ++i) words[i - 1] = words[i];
+                for (int i = 1; i < RUNS; ++i) words[i - 1] = words[i];
                 add(sums, row);
             }
         }

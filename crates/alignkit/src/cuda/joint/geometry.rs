@@ -80,11 +80,12 @@ pub(crate) const SCRATCH_SIZES: ScratchSizes =
 /// The tiles in a chunk: at most `affordable`, and whole waves of the product that has the fewest tasks.
 fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
     let batch = joint.lattice.batch();
-    let nodes = batch.nodes().max(batch.items * joint.width);
+    let nodes = batch.all_nodes().max(batch.items * joint.width);
     if nodes > MAX_NODES {
         let problem = format!("and predictor make {nodes} nodes with their padding, but a GPU's limit is {MAX_NODES}");
         return Err(Error::shape("encoder", problem));
     }
+    let nodes = batch.nodes().max(batch.items * joint.width);
     let (all, wave) = (nodes.div_ceil(TILE_ROWS).max(1), (MULTIPROCESSORS / Geometry::of(joint).depth_tiles()).max(1));
     let affordable = affordable.min(MAX_HIDDEN_BYTES / (TILE_ROWS * (joint.depth + 128) * size_of::<f64>())).max(1);
     Ok(if affordable >= all || affordable < wave { affordable.min(all) } else { affordable / wave * wave })

@@ -68,6 +68,14 @@ device_structs! {
     pub(super) struct ScoreArguments {
         pub joiner: DeviceJoiner,
         pub first_nodes: u64,
+        pub label_scores: Strided,
+        pub blank_scores: Strided,
+    }
+
+    pub(super) struct UpstreamArguments {
+        pub lattice: DeviceLattice,
+        pub label_upstream: Strided,
+        pub blank_upstream: Strided,
     }
 
     /// `Backward` in `backward.cuh`.
@@ -147,6 +155,15 @@ impl Kernels {
         self.product("joint/score.cuh", "joint_score", &[self.resident]).with(normaliser).with(activation)
     }
 
+    /// For the items, and for the nodes.
+    pub fn upstream(self) -> [Kernel<UpstreamArguments>; 2] {
+        let real = Parameter::Type(self.dtype.accumulator());
+        [
+            Kernel::new("joint/upstream.cuh", "open_items", &[], THREADS),
+            Kernel::new("joint/upstream.cuh", "take_upstream", &[real], THREADS),
+        ]
+    }
+
     /// Marking, counting and listing the live nodes.
     pub fn live(self) -> [Kernel<Backward>; 3] {
         let (real, is_f16) =
@@ -186,6 +203,7 @@ pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant
                 [kernels.score(normaliser, activation).variant, kernels.chunks(normaliser, activation).variant]
             },
         );
-        backward.map(|kernel| kernel.variant).chain([kernels.copy().variant]).chain(products)
+        let upstream = kernels.upstream().map(|kernel| kernel.variant);
+        backward.map(|kernel| kernel.variant).chain(upstream).chain([kernels.copy().variant]).chain(products)
     })
 }

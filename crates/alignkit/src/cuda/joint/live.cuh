@@ -17,7 +17,8 @@ template <class Real> DEVICE void joint_mark(const Backward& a) {
             const int b = frame / lattice.max_frames, t = frame - b * lattice.max_frames;
             const int u = (word - frame * a.words_per_frame) * WARP + lane;
             const Item& item = lattice.items[b];
-            is_live = t < item.frames && u <= item.labels && item.gradient_kind(true) == POSTERIOR_GRADIENT &&
+            is_live = t < item.frames && u <= item.labels && lattice.reaches(item, t, u) &&
+                      item.gradient_kind(true) == POSTERIOR_GRADIENT &&
                       lattice.flow<Real>(item, t, u).is_live(a.options.skip_below);
         }
         const unsigned mask = __ballot_sync(ALL_LANES, is_live);
@@ -35,7 +36,10 @@ template <class Real> DEVICE void joint_mark(const Backward& a) {
 template <class Real, bool IS_F16> DEVICE void set_gains(const Backward& a) {
     constexpr f64 LARGEST_LOGIT_GAIN = 1 << 14, SUM_GAIN = 1 << 5;
     const Lattice& lattice = a.joiner.lattice;
-    auto scale_of = [&](int b) { return f64(upstream_scale<Real>(a.upstream, b, lattice.items[b])); };
+    const bool is_in_flows = !a.upstream.data;
+    auto scale_of = [&](int b) {
+        return is_in_flows ? lattice.items[b].weight : f64(upstream_scale<Real>(a.upstream, b, lattice.items[b]));
+    };
     f64 peak = 0;
     bool has_diverged = false;
     for (int b = threadIdx.x; b < lattice.item_count; b += REDUCE_THREADS) {
@@ -46,10 +50,10 @@ template <class Real, bool IS_F16> DEVICE void set_gains(const Backward& a) {
     peak = block_reduce(peak, [](f64 x, f64 y) { return max(x, y); });
     const f64 unit = IS_F16 && peak > 0 ? LARGEST_LOGIT_GAIN / (peak * a.options.label_boost) : 1;
     for (int b = threadIdx.x; b < lattice.item_count; b += REDUCE_THREADS) {
-        const f64 scale = scale_of(b), gain = scale * unit;
-        a.gains[b] = IS_F16
-                         ? Gains{gain, abs(gain) < 1e-20 ? 0 : SUM_GAIN / gain, scale * a.joiner.keep_scale / SUM_GAIN}
-                         : Gains{gain, 1, a.joiner.keep_scale};
+        const f64 scale = scale_of(b), gain = scale * unit, of_logits = is_in_flows ? unit : gain;
+        a.gains[b] =
+            IS_F16 ? Gains{of_logits, abs(gain) < 1e-20 ? 0 : SUM_GAIN / gain, scale * a.joiner.keep_scale / SUM_GAIN}
+                   : Gains{of_logits, 1, a.joiner.keep_scale};
     }
     has_diverged = __syncthreads_or(has_diverged);
     if (threadIdx.x == 0) a.summary->layer_gain = has_diverged ? not_a_number<f64>() : 1 / unit;

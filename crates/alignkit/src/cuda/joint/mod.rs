@@ -11,15 +11,14 @@ pub(super) use kernels::variants;
 use super::Cuda;
 use super::arguments::Strided;
 use super::constants::{TILE_ROWS, WARP};
-use super::rnnt::{DeviceLattice, score_jumps, share_out};
+use super::rnnt::{DeviceLattice, score_jumps, score_tensors, share_out};
 use super::runtime::kernel::Kernel;
-use crate::ops::joint::{Joint, JointStages, Pass, Scratch, Upstream};
-use crate::ops::rnnt::Classes;
-use crate::ops::rnnt::spec::RECORDS;
+use crate::ops::joint::{Joint, JointStages, Pass, Scratch};
+use crate::ops::rnnt::{Classes, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
 use geometry::{Geometry, Parts};
-use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS};
+use kernels::{AnyTensor, Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS, UpstreamArguments};
 
 /// One pass on one GPU.
 struct Call<'a> {
@@ -97,6 +96,24 @@ impl<'a> Call<'a> {
         self.launch(&self.kernels.copy(), self.row_blocks(self.geometry.padded_classes()), &arguments)?;
         Ok(joiner)
     }
+
+    /// Writes the flows that the sweeps alone do not give, and returns the upstream gradient of any loss.
+    fn take_weights(&self, weights: RowWeights, workspace: &Workspace) -> Result<Strided> {
+        let lattice = &self.joint.lattice;
+        let arcs = match weights {
+            RowWeights::Given(arcs) => arcs,
+            RowWeights::Posteriors { upstream, options, .. } => {
+                return share_out(self.cuda, lattice, &options, workspace).map(|()| upstream.into());
+            }
+        };
+        let [label_upstream, blank_upstream] = [&arcs.label, &arcs.blank].map(Strided::from);
+        let arguments =
+            UpstreamArguments { lattice: DeviceLattice::new(lattice, workspace), label_upstream, blank_upstream };
+        for (kernel, threads) in self.kernels.upstream().iter().zip([lattice.batch().items, lattice.batch().nodes()]) {
+            self.launch(kernel, threads.div_ceil(THREADS as usize), &arguments)?;
+        }
+        Ok(Strided::default())
+    }
 }
 
 impl JointStages for Cuda {
@@ -104,12 +121,14 @@ impl JointStages for Cuda {
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
+        sink: ScoreSink,
         scratch: Scratch,
         workspace: &mut Workspace,
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let joiner = call.copy_inputs(joiner, workspace)?;
-        let arguments = ScoreArguments { joiner, first_nodes: call.address(&call.parts.first_nodes) };
+        let (first_nodes, [label_scores, blank_scores]) = (call.address(&call.parts.first_nodes), score_tensors(sink));
+        let arguments = ScoreArguments { joiner, first_nodes, label_scores, blank_scores };
         call.launch(
             &call.kernels.score(joint.lattice.normaliser, joint.activation),
             self.resident_blocks()?,
@@ -120,24 +139,15 @@ impl JointStages for Cuda {
         if lattice.jumps.is_none() {
             return Ok(());
         }
-        // The durations' logits are in the records' room, as a tensor `[B, T, U + 1, durations]`.
-        let ([data], row) = (workspace.regions([&RECORDS]), lattice.jump_count() as i64);
-        let line = joint.width as i64 * row;
-        let logits = Strided { data, strides: [line.saturating_mul(lattice.batch().max_frames as i64), line, row] };
-        score_jumps(
-            self,
-            lattice,
-            (logits, lattice.dtype.accumulator()),
-            Classes::run(0..lattice.jump_count()),
-            workspace,
-        )
+        let logits = (Strided::default(), lattice.dtype.accumulator());
+        score_jumps(self, lattice, logits, Classes::run(0..lattice.jump_count()), workspace)
     }
 
     fn joiner_gradients(
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
-        upstream: Upstream,
+        weights: RowWeights,
         gradients: &mut JoinerGradients<ViewMut>,
         scratch: Scratch,
         workspace: &mut Workspace,
@@ -149,9 +159,10 @@ impl JointStages for Cuda {
         let [words, group_starts, live_nodes, gains, summary] = call.addresses(&parts.live);
         let [hidden_data, logit_gradient_data, sum_gains_data] = call.addresses(&parts.chunk);
         let [carry_data, predictor_sums_data, weight_sums_data, bias_sums_data] = call.addresses(&parts.sums);
+        let (options, skip_nan) = weights.options();
         let arguments = Backward {
             joiner: call.copy_inputs(joiner, workspace)?,
-            upstream: upstream.loss.into(),
+            upstream: call.take_weights(weights, workspace)?,
             encoder_gradient,
             predictor_gradient,
             weight_gradient,
@@ -168,15 +179,14 @@ impl JointStages for Cuda {
             predictor_sums_data,
             weight_sums_data,
             bias_sums_data,
-            options: upstream.options.into(),
-            has_bound: upstream.options.clamp.is_some().into(),
-            skip_nan: upstream.skip_nan.into(),
+            options: options.into(),
+            has_bound: options.clamp.is_some().into(),
+            skip_nan: skip_nan.into(),
             words_per_frame: geometry.words_per_frame as i32,
             word_count: geometry.words as i32,
             splits: geometry.splits as i32,
             chunk_rows: chunk_rows as i32,
         };
-        share_out(self, &joint.lattice, &upstream.options, workspace)?;
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
         call.launch(&kernels.chunks(joint.lattice.normaliser, joint.activation), self.resident_blocks()?, &arguments)?;

@@ -5,12 +5,14 @@
 struct JointScoreArguments {
     Joiner joiner;
     const int* first_nodes;
+    Strided label_scores, blank_scores;  // Absent unless the caller wants the scores themselves.
 };
 
 template <class T, class Normaliser> struct ScorePass {
     typedef RealOf<T> Real;
     static constexpr bool CAN_SPLIT_TILES = false;
     // Nodes are taken column by column in strips of this many frames, so that a tile reads few distinct input rows.
+    // Windows have that order as they are stored.
     static constexpr int STRIP = 8;
 
     const JointScoreArguments& a;
@@ -34,11 +36,19 @@ template <class T, class Normaliser> struct ScorePass {
             }
         }
         const Item& item = lattice.items[b];
-        const unsigned position = index - a.first_nodes[b], first_frame = position / item.width() / STRIP * STRIP;
-        const unsigned in_strip = position - first_frame * item.width(), frames = min(STRIP, item.frames - first_frame);
-        const int u = in_strip / frames, line = min(int(threadIdx.x % WARP / 2), a.joiner.depth_atoms - 1);
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(a.joiner.predictor<T>(b, u) + line * Atom<T>::SIDE));
-        return {b, int(first_frame + in_strip - u * frames), u, wanted == index};
+        const unsigned position = index - a.first_nodes[b];
+        Place place = {b, 0, 0, wanted == index};
+        if (lattice.windows) {
+            lattice.windows_of(item).find(position, place.t, place.u);
+        } else {
+            const unsigned first_frame = position / item.width() / STRIP * STRIP;
+            const unsigned in_strip = position - first_frame * item.width();
+            const unsigned frames = min(STRIP, item.frames - first_frame);
+            place.u = in_strip / frames, place.t = first_frame + in_strip - place.u * frames;
+        }
+        const int line = min(int(threadIdx.x % WARP / 2), a.joiner.depth_atoms - 1);
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(a.joiner.predictor<T>(b, place.u) + line * Atom<T>::SIDE));
+        return place;
     }
 
     DEVICE void begin(int, Place own) {
@@ -53,12 +63,11 @@ template <class T, class Normaliser> struct ScorePass {
 
     DEVICE void keep(const Fragment<T>&, int) const {}
 
-    // Moves the durations' logits to the room of the records, as a tensor that `score_jumps` reads.
+    // Leaves the durations' logits for `score_jumps`.
     DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
         const Lattice& lattice = a.joiner.lattice;
-        const i64 row = (i64(node.b) * lattice.max_frames + node.t) * lattice.padded_width + node.u;
         const i64 own =
-            node.is_node ? reinterpret_cast<i64>(static_cast<Real*>(lattice.records_data) + row * lattice.jump_count())
+            node.is_node ? reinterpret_cast<i64>(lattice.duration_logits<Real>(lattice.items[node.b], node.t, node.u))
                          : 0;
         each_octet<T>([&](int half, int group) {
             Real* record = reinterpret_cast<Real*>(of_row(half, own));
@@ -112,7 +121,12 @@ template <class T, class Normaliser> struct ScorePass {
         // Bits become nats only as differences from the top, which keeps the digits of large logits.
         const Real label_nats = (label - sum.top) * Real(LN_2),
                    blank_nats = (blank - (Normaliser::SUMS_BLANK ? sum.top : 0)) * Real(LN_2);
-        lattice.store_arcs(node, Normaliser::scores(RowSum<Real>{0, sum.rest}, label_nats, blank_nats));
+        const RowSum<Real> in_nats = {0, sum.rest};
+        if (lattice.arcs_data) lattice.store_arcs(node, Normaliser::scores(in_nats, label_nats, blank_nats));
+        if (!a.blank_scores.data) return;
+        if (node.u < lattice.items[node.b].labels)
+            *a.label_scores.at<Real>(node.b, node.t, node.u) = in_nats.log_probability(label_nats);
+        *a.blank_scores.at<Real>(node.b, node.t, node.u) = in_nats.log_probability(blank_nats);
     }
 };
 

@@ -54,7 +54,6 @@ template <class Real, class Normaliser> struct WeighedRow {
 
 struct SpanGradientArguments : LogitGradient {
     SpanShape spans;
-    int are_durations;
     Classes jump_classes;
 };
 
@@ -100,7 +99,7 @@ template <class T, bool IS_FLAT, class Normaliser> DEVICE void logit_gradient(co
         if (!span.has(threadIdx.x, a.jump_classes.values[i])) continue;
         const Real value = jump_gradients[i];
         gradient[a.jump_classes.values[i]] =
-            narrow<T>(a.are_durations ? value * weighed.rule.scale : weighed.rule.finished(value));
+            narrow<T>(lattice.topology.are_durations ? value * weighed.rule.scale : weighed.rule.finished(value));
     }
 }
 
@@ -114,6 +113,7 @@ template <class T, int MAX_CLASSES, class Normaliser>
 DEVICE void short_logit_gradient(const ShortGradientArguments& a) {
     typedef WeighedRow<f32, Normaliser> Weighed;
     const Lattice& lattice = a.lattice;
+    __builtin_assume(!lattice.windows);
     const ShortRows<T, MAX_CLASSES> tile(a.tiles, blockIdx.x);
     const i64 row = tile.own_row();
     const Place place = row >= 0 ? lattice.locate(row) : Place{};

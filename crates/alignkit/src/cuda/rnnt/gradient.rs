@@ -12,7 +12,7 @@ use crate::cuda::runtime::mirror::device_structs;
 use crate::cuda::short_rows::{ShortRows, ShortShape};
 use crate::ops::rnnt::{Classes, Lattice, NodeValues, Normaliser, RowWeights};
 use crate::ops::workspace::Workspace;
-use crate::{DType, GradientOptions, Result, View};
+use crate::{DType, Result, View};
 
 const HEADER: &str = "rnnt/gradient.cuh";
 const THREADS: u32 = 128;
@@ -33,7 +33,6 @@ device_structs! {
     struct SpanGradientArguments {
         base: LogitGradient,
         spans: SpanShape,
-        are_durations: i32,
         jump_classes: Classes,
     }
 
@@ -85,11 +84,12 @@ pub(super) fn logits(
     gradient: &View,
     workspace: &Workspace,
 ) -> Result<()> {
-    let ([upstream, label_upstream, blank_upstream], options, skip_nan) = match weights {
-        RowWeights::Given(arcs) => ([None, Some(&arcs.label), Some(&arcs.blank)], GradientOptions::default(), false),
-        RowWeights::Posteriors { upstream, options, skip_nan } => {
+    let (options, skip_nan) = weights.options();
+    let [upstream, label_upstream, blank_upstream] = match weights {
+        RowWeights::Given(arcs) => [None, Some(&arcs.label), Some(&arcs.blank)],
+        RowWeights::Posteriors { upstream, .. } => {
             share_out(cuda, lattice, &options, workspace)?;
-            ([Some(upstream), None, None], options, skip_nan)
+            [Some(upstream), None, None]
         }
     };
     let strided = |tensor: Option<&View>| tensor.map(Strided::from).unwrap_or_default();
@@ -116,7 +116,6 @@ pub(super) fn logits(
     let arguments = SpanGradientArguments {
         base,
         spans: SpanShape::of(gradient.layout(), cuda.multiprocessors()),
-        are_durations: lattice.has_durations().into(),
         jump_classes: lattice.jumps.as_ref().map(|jumps| jumps.classes).unwrap_or_default(),
     };
     let is_flat = [logits, gradient].iter().all(|tensor| has_flat_spans(tensor, tensor.layout()));

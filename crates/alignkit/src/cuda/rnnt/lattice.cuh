@@ -7,10 +7,10 @@
 
 struct Lattice : Addressing {
     const int* labels;
-    // Row sums are row-major and the rest is stored by `slot`. What is not kept is null.
+    // Row sums are stored by `node` and the rest is stored by `slot`. What is not kept is null.
     // Short rows leave the room for their sums unwritten.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
-    // With jumps: a plane for each of their scores, and row-major records that `share_out` writes.
+    // A plane for each score of any jumps. Records, by `node`, hold the flows that the sweeps alone do not give.
     void *jump_scores_data, *records_data;
     Topology topology;
     ArcModifiers modifiers;
@@ -19,21 +19,28 @@ struct Lattice : Addressing {
     template <class Real> DEVICE Scaled<Real>* alpha() const { return static_cast<Scaled<Real>*>(alpha_data); }
     template <class Real> DEVICE Scaled<Real>* beta() const { return static_cast<Scaled<Real>*>(beta_data); }
     template <class Real> DEVICE RowSum<Real>& row_sum(const Item& item, int t, int u) const {
-        return static_cast<RowSum<Real>*>(row_sums_data)[item.node(t, u)];
+        return static_cast<RowSum<Real>*>(row_sums_data)[node(item, t, u)];
     }
 
     DEVICE int jump_count() const { return topology.jump_count; }
     template <class Real> DEVICE Scaled<Real>* jump_scores(int index) const {
-        return static_cast<Scaled<Real>*>(jump_scores_data) + index * rows;
+        return static_cast<Scaled<Real>*>(jump_scores_data) + index * nodes;
     }
     template <class Real> DEVICE Real* record(const Item& item, int t, int u) const {
-        return static_cast<Real*>(records_data) + item.node(t, u) * (FLOW_FIELDS + jump_count());
+        return static_cast<Real*>(records_data) + node(item, t, u) * (FLOW_FIELDS + jump_count());
+    }
+
+    // A joiner leaves its durations' logits in the room of the records, until `score_jumps` has read them.
+    template <class Real> DEVICE Real* duration_logits(const Item& item, int t, int u) const {
+        return static_cast<Real*>(records_data) + node(item, t, u) * jump_count();
     }
 
     DEVICE int skew() const { return topology.skew; }
 
-    // Where node (t, u) is stored. A step's nodes are adjacent, and wrapping steps around T wastes no room.
+    // Where node (t, u) is stored. Without windows a step's nodes are adjacent, and wrapping steps around T wastes no
+    // room.
     DEVICE i64 slot(const Item& item, int t, int u) const {
+        if (windows) return node(item, t, u);
         return item.node(unsigned(t + skew() * u) % unsigned(item.frames), u);
     }
 
@@ -80,9 +87,9 @@ struct Lattice : Addressing {
     // All loads come first and depend on nothing but the item, so they cost one latency together.
     template <class Real> DEVICE Flow<Real> flow(const Item& item, int t, int u) const {
         typedef Scaled<Real> Number;
-        if (topology.has_jumps) {
+        if (records_data) {
             const Real* own = record<Real>(item, t, u);
-            return {own[0], own[1], 0, own[2]};
+            return {own[0], own[1], topology.pays_blank ? own[2] : 0, topology.pays_blank ? 0 : own[2]};
         }
         const int step = unsigned(t + skew() * u) % unsigned(item.frames);
         const i64 here = item.node(step, u), next = item.node(step + 1 == item.frames ? 0 : step + 1, u);

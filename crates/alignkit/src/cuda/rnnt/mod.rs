@@ -5,11 +5,12 @@ mod normaliser;
 mod score;
 mod starts;
 mod sweep;
+mod tighten;
 
 pub(super) use lattice::{DeviceGradientOptions, DeviceLattice};
 pub(super) use moves::share_out;
 pub(super) use normaliser::SOFTMAXES;
-pub(super) use score::score_jumps;
+pub(super) use score::{score_jumps, score_tensors};
 
 use super::Cuda;
 use super::runtime::kernel::Variant;
@@ -20,6 +21,7 @@ use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
     score::variants()
         .chain(starts::variants())
+        .chain(tighten::variants())
         .chain(sweep::variants())
         .chain(moves::variants())
         .chain(gradient::variants())
@@ -28,6 +30,10 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
 impl RnntStages for Cuda {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         starts::prepare_band(self, lattice, starts, workspace)
+    }
+
+    fn prepare_windows(&self, lattice: &Lattice, windows: &View, workspace: &mut Workspace) -> Result<()> {
+        tighten::prepare_windows(self, lattice, windows, workspace)
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {
@@ -42,7 +48,7 @@ impl RnntStages for Cuda {
         // The kernels count their directions by whether beta has an address, which an empty region lacks.
         if lattice.batch().nodes() == 0 {
             Ok(())
-        } else if lattice.jumps.is_some() {
+        } else if lattice.goes_by_moves() {
             moves::sweep(self, lattice, workspace)
         } else {
             sweep::sweep(self, lattice, workspace)

@@ -1,10 +1,10 @@
-// Sweeps, posteriors and the best path of any table of moves, which `ops/rnnt/moves.rs` describes.
+// Sweeps and posteriors of any table of moves, which `ops/rnnt/moves.rs` describes.
 //
 // A block takes an item and a direction, and one step of the lattice between barriers. A group of lanes shares out
 // a node's moves, each of which pulls a value that an earlier step has stored.
 #pragma once
 #include "predicated.cuh"
-#include "rnnt/lattice.cuh"
+#include "rnnt/grid.cuh"
 
 enum Score { NEXT_BLANK = -2, NO_SCORE, LABEL, BLANK, FIRST_JUMP };
 
@@ -19,7 +19,7 @@ struct MovesArguments {
     Lattice lattice;
     Strided frames, durations, score;  // Of an alignment.
     f64 sigma, label_boost;
-    int result_labels, label_may_end, are_durations, move_count;
+    int result_labels, label_may_end, move_count;
     Move moves[2 * MAX_JUMPS];
 };
 
@@ -39,33 +39,17 @@ template <class Real> struct AllPaths {
     }
 };
 
-// The score of the best one, from scores that are logarithms.
-struct BestPath {
-    typedef f64 Weight;
-
-    DEVICE static Weight none() { return -infinity<f64>(); }
-    DEVICE static Weight certain() { return 0; }
-    DEVICE static Weight from_log(f64 score) { return score; }
-    DEVICE static Weight then(Weight a, Weight b) { return __dadd_rn(a, b); }
-    DEVICE static Weight either(Weight a, Weight b) { return max(a, b); }
-    DEVICE static Weight settled(Weight a) { return a; }
-    DEVICE static Weight exchanged(Weight a, int distance) { return __shfl_xor_sync(ALL_LANES, a, distance); }
-};
-
-template <class Real, class Semiring> struct Graph {
+// `Grid` is one of the structs in grid.cuh.
+template <class Real, class Semiring, class Grid> struct Graph {
     typedef typename Semiring::Weight Weight;
+    typedef typename Grid::Node Node;
     // A node's lanes, and the moves that each keeps in registers.
-    static constexpr int GROUP = 4, KEPT = 3, PREFETCH_STEPS = 4;
+    static constexpr int GROUP = 4, KEPT = 3;
 
     const MovesArguments& a;
+    Grid grid;
     i64 first_node;
-    int frames, labels;
     Weight penalty;
-
-    // Node (t, u), which is stored in this row of the item.
-    struct Node {
-        int t, u, row;
-    };
 
     // One score of each of the item's nodes.
     struct Plane {
@@ -77,63 +61,59 @@ template <class Real, class Semiring> struct Graph {
         }
     };
 
-    // A move, ready to be taken from any node. One that does not exist is longer than the item.
+    // A move, ready to be taken from any node.
     struct Arc {
         Plane token, also;
-        int frames, labels, steps;
-        bool has_also, may_end;
+        Stride stride;
+        bool has_also, pays_next, may_end;
     };
 
     DEVICE Graph(const MovesArguments& a, const Item& item)
-        : a(a), first_node(item.first_node), frames(item.frames), labels(item.labels),
-          penalty(Semiring::from_log(-a.sigma)) {}
-
-    DEVICE Node node(int t, int u) const { return {t, u, int(unsigned(t + a.lattice.skew() * u) % frames)}; }
-    DEVICE unsigned slot(int row, int u) const { return unsigned(row) * (labels + 1) + u; }
+        : a(a), grid(a.lattice, item), first_node(item.first_node), penalty(Semiring::from_log(-a.sigma)) {}
 
     DEVICE Plane plane(int score) const {
-        const Scaled<Real>* first =
-            score >= FIRST_JUMP ? a.lattice.jump_scores<Real>(score - FIRST_JUMP) + first_node
-                                : &a.lattice.arcs<Real>()[first_node + (score == NEXT_BLANK)].label + (score != LABEL);
+        const i64 shifted = first_node + (score == NEXT_BLANK) * Grid::COLUMN_STEP;
+        const Scaled<Real>* first = score >= FIRST_JUMP ? a.lattice.jump_scores<Real>(score - FIRST_JUMP) + first_node
+                                                        : &a.lattice.arcs<Real>()[shifted].label + (score != LABEL);
         return {reinterpret_cast<const char*>(first), unsigned(sizeof(Scaled<Real>)) * (score >= FIRST_JUMP ? 1 : 2)};
     }
 
     DEVICE Arc arc(int index) const {
         const Move move = a.moves[min(index, a.move_count - 1)];
-        const int length = index < a.move_count ? move.frames : frames + 1;
+        const int length = index < a.move_count ? move.frames : grid.frames + 1;
         return {plane(move.token),
                 plane(move.also == NO_SCORE ? move.token : move.also),
-                length,
-                move.labels(),
-                length + a.lattice.skew() * move.labels(),
+                {length, move.labels(), length + grid.skew * move.labels()},
                 move.also != NO_SCORE,
+                move.also == NEXT_BLANK,
                 move.token != LABEL || a.label_may_end};
     }
 
-    DEVICE Weight weight(unsigned slot, const Arc& arc, bool exists) const {
+    DEVICE Weight weight(unsigned slot, unsigned to_next_column, const Arc& arc, bool exists) const {
         Weight token = Semiring::none(), also = Semiring::certain();
         load_if(exists, arc.token.at(slot), token);
-        load_if(exists && arc.has_also, arc.also.at(slot), also);
+        load_if(exists && arc.has_also, arc.also.at(slot + (arc.pays_next ? to_next_column : 0)), also);
         return Semiring::then(Semiring::then(token, penalty), also);
     }
 
     // Of the paths that reach `to` by an arc; (T, U) is the end. `alpha` is the item's own part.
-    DEVICE Weight arriving(const Weight* alpha, Node to, const Arc& arc) const {
-        const bool exists = to.t >= arc.frames && to.u >= arc.labels && (to.t < frames || arc.may_end);
-        const int row = to.row - arc.steps;
-        const unsigned from = slot(row < 0 ? row + frames : row, to.u - arc.labels);
+    DEVICE Weight arriving(const Weight* alpha, const Node& to, const Arc& arc) const {
+        const Neighbour from = grid.source(to, arc.stride);
+        const bool exists = from.is_allowed && from.is_inside && (to.t < grid.frames || arc.may_end);
         Weight before = Semiring::none();
-        load_if(exists, alpha + from, before);
-        return Semiring::then(before, weight(from, arc, exists));
+        load_if(exists, alpha + from.slot, before);
+        return Semiring::then(before, weight(from.slot, from.to_next_column, arc, exists));
     }
 
     // Of the paths that leave `from` by an arc.
-    DEVICE Weight leaving(const Weight* beta, Node from, const Arc& arc) const {
-        const int t = from.t + arc.frames, u = from.u + arc.labels, row = from.row + arc.steps;
-        const bool is_inside = t < frames && u <= labels, is_end = t == frames && u == labels && arc.may_end;
+    DEVICE Weight leaving(const Weight* beta, const Node& from, const Arc& arc) const {
+        const Neighbour to = grid.target(from, arc.stride);
+        const bool is_end =
+            from.t + arc.stride.frames == grid.frames && from.u + arc.stride.labels == grid.labels && arc.may_end;
         Weight onward = Semiring::certain();
-        load_if(is_inside, beta + slot(row >= frames ? row - frames : row, u), onward);
-        return Semiring::then(weight(slot(from.row, from.u), arc, is_inside || is_end), onward);
+        load_if(to.is_allowed && to.is_inside, beta + to.slot, onward);
+        const bool exists = to.is_allowed && (to.is_inside || is_end);
+        return Semiring::then(weight(grid.slot(from), to.to_next_column, arc, exists), onward);
     }
 
     struct OwnArcs {
@@ -164,27 +144,24 @@ template <class Real, class Semiring> struct Graph {
 
     // Fills alpha, whose first node is set, or beta. Lanes past a step's last node repeat that one.
     template <bool IS_FORWARD> DEVICE void sweep(const OwnArcs& own, Weight* values) const {
-        const int skew = a.lattice.skew(), steps = frames + skew * labels, ahead = PREFETCH_STEPS % frames;
-        int row = IS_FORWARD ? 0 : (steps - 1) % frames;
-        auto moved = [&](int by) {
-            const int to = IS_FORWARD ? row + by - frames : row - by;
-            return to < 0 ? to + frames : to;
-        };
-        for (int done = 0; done < steps; ++done, row = moved(1)) {
-            const int step = IS_FORWARD ? done : steps - 1 - done;
-            const int first = skew ? max(step - frames + 1, 0) : 0, last = skew ? min(step, labels) : labels;
+        const int steps = grid.frames + grid.skew * grid.labels;
+        typename Grid::template Front<IS_FORWARD> front(grid, IS_FORWARD ? 0 : steps - 1);
+        for (int done = 0; done < steps; ++done, front.leave()) {
+            front.enter(IS_FORWARD ? done : steps - 1 - done);
+            const int first = front.first + threadIdx.x / WARP * (WARP / GROUP);
 #pragma unroll 1
-            for (int lead = first + threadIdx.x / WARP * (WARP / GROUP); lead <= last; lead += blockDim.x / GROUP) {
-                const int column = lead + threadIdx.x % WARP / GROUP, u = min(column, last);
-                const Node node = {step - skew * u, u, row};
+            for (int lead = first; lead <= front.last; lead += blockDim.x / GROUP) {
+                const int column = lead + threadIdx.x % WARP / GROUP, u = min(column, front.last);
+                const Node node = front.node(u);
                 const Weight paths = sum(own, [&](const Arc& arc) {
                     return IS_FORWARD ? arriving(values, node, arc) : leaving(values, node, arc);
                 });
-                store_if(column == u && threadIdx.x % GROUP == 0 && (!IS_FORWARD || step || u), values + slot(row, u),
-                         paths);
+                const bool is_stored = column == u && threadIdx.x % GROUP == 0 && (!IS_FORWARD || done || u);
+                store_if(is_stored, values + grid.slot(node), paths);
+                const unsigned later = front.later_slot(node);
 #pragma unroll
-                for (const Arc& arc : own.arcs) prefetch_if(u < labels, arc.also.at(slot(moved(ahead), u)));
-                prefetch_if(true, own.arcs[0].token.at(slot(moved(ahead), u)));
+                for (const Arc& arc : own.arcs) prefetch_if(u < grid.labels, arc.also.at(later));
+                prefetch_if(true, own.arcs[0].token.at(later));
             }
             __syncthreads();  // The next step reads this one's values.
         }
@@ -196,15 +173,16 @@ template <class Real, class Semiring> struct Graph {
         if (threadIdx.x == 0) alpha[0] = Semiring::certain();
         __syncthreads();  // The first node is set.
         sweep<true>(own, alpha);
-        return sum(own, [&](const Arc& arc) { return arriving(alpha, node(frames, labels), arc); });
+        const Node end = grid.node(grid.frames, grid.labels);
+        return sum(own, [&](const Arc& arc) { return arriving(alpha, end, arc); });
     }
 };
 
-template <class Real> DEVICE void sweep_moves(const MovesArguments& a) {
+template <class Real, class Grid> DEVICE void sweep_moves(const MovesArguments& a) {
     const int directions = a.lattice.beta_data ? 2 : 1;
     Item& item = a.lattice.items[blockIdx.x / directions];
     if (item.frames == 0 || item.flags) return;
-    const Graph<Real, AllPaths<Real>> graph(a, item);
+    const Graph<Real, AllPaths<Real>, Grid> graph(a, item);
     if (blockIdx.x % directions)
         return graph.template sweep<false>(graph.own_arcs(), a.lattice.beta<Real>() + item.first_node);
     const Scaled<Real> total = graph.forward(a.lattice.alpha<Real>() + item.first_node);
@@ -212,35 +190,40 @@ template <class Real> DEVICE void sweep_moves(const MovesArguments& a) {
 }
 
 // A thread per slot writes a node's flow, and the gradients of the logits that its jumps' scores come from.
-template <class Real> DEVICE void share_out(const MovesArguments& a) {
+template <class Real, class Grid> DEVICE void share_out(const MovesArguments& a) {
     const Lattice& lattice = a.lattice;
-    if (global_thread() >= lattice.rows) return;
-    const Place place = lattice.locate(global_thread());
+    if (global_thread() >= lattice.nodes) return;
+    const Place place = lattice.nth_node(global_thread());
     if (!place.is_node || lattice.items[place.b].gradient_kind(true) != POSTERIOR_GRADIENT) return;
     const Item& item = lattice.items[place.b];
-    const Graph<Real, AllPaths<Real>> graph(a, item);
-    const int back = place.t - place.u % item.frames, t = back < 0 ? back + item.frames : back;
-    const i64 slot = item.first_node + graph.slot(place.t, place.u);
-    const Scaled<Real> before = (lattice.alpha<Real>()[slot] * item.total<Real>().inverse()).normalised();
+    const Graph<Real, AllPaths<Real>, Grid> graph(a, item);
+    const auto node = graph.grid.for_thread(place);
+    const i64 slot = item.first_node + graph.grid.slot(node);
+    auto share_of = [&](const auto& from, int move) {
+        const Scaled<Real> alpha = lattice.alpha<Real>()[item.first_node + graph.grid.slot(from)];
+        const Scaled<Real> onward = graph.leaving(lattice.beta<Real>() + item.first_node, from, graph.arc(move));
+        return ((alpha * item.total<Real>().inverse()).normalised() * onward.normalised()).value();
+    };
     Real shares[FIRST_JUMP + MAX_JUMPS];
     for (int i = 0; i < FIRST_JUMP + lattice.jump_count(); ++i) shares[i] = 0;
     Flow<Real> flow = {};
     for (int i = 0; i < a.move_count; ++i) {
         const Move move = a.moves[i];
-        const Real share =
-            (before *
-             graph.leaving(lattice.beta<Real>() + item.first_node, {t, place.u, place.t}, graph.arc(i)).normalised())
-                .value();
+        const Real share = share_of(node, i);
         (move.token == LABEL ? flow.label : move.token == BLANK ? flow.blank : flow.others) += share;
         shares[max(move.token, move.also)] += share;
     }
-    Real* record = lattice.record<Real>(item, t, place.u);
-    record[0] = flow.label, record[1] = flow.blank, record[2] = flow.others;
+    // The label is the last move. Only the constrained topology pays, and it has no others.
+    if (lattice.topology.pays_blank && node.u > 0 && lattice.reaches(item, node.t, node.u - 1))
+        flow.paying = share_of(graph.grid.node(node.t, node.u - 1), a.move_count - 1);
+    Real* record = lattice.record<Real>(item, node.t, node.u);
+    record[0] = flow.label, record[1] = flow.blank, record[2] = flow.others + flow.paying;
 
     // Durations have a softmax of their own, and big blanks are in the row's. At most one of either has more than half
     // of its softmax, and there the rivals are summed and not found by subtraction (see softmax.cuh).
-    const Real of_tokens = a.are_durations ? 0 : Real(a.label_boost) * flow.label + flow.blank;
-    const Real total = a.are_durations ? flow.label + flow.blank : of_tokens + flow.others;
+    const bool are_durations = lattice.topology.are_durations;
+    const Real of_tokens = are_durations ? 0 : Real(a.label_boost) * flow.label + flow.blank;
+    const Real total = are_durations ? flow.label + flow.blank : of_tokens + flow.others;
     int leader = -1;
     Share<Real> of_leader = {};
     Real rival_weight = of_tokens;
@@ -251,52 +234,6 @@ template <class Real> DEVICE void share_out(const MovesArguments& a) {
         else of_leader.rivals += probability, rival_weight += weight;
     }
     if (leader < 0) return;
-    if (!a.are_durations) of_leader = lattice.row_sum<Real>(item, t, place.u).share_at(of_leader.own);
+    if (!are_durations) of_leader = lattice.row_sum<Real>(item, node.t, node.u).share_at(of_leader.own);
     record[FLOW_FIELDS + leader] = of_leader.gradient(shares[FIRST_JUMP + leader], rival_weight);
-}
-
-// A thread per slot replaces its scores by their logarithms, for `best_path`.
-template <class Real> DEVICE void take_logarithms(const MovesArguments& a) {
-    const Lattice& lattice = a.lattice;
-    if (global_thread() >= lattice.rows) return;
-    const Place place = lattice.locate(global_thread());
-    if (!place.is_node) return;
-    const i64 slot = lattice.items[place.b].node(place.t, place.u);
-    for (int score = 0; score < FIRST_JUMP + lattice.jump_count(); ++score) {
-        Scaled<Real>* own = score < FIRST_JUMP ? &lattice.arcs<Real>()[slot].label + score
-                                               : lattice.jump_scores<Real>(score - FIRST_JUMP) + slot;
-        store_if(true, reinterpret_cast<f64*>(own), Scaled<f64>::of(own->mantissa, own->exponent).ln());
-    }
-}
-
-// After the sweep one warp traces back, each lane trying two of the moves.
-template <class Real> DEVICE void best_path(const MovesArguments& a) {
-    const int b = blockIdx.x;
-    const Item& item = a.lattice.items[b];
-    auto write = [&](int u, i64 frame, i64 duration) {
-        *a.frames.at<i64>(b, u) = frame;
-        if (a.durations.data) *a.durations.at<i64>(b, u) = duration;
-    };
-    for (int u = threadIdx.x; u < a.result_labels; u += blockDim.x) write(u, -1, -1);
-    const bool is_swept = item.frames > 0 && !item.flags;
-    if (!is_swept) {
-        if (threadIdx.x == 0) *a.score.at<Real>(b) = 0 - item.loss(false);
-        return;
-    }
-    const Graph<Real, BestPath> graph(a, item);
-    f64* const alpha = static_cast<f64*>(a.lattice.alpha_data) + item.first_node;
-    const f64 score = graph.forward(alpha);
-    if (threadIdx.x == 0) *a.score.at<Real>(b) = score;
-    if (threadIdx.x >= WARP || score == -infinity<f64>()) return;
-    const auto own = graph.arc(threadIdx.x), other = graph.arc(threadIdx.x + WARP);
-    for (int t = item.frames, u = item.labels; u > 0;) {
-        const auto node = graph.node(t, u);
-        const f64 first = graph.arriving(alpha, node, own), second = graph.arriving(alpha, node, other);
-        const f64 best = group_max<WARP>(max(first, second));
-        const unsigned firsts = __ballot_sync(ALL_LANES, first == best),
-                       seconds = __ballot_sync(ALL_LANES, second == best);
-        const Move move = a.moves[firsts ? __ffs(firsts) - 1 : WARP + __ffs(seconds) - 1];
-        t -= move.frames, u -= move.labels();
-        if (move.labels() && threadIdx.x == 0) write(u, t, move.frames);
-    }
 }

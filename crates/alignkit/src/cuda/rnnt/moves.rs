@@ -1,17 +1,16 @@
-//! The launchers of `moves.cuh`.
+//! The launchers of `moves.cuh` and `best_path.cuh`.
 
 use super::lattice::DeviceLattice;
-use super::sweep::check_size;
+use super::sweep::{check_size, strip_threads};
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
-use crate::cuda::constants::WARP;
+use crate::cuda::constants::{SWEEP_THREADS, WARP};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::rnnt::{Also, Lattice, MAX_JUMPS};
 use crate::ops::workspace::Workspace;
-use crate::{DType, GradientOptions, Result, RnntAlignment, ViewMut};
+use crate::{DType, GradientOptions, Result, RnntAlignment, Topology, ViewMut};
 
-const SWEEP_THREADS: u32 = 512;
 const THREADS: u32 = 128;
 /// The lanes that share a node.
 const GROUP: usize = 4;
@@ -34,7 +33,6 @@ device_structs! {
         label_boost: f64,
         result_labels: i32,
         label_may_end: i32,
-        are_durations: i32,
         move_count: i32,
         moves: [DeviceMove; 2 * MAX_JUMPS],
     }
@@ -60,33 +58,76 @@ impl MovesArguments {
             label_boost: 1.0,
             result_labels: 0,
             label_may_end: given.label_may_end.into(),
-            are_durations: lattice.has_durations().into(),
             move_count: given.list.len() as i32,
             moves,
         }
     }
 }
 
-fn kernel(function: &'static str, real: DType) -> Kernel<MovesArguments> {
-    let threads = if ["share_out", "take_logarithms"].contains(&function) { THREADS } else { SWEEP_THREADS };
-    Kernel::new("rnnt/moves.cuh", function, &[Parameter::Type(real)], threads)
+/// The kernels of one arithmetic type and one of the structs in `grid.cuh`. The sweeps ask for one block on a
+/// multiprocessor, since the compiler would otherwise spill registers to fit two.
+#[derive(Clone, Copy)]
+struct Kernels {
+    real: DType,
+    has_windows: bool,
+}
+
+/// The constrained one would add its scores in another order than the CPU does, and so break ties otherwise.
+const PLAIN_TOPOLOGIES: [Topology; 2] = [Topology::Regular, Topology::Modified];
+
+impl Kernels {
+    fn of(lattice: &Lattice) -> Self {
+        Self { real: lattice.dtype.accumulator(), has_windows: lattice.batch().windows.is_some() }
+    }
+
+    fn on_grid(self, header: &'static str, function: &'static str, threads: u32) -> Kernel<MovesArguments> {
+        let grid = Parameter::Name(if self.has_windows { "WindowedGrid" } else { "WholeGrid" });
+        Kernel::new(header, function, &[Parameter::Type(self.real), grid], threads)
+    }
+
+    fn sweep(self) -> Kernel<MovesArguments> {
+        self.on_grid("rnnt/moves.cuh", "sweep_moves", SWEEP_THREADS).with_min_blocks(1)
+    }
+
+    fn share_out(self) -> Kernel<MovesArguments> {
+        self.on_grid("rnnt/moves.cuh", "share_out", THREADS)
+    }
+
+    fn take_logarithms(self) -> Kernel<MovesArguments> {
+        Kernel::new("rnnt/best_path.cuh", "take_logarithms", &[Parameter::Type(self.real)], THREADS)
+    }
+
+    fn best_path(self) -> Kernel<MovesArguments> {
+        self.on_grid("rnnt/best_path.cuh", "best_path", SWEEP_THREADS).with_min_blocks(1)
+    }
+
+    fn best_plain_path(self, topology: Topology) -> Kernel<MovesArguments> {
+        Kernel::new("rnnt/best_path.cuh", "best_plain_path", &[Parameter::Type(self.real)], SWEEP_THREADS)
+            .with(topology)
+            .with_min_blocks(1)
+    }
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    let of_real = |real| {
-        ["sweep_moves", "share_out", "take_logarithms", "best_path"].map(|function| kernel(function, real).variant)
-    };
-    [DType::F32, DType::F64].into_iter().flat_map(of_real)
+    let of_real = |real| [false, true].map(|has_windows| Kernels { real, has_windows });
+    [DType::F32, DType::F64].into_iter().flat_map(of_real).flat_map(|kernels| {
+        let of_moves = [kernels.sweep(), kernels.share_out(), kernels.take_logarithms(), kernels.best_path()];
+        let plain = PLAIN_TOPOLOGIES.map(|topology| kernels.best_plain_path(topology));
+        of_moves.into_iter().chain(plain).map(|kernel| kernel.variant)
+    })
 }
 
+/// Enough for the usual step. Any wider one takes several turns.
 fn sweep_threads(lattice: &Lattice) -> u32 {
-    (GROUP * (lattice.batch().max_labels + 1)).next_multiple_of(WARP).min(SWEEP_THREADS as usize) as u32
+    let batch = lattice.batch();
+    let max_window = batch.windows.and_then(|windows| windows.max_window).unwrap_or(usize::MAX);
+    (GROUP * (batch.max_labels.min(max_window) + 1)).next_multiple_of(WARP).min(SWEEP_THREADS as usize) as u32
 }
 
 pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Result<()> {
     check_size(lattice)?;
     let blocks = lattice.batch().items * (1 + usize::from(lattice.kept.beta));
-    let kernel = kernel("sweep_moves", lattice.dtype.accumulator());
+    let kernel = Kernels::of(lattice).sweep();
     cuda.launch(&kernel, blocks, sweep_threads(lattice), &MovesArguments::new(lattice, workspace))
 }
 
@@ -97,13 +138,13 @@ pub(in crate::cuda) fn share_out(
     options: &GradientOptions,
     workspace: &Workspace,
 ) -> Result<()> {
-    if lattice.jumps.is_none() {
+    if !lattice.goes_by_moves() {
         return Ok(());
     }
     let arguments =
         MovesArguments { label_boost: 1.0 + options.fastemit_lambda, ..MovesArguments::new(lattice, workspace) };
     let blocks = lattice.batch().nodes().div_ceil(THREADS as usize);
-    cuda.launch(&kernel("share_out", lattice.dtype.accumulator()), blocks, THREADS, &arguments)
+    cuda.launch(&Kernels::of(lattice).share_out(), blocks, THREADS, &arguments)
 }
 
 pub(super) fn best_path(
@@ -121,7 +162,10 @@ pub(super) fn best_path(
     };
     check_size(lattice)?;
     let blocks = lattice.batch().nodes().div_ceil(THREADS as usize);
-    cuda.launch(&kernel("take_logarithms", lattice.dtype.accumulator()), blocks, THREADS, &arguments)?;
-    let kernel = kernel("best_path", lattice.dtype.accumulator());
-    cuda.launch(&kernel, lattice.batch().items, sweep_threads(lattice), &arguments)
+    let (kernels, items) = (Kernels::of(lattice), lattice.batch().items);
+    cuda.launch(&kernels.take_logarithms(), blocks, THREADS, &arguments)?;
+    if lattice.goes_by_moves() || !PLAIN_TOPOLOGIES.contains(&lattice.topology) {
+        return cuda.launch(&kernels.best_path(), items, sweep_threads(lattice), &arguments);
+    }
+    cuda.launch(&kernels.best_plain_path(lattice.topology), items, strip_threads(lattice), &arguments)
 }

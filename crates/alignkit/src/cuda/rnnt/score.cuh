@@ -52,6 +52,7 @@ struct ScoreShortLogitsArguments {
 template <class T, int MAX_CLASSES, class Normaliser>
 DEVICE void score_short_logits(const ScoreShortLogitsArguments& a) {
     const Lattice& lattice = a.lattice;
+    __builtin_assume(!lattice.windows);
     const ShortRows<T, MAX_CLASSES> tile(a.tiles, block_from_the_end());
     const i64 row = tile.own_row();
     const Place place = row >= 0 ? lattice.locate(row) : Place{};
@@ -80,26 +81,26 @@ template <class T> DEVICE void score_arcs(const ScoreArcsArguments& a) {
 
 struct ScoreJumpsArguments {
     Lattice lattice;
-    Strided logits;
-    Classes classes;  // Where the jumps' logits are in a row of `logits`.
-    int are_durations;
+    Strided logits;   // Absent for those that a joiner has left.
+    Classes classes;  // Where the jumps' logits are in a row.
 };
 
-// A thread per row. Durations have their own softmax, and big blanks share the row's.
+// A thread per node. Durations have their own softmax, and big blanks share the row's.
 template <class T> DEVICE void score_jumps(const ScoreJumpsArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
-    if (global_thread() >= lattice.rows) return;
-    const Place place = lattice.locate(global_thread());
+    if (global_thread() >= lattice.nodes) return;
+    const Place place = lattice.nth_node(global_thread());
     if (!place.is_node) return;
     Item& item = lattice.items[place.b];
-    const T* logits = lattice.row_of<T>(a.logits, global_thread(), place);
+    const T* logits = a.logits.data ? lattice.row_of<T>(a.logits, item.node(place.t, place.u), place)
+                                    : lattice.duration_logits<T>(item, place.t, place.u);
+    const bool are_durations = lattice.topology.are_durations;
     auto logit = [&](int index) { return widen(logits[a.classes.values[index]]); };
     Real top = lowest<Real>(), sum = 0;
-    for (int i = 0; i < lattice.jump_count() && a.are_durations; ++i) top = max(top, logit(i));
-    for (int i = 0; i < lattice.jump_count() && a.are_durations; ++i) sum += exp(logit(i) - top);
-    const RowSum<Real> own =
-        a.are_durations ? RowSum<Real>::of(top, sum) : lattice.row_sum<Real>(item, place.t, place.u);
+    for (int i = 0; i < lattice.jump_count() && are_durations; ++i) top = max(top, logit(i));
+    for (int i = 0; i < lattice.jump_count() && are_durations; ++i) sum += exp(logit(i) - top);
+    const RowSum<Real> own = are_durations ? RowSum<Real>::of(top, sum) : lattice.row_sum<Real>(item, place.t, place.u);
     const Admission<Real> admission(item, own.top, own.inverse());
     const i64 slot = lattice.slot(item, place.t, place.u);
     unsigned flags = 0;

@@ -45,7 +45,6 @@ device_structs! {
         lattice: DeviceLattice,
         logits: Strided,
         classes: Classes,
-        are_durations: i32,
     }
 }
 
@@ -79,6 +78,14 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
     DType::FLOATS.into_iter().flat_map(of_dtype).chain(ShortRows::all().flat_map(of_form))
 }
 
+/// The tensors of the label and blank scores, which are absent if those go to the lattice.
+pub(in crate::cuda) fn score_tensors(sink: ScoreSink) -> [Strided; 2] {
+    match sink {
+        ScoreSink::Lattice => Default::default(),
+        ScoreSink::Tensors(tensors) => tensors.map(|tensor| tensor.as_view().into()),
+    }
+}
+
 pub(super) fn logits(
     cuda: &Cuda,
     lattice: &Lattice,
@@ -104,10 +111,7 @@ pub(super) fn logits(
     let classes_read = if lattice.normaliser.reads_row() { vocabulary.classes } else { RAW_CLASSES };
     let mapping = Mapping::choose(lattice.dtype, classes_read);
     let (passes, blocks) = mapping.grid(lattice.rows(), classes_read * lattice.dtype.size(), cuda.multiprocessors());
-    let [label_scores, blank_scores] = match sink {
-        ScoreSink::Lattice => Default::default(),
-        ScoreSink::Tensors(tensors) => tensors.map(|tensor| tensor.as_view().into()),
-    };
+    let [label_scores, blank_scores] = score_tensors(sink);
     let arguments = ScoreLogitsArguments {
         lattice: DeviceLattice::new(lattice, workspace),
         logits: logits.into(),
@@ -130,9 +134,7 @@ pub(in crate::cuda) fn score_jumps(
     classes: Classes,
     workspace: &Workspace,
 ) -> Result<()> {
-    let are_durations = lattice.has_durations().into();
-    let arguments =
-        ScoreJumpsArguments { lattice: DeviceLattice::new(lattice, workspace), logits, classes, are_durations };
+    let arguments = ScoreJumpsArguments { lattice: DeviceLattice::new(lattice, workspace), logits, classes };
     cuda.launch(&jumps_kernel(dtype), lattice.batch().nodes().div_ceil(THREADS as usize), THREADS, &arguments)
 }
 

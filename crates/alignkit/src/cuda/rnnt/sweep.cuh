@@ -9,18 +9,21 @@
 #include "relay.cuh"
 #include "rnnt/lattice.cuh"
 
-template <class Real> constexpr int SWEEP_CHUNK = sizeof(Real) == 4 ? 8 : 4;
 constexpr int PREFETCH_CHUNKS = 2;
 
 // Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
-template <class Real, class Rules, bool IS_FORWARD> struct Strip {
-    typedef Scaled<Real> Number;
-    static constexpr int SKEW = Rules::SKEW, CHUNK = SWEEP_CHUNK<Real>;
+// `Pair` is a node's two arcs, each a `Number`.
+template <class Number, class Pair, class Rules, bool IS_FORWARD> struct Strip {
+    static constexpr int SKEW = Rules::SKEW, CHUNK = 128 / sizeof(Pair);
+    typedef Relay<Number, CHUNK> Neighbours;
 
     const Lattice& lattice;
-    Item& item;
-    Relay<Real, CHUNK> relay;
+    const Item& item;
+    Neighbours relay;
     int first;  // The columns that earlier strips have swept.
+
+    DEVICE const Pair* all_arcs() const { return static_cast<const Pair*>(lattice.arcs_data); }
+    DEVICE Number* values() const { return static_cast<Number*>(IS_FORWARD ? lattice.alpha_data : lattice.beta_data); }
 
     // What the column before this strip passes to thread 0 in the strip's step k.
     DEVICE Number inflow(int k) const {
@@ -29,19 +32,19 @@ template <class Real, class Rules, bool IS_FORWARD> struct Strip {
         const int t = IS_FORWARD ? k + SKEW : item.frames - 1 - k;
         if (t < 0 || t >= item.frames) return Number::zero();
         const i64 slot = lattice.slot(item, t, u);
-        if (IS_FORWARD) return lattice.alpha<Real>()[slot] * lattice.arcs<Real>()[slot].label;
-        if (SKEW) return lattice.beta<Real>()[slot];
+        if (IS_FORWARD) return values()[slot] * all_arcs()[slot].label;
+        if (SKEW) return values()[slot];
         const Number end = u == item.labels ? Number::one() : Number::zero();
-        const Number beta = t + 1 < item.frames ? lattice.beta<Real>()[slot + item.width()] : end;
-        return Rules::paid(beta, lattice.arcs<Real>()[slot]);
+        const Number beta = t + 1 < item.frames ? values()[slot + item.width()] : end;
+        return Rules::paid(beta, all_arcs()[slot]);
     }
 
-    DEVICE static Number sent(Number state, const Arcs<Real>& arcs) {
+    DEVICE static Number sent(Number state, const Pair& arcs) {
         return IS_FORWARD ? state * arcs.label : Rules::paid(state, arcs);
     }
 
     // Mantissas grow at most 8-fold in a step, so they are normalised once a chunk and stored as they are.
-    DEVICE static Number advanced(Number state, Number received, const Arcs<Real>& arcs) {
+    DEVICE static Number advanced(Number state, Number received, const Pair& arcs) {
         return state * arcs.blank + (IS_FORWARD ? Rules::paid(received, arcs) : received * arcs.label);
     }
 
@@ -59,7 +62,8 @@ template <class Real, class Rules, bool IS_FORWARD> struct Strip {
         }
     };
 
-    DEVICE void run() const {
+    // Returns the column's last value. The others are stored if `keeps_values`, or if another strip needs them.
+    DEVICE Number run(bool keeps_values) const {
         const int frames = item.frames, width = item.width(), lane = threadIdx.x;
         const unsigned nodes = unsigned(frames) * width;
         const int columns = min(relay.threads, width - first);
@@ -80,15 +84,15 @@ template <class Real, class Rules, bool IS_FORWARD> struct Strip {
         // share a line of the cache each take it for another step.
         Cursor fetching = cursor_at(first_step + own_first + PREFETCH_CHUNKS * CHUNK + lane % CHUNK);
         const unsigned chunk_stride = CHUNK % frames * unsigned(width);
-        if (IS_FORWARD && !lattice.beta_data && width <= relay.threads) storing.frames = 0;
-        const Arcs<Real>* arcs = opaque(lattice.arcs<Real>() + item.first_node + u);
-        Number* stored = opaque((IS_FORWARD ? lattice.alpha<Real>() : lattice.beta<Real>()) + item.first_node + u);
+        if (!keeps_values && width <= relay.threads) storing.frames = 0;
+        const Pair* arcs = opaque(all_arcs() + item.first_node + u);
+        Number* stored = opaque(values() + item.first_node + u);
 
-        auto load = [&](Arcs<Real>(&chunk)[CHUNK], int) {
+        auto load = [&](Pair(&chunk)[CHUNK], int) {
             prefetch_if(fetching.is_active(), arcs + fetching.row_start);
             fetching.advance(chunk_stride, nodes, CHUNK);
 #pragma unroll
-            for (Arcs<Real>& each : chunk) {
+            for (Pair& each : chunk) {
                 // An idle column keeps its state and passes nothing on, so steps past the end do no harm.
                 each = {Number::zero(), Number::one()};
                 load_if(loading.is_active(), arcs + loading.row_start, each);
@@ -96,7 +100,7 @@ template <class Real, class Rules, bool IS_FORWARD> struct Strip {
             }
         };
         Number state = first + lane == 0 ? Number::one() : Number::zero();
-        auto advance = [&](const Arcs<Real>(&chunk)[CHUNK], int parity, int) {
+        auto advance = [&](const Pair(&chunk)[CHUNK], int parity, int) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) {
                 if (IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
@@ -108,27 +112,31 @@ template <class Real, class Rules, bool IS_FORWARD> struct Strip {
         };
 
         relay.run(
-            {steps, own_first, own_end}, Arcs<Real>{}, [&](int step) { return inflow(first_step + step); }, load,
-            advance);
-        if (IS_FORWARD && u == item.labels) {
-            item.total_mantissa = state.mantissa;
-            item.total_exponent = state.exponent;
-        }
+            {steps, own_first, own_end}, Pair{}, [&](int step) { return inflow(first_step + step); }, load, advance);
+        return state;
     }
 };
 
+// The threads of a block that sweep this item.
+DEVICE int strip_threads(const Item& item) { return min(blockDim.x, (item.width() + WARP - 1) / WARP * WARP); }
+
 // `Rules` is one of the structs in topology.cuh.
 template <class Real, class Rules> DEVICE void sweep(const Lattice& lattice) {
-    typedef Relay<Real, SWEEP_CHUNK<Real>> Neighbours;
-    __shared__ typename Neighbours::Buffer buffer;
+    typedef Strip<Scaled<Real>, Arcs<Real>, Rules, true> Forward;
+    typedef Strip<Scaled<Real>, Arcs<Real>, Rules, false> Backward;
+    __shared__ typename Forward::Neighbours::Buffer buffer;
+    __builtin_assume(!lattice.windows);
     admit_next_kernel();
     const int directions = lattice.beta_data ? 2 : 1;
     Item& item = lattice.items[blockIdx.x / directions];
-    const int width = item.width(), threads = min(blockDim.x, (width + WARP - 1) / WARP * WARP);
+    const int width = item.width(), threads = strip_threads(item);
     if (item.frames == 0 || item.flags || threadIdx.x >= threads) return;
-    const Neighbours relay = {buffer, threads};
     for (int first = 0; first < width; first += threads) {
-        if (blockIdx.x % directions == 0) Strip<Real, Rules, true>{lattice, item, relay, first}.run();
-        else Strip<Real, Rules, false>{lattice, item, relay, first}.run();
+        if (blockIdx.x % directions) {
+            Backward{lattice, item, {buffer, threads}, first}.run(true);
+            continue;
+        }
+        const Scaled<Real> last = Forward{lattice, item, {buffer, threads}, first}.run(lattice.beta_data);
+        if (first + threadIdx.x == width - 1) item.total_mantissa = last.mantissa, item.total_exponent = last.exponent;
     }
 }

@@ -11,13 +11,24 @@ use crate::{DType, Error, Result, Topology};
 /// A sweep addresses an item's nodes, and as many past them, with 32 bits. So many fill 48 GiB at the least.
 const MAX_ITEM_NODES: usize = 1 << 31;
 
+/// Its struct in `topology.cuh`.
+impl From<Topology> for Parameter {
+    fn from(topology: Topology) -> Self {
+        Self::Name(match topology {
+            Topology::Regular => "Regular",
+            Topology::Modified => "Modified",
+            Topology::Constrained => "Constrained",
+        })
+    }
+}
+
 fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
-    let topology = Parameter::Name(match topology {
-        Topology::Regular => "Regular",
-        Topology::Modified => "Modified",
-        Topology::Constrained => "Constrained",
-    });
-    Kernel::new("rnnt/sweep.cuh", "sweep", &[Parameter::Type(accumulator), topology], SWEEP_THREADS)
+    Kernel::new("rnnt/sweep.cuh", "sweep", &[Parameter::Type(accumulator), topology.into()], SWEEP_THREADS)
+}
+
+/// A thread for each column of a strip.
+pub(super) fn strip_threads(lattice: &Lattice) -> u32 {
+    (lattice.batch().max_labels + 1).next_multiple_of(WARP).min(SWEEP_THREADS as usize) as u32
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
@@ -39,7 +50,6 @@ pub(super) fn sweep(cuda: &Cuda, lattice: &Lattice, workspace: &Workspace) -> Re
     check_size(lattice)?;
     let batch = lattice.batch();
     let blocks = if batch.nodes() == 0 { 0 } else { batch.items * (1 + usize::from(lattice.kept.beta)) };
-    let threads = ((batch.max_labels + 1).next_multiple_of(WARP) as u32).min(SWEEP_THREADS);
     let kernel = kernel(lattice.dtype.accumulator(), lattice.topology);
-    cuda.launch(&kernel, blocks, threads, &DeviceLattice::new(lattice, workspace))
+    cuda.launch(&kernel, blocks, strip_threads(lattice), &DeviceLattice::new(lattice, workspace))
 }

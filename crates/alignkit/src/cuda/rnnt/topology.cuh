@@ -16,7 +16,7 @@ struct Regular {
     static constexpr int SKEW = 1;
 
     // `paths` after what a label arc pays in the column that it enters, which has these arcs.
-    template <class Real> DEVICE static Scaled<Real> paid(Scaled<Real> paths, const Arcs<Real>&) { return paths; }
+    template <class Number, class Pair> DEVICE static Number paid(Number paths, const Pair&) { return paths; }
 };
 
 // Kang et al., "Fast and Parallel Decoding for Transducer", 2022, has these two.
@@ -25,7 +25,7 @@ struct Modified : Regular {
 };
 
 struct Constrained : Modified {
-    template <class Real> DEVICE static Scaled<Real> paid(Scaled<Real> paths, const Arcs<Real>& arcs) {
+    template <class Number, class Pair> DEVICE static Number paid(Number paths, const Pair& arcs) {
         return paths * arcs.blank;
     }
 };
@@ -33,7 +33,8 @@ struct Constrained : Modified {
 // The same facts as values, for the stages in which they take too little time to be worth a kernel of their own.
 struct Topology {
     int skew, pays_blank;
-    int has_jumps, jump_count;  // A node's scores beside its label's and its blank's.
+    int jump_count;  // A node's scores beside its label's and its blank's.
+    int are_durations;
 };
 
 // The posteriors of the arcs that read one node's scores. Under the constrained topology, `paying` is the label arc
@@ -41,8 +42,9 @@ struct Topology {
 template <class Real> struct Flow {
     Real label, blank, paying, others;
 
+    // Upstream gradients can stand in for the first two, with any sign.
     DEVICE bool is_live(Real skip_below) const {
-        const Real occupancy = label + blank + paying + others;
+        const Real occupancy = abs(label) + abs(blank) + paying + others;
         return occupancy != 0 && occupancy >= skip_below;
     }
 };

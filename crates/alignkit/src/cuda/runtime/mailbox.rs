@@ -68,6 +68,8 @@ impl FaultRecord {
             6 => Fault::LabelTotal { total: value, labels: position << 31 | limit },
             7 => Fault::Start { item, frame: position, value, limit },
             8 => Fault::FallingStart { item, frame: position, value, previous: self.limit.into() },
+            9 => Fault::WindowCount { item, labels: value as usize, windows: limit },
+            10 => Fault::WideWindows { item, nodes: value, room: limit },
             _ => return None,
         })
     }

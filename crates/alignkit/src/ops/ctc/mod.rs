@@ -79,5 +79,6 @@ fn plan_batch(argument: &'static str, scores: &Layout, targets: TargetShape, bla
         packing: Packing::Padded { width: 1 },
         vocabulary: Some(Vocabulary::new(argument, [items, classes], targets, blank)?),
         source_labels: None,
+        windows: None,
     })
 }

@@ -126,6 +126,7 @@ impl Joiner<Layout> {
             packing: Packing::Padded { width },
             vocabulary: Some(Vocabulary::new("encoder", [items, classes - trailing], targets, blank)?),
             source_labels: Some(width - 1),
+            windows: None,
         })
     }
 

@@ -1,24 +1,29 @@
 //! The fused joiner: a source that computes each node's logits when they are needed, and never holds them all.
 
+mod align;
 mod allocating;
 pub(super) mod calls;
 mod inputs;
+mod logprobs;
 mod loss;
 mod options;
+mod plan;
 mod scratch;
 pub(crate) mod spec;
 
-pub use allocating::{joint_rnnt_loss, joint_tdt_loss};
+pub use align::JointRnntAlignPlan;
+pub use allocating::{joint_rnnt_align, joint_rnnt_logprobs, joint_rnnt_loss, joint_tdt_align, joint_tdt_loss};
 pub use inputs::{Joiner, JoinerGradients};
+pub use logprobs::JointRnntLogprobsPlan;
 pub use loss::JointRnntLossPlan;
 pub(crate) use options::Dropout;
 pub use options::{Activation, JointOptions, SEED_STEP};
 pub(crate) use scratch::{Carver, Pass, Scratch, ScratchSizes};
 
-use super::rnnt::Lattice;
+use super::rnnt::{Lattice, RowWeights, ScoreSink};
 use super::workspace::Workspace;
 use crate::ops::BatchStages;
-use crate::{GradientOptions, Result, View, ViewMut};
+use crate::{Result, View, ViewMut};
 
 /// The validated description that the joiner's stages share. The lattice's `dtype` is that of the products' operands.
 #[derive(Clone, Debug)]
@@ -32,6 +37,7 @@ pub(crate) struct Joint {
     pub negative_slope: f64,
     pub dropout: Option<Dropout>,
     pub allows_tf32: bool,
+    pub with_gradient: bool,
 }
 
 impl Joint {
@@ -47,34 +53,28 @@ impl Joint {
     }
 }
 
-/// What flows back into the joiner's logits: the arcs' posteriors, times the upstream gradient of the loss.
-#[derive(Clone, Copy)]
-pub(crate) struct Upstream<'a> {
-    pub loss: &'a View<'a>,
-    pub options: GradientOptions,
-    pub skip_nan: bool,
-}
-
 /// The joiner's stages. Their arguments have been checked against the plan, and `prepare` has run.
 #[allow(unused_variables, reason = "the names document the stages")]
 pub(crate) trait JointStages: BatchStages {
-    /// Writes the arcs, and the row sums where they are kept.
+    /// Writes the scores to `sink`, and whatever the lattice keeps of them.
     fn score_joiner(
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
+        sink: ScoreSink,
         scratch: Scratch,
         workspace: &mut Workspace,
     ) -> Result<()> {
         self.lack("score_joiner")
     }
 
-    /// Writes every element of the gradients that are wanted.
+    /// Writes every element of the gradients that are wanted. With given weights, an item has diverged if one that is
+    /// not 0 is not finite, or belongs to a row that has.
     fn joiner_gradients(
         &self,
         joint: &Joint,
         joiner: &Joiner<View>,
-        upstream: Upstream,
+        weights: RowWeights,
         gradients: &mut JoinerGradients<ViewMut>,
         scratch: Scratch,
         workspace: &mut Workspace,

@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
 use super::spec::{ALLOW_TF32, COMPUTE_DTYPE, DROPOUT, MAX_WORKSPACE_BYTES, NEGATIVE_SLOPE};
-use crate::ops::rnnt::spec::{DELAY_PENALTY, HAT, TOPOLOGY};
+use crate::ops::rnnt::spec::{DELAY_PENALTY, HAT, MAX_WINDOW, TOPOLOGY};
 use crate::schema::Given;
 use crate::{DType, Error, GradientOptions, LossOptions, Result, Topology};
 
@@ -55,7 +55,7 @@ impl FromStr for Activation {
     }
 }
 
-/// The options of the fused joiner and its loss.
+/// The options of the fused joiner, and of what is computed from it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct JointOptions {
@@ -80,6 +80,12 @@ pub struct JointOptions {
     pub topology: Topology,
     /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
     pub delay_penalty: f64,
+    /// See [`RnntOptions::with_windows`](crate::RnntOptions::with_windows). Only the nodes that a path can reach are
+    /// then computed.
+    pub with_windows: bool,
+    /// The frames that each item's windows may have on average, which sizes the workspace. An item with more is bad.
+    /// Default: no bound, and room for every node.
+    pub max_window: Option<usize>,
     /// Clamp, FastEmit and the skipping of idle nodes. They act on the gradient of the logits.
     pub gradient: GradientOptions,
     /// The reduction, and what impossible and diverged items give.
@@ -104,6 +110,8 @@ impl JointOptions {
             hat: given.get(&HAT)?,
             topology: given.choice(&TOPOLOGY)?,
             delay_penalty: given.get(&DELAY_PENALTY)?,
+            with_windows: false,
+            max_window: given.get(&MAX_WINDOW)?,
             gradient: GradientOptions::read(given)?,
             loss: LossOptions::read(given)?,
         })

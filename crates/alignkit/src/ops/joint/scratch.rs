@@ -62,7 +62,7 @@ impl ScratchPlan {
         let device = joint.lattice.batch().device;
         let sizes = Backend::scratch_sizes(device);
         let bytes = |pass, tiles| match pass {
-            Pass::Backward if !joint.lattice.kept.beta => 0,
+            Pass::Backward if !joint.with_gradient => 0,
             _ => (sizes.bytes)(joint, pass, tiles),
         };
         let total = |tiles| {

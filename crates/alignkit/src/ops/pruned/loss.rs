@@ -54,7 +54,16 @@ impl PrunedRnntLossPlan {
         let facts = targets.added_to(Facts::new(logits.dtype(), logits.device() != Device::Cpu));
         let max_labels = facts.with_size(MAX_TARGET_LENGTH.name, options.max_target_length).size(&BANDED_LABELS);
         let (device, packing) = (logits.device(), Packing::Padded { width: max_labels + 1 });
-        let batch = BatchPlan { device, items, max_frames, max_labels, packing, vocabulary, source_labels: None };
+        let batch = BatchPlan {
+            device,
+            items,
+            max_frames,
+            max_labels,
+            packing,
+            vocabulary,
+            source_labels: None,
+            windows: None,
+        };
         let rnnt = RnntOptions { hat: options.hat || options.rnnt.hat, ..options.rnnt };
         Ok(Self(RnntLossPlan::of_batch(logits, batch, &rnnt, None, Some(Band { columns }))?))
     }

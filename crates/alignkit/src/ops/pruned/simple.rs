@@ -225,6 +225,7 @@ impl Addends<Layout> {
             packing: Packing::Padded { width },
             vocabulary: Some(Vocabulary::new(NAMES[0], [items, classes], targets, blank)?),
             source_labels: Some(width - 1),
+            windows: None,
         })
     }
 

@@ -1,10 +1,10 @@
 use super::jumps::durations_of;
-use super::spec::{LABEL_FRAMES, PATH_SCORE, RNNT_ALIGN, TOPOLOGY};
-use super::{Durations, Jumps, Lattice, Normaliser, ScoreSink, Topology, logits};
+use super::spec::{HAT, LABEL_FRAMES, PATH_SCORE, RNNT_ALIGN, TOPOLOGY};
+use super::{Durations, Jumps, Lattice, Normaliser, ScoreSink, Topology, WindowPlan, logits};
 use crate::ops::check;
 use crate::ops::spec::MAX_TARGET_LENGTH;
-use crate::schema::Given;
-use crate::{Backend, Batch, DType, Layout, Plan, Result, TargetShape, View, ViewMut};
+use crate::schema::{Facts, Given};
+use crate::{Backend, Batch, DType, Device, Layout, Plan, Result, TargetShape, View, ViewMut};
 
 /// The options of [`RnntAlignPlan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,10 @@ pub struct RnntAlignOptions {
     pub topology: Topology,
     /// U of the result for packed logits. Default: that of padded targets.
     pub max_target_length: Option<usize>,
+    /// See [`RnntOptions::hat`](crate::RnntOptions::hat).
+    pub hat: bool,
+    /// See [`RnntOptions::with_windows`](crate::RnntOptions::with_windows).
+    pub with_windows: bool,
 }
 
 impl RnntAlignOptions {
@@ -25,7 +29,13 @@ impl RnntAlignOptions {
     }
 
     pub(super) fn read(blank: i64, given: &Given) -> Result<Self> {
-        Ok(Self { blank, topology: given.choice(&TOPOLOGY)?, max_target_length: given.get(&MAX_TARGET_LENGTH)? })
+        Ok(Self {
+            blank,
+            topology: given.choice(&TOPOLOGY)?,
+            max_target_length: given.get(&MAX_TARGET_LENGTH)?,
+            hat: given.get(&HAT)?,
+            with_windows: false,
+        })
     }
 }
 
@@ -48,14 +58,37 @@ impl<T> RnntAlignment<T> {
     }
 }
 
+/// The outputs of an alignment's plan.
+#[derive(Clone, Debug)]
+pub(crate) struct AlignmentLayouts {
+    pub frames: Layout,
+    pub score: Layout,
+}
+
+impl AlignmentLayouts {
+    pub fn new(facts: &Facts, device: Device) -> Result<Self> {
+        Ok(Self { frames: LABEL_FRAMES.layout(facts, device)?, score: PATH_SCORE.layout(facts, device)? })
+    }
+
+    pub fn check(&self, outputs: &RnntAlignment<ViewMut>) -> Result<()> {
+        check::like("frames", outputs.frames.layout(), &self.frames)?;
+        check::like("score", outputs.score.layout(), &self.score)?;
+        outputs.durations.iter().try_for_each(|durations| check::like("durations", durations.layout(), &self.frames))
+    }
+
+    /// In the order of the spec.
+    pub fn each(&self) -> Vec<&Layout> {
+        vec![&self.frames, &self.score, &self.frames]
+    }
+}
+
 /// The best path through padded or packed logits. Among equal paths, tracing back prefers a blank to a label, and a
 /// shorter duration to a longer one.
 #[derive(Clone, Debug)]
 pub struct RnntAlignPlan {
     lattice: Lattice,
     logits: Layout,
-    frames: Layout,
-    score: Layout,
+    pub(super) outputs: AlignmentLayouts,
 }
 
 impl RnntAlignPlan {
@@ -81,25 +114,25 @@ impl RnntAlignPlan {
         jumps: Option<Jumps>,
     ) -> Result<Self> {
         let mut batch = logits::plan_batch(logits, Jumps::trailing(jumps.as_ref()), targets, options.blank)?;
+        batch.windows = options.with_windows.then_some(WindowPlan { max_window: None });
         let facts = batch.facts(logits.dtype()).with_size(MAX_TARGET_LENGTH.name, options.max_target_length);
         batch.max_labels = batch.max_labels.min(logits::result_labels(&facts)?);
         let lattice = Lattice::new(batch, RNNT_ALIGN.regions, facts.clone(), options.topology, jumps)?;
         Ok(Self {
-            lattice: Lattice { normaliser: Normaliser::LogSoftmax, ..lattice },
+            lattice: Lattice { normaliser: Normaliser::new(true, options.hat)?, ..lattice },
             logits: logits.clone(),
-            frames: LABEL_FRAMES.layout(&facts, batch.device)?,
-            score: PATH_SCORE.layout(&facts, batch.device)?,
+            outputs: AlignmentLayouts::new(&facts, batch.device)?,
         })
     }
 
     /// The labels' frames, and their durations: `[B, U]`.
     pub fn frames_layout(&self) -> &Layout {
-        &self.frames
+        &self.outputs.frames
     }
 
     /// The scores: `[B]`.
     pub fn score_layout(&self) -> &Layout {
-        &self.score
+        &self.outputs.score
     }
 
     /// Writes every element of `outputs`.
@@ -113,15 +146,10 @@ impl RnntAlignPlan {
     ) -> Result<()> {
         let stages = backend.stages(self.logits.device())?;
         check::rows_like("logits", logits.layout(), &self.logits)?;
-        check::like("frames", outputs.frames.layout(), &self.frames)?;
-        check::like("score", outputs.score.layout(), &self.score)?;
-        outputs
-            .durations
-            .iter()
-            .try_for_each(|durations| check::like("durations", durations.layout(), &self.frames))?;
+        self.outputs.check(outputs)?;
         self.lattice.batch().check(batch)?;
         let workspace = &mut self.lattice.workspace.bind(workspace)?;
-        stages.prepare(batch, workspace)?;
+        self.lattice.prepare(stages, batch, workspace)?;
         stages.score_logits(&self.lattice, logits, ScoreSink::Lattice, workspace)?;
         stages.best_path(&self.lattice, outputs, workspace)?;
         stages.finish(None, workspace)
@@ -134,6 +162,6 @@ impl Plan for RnntAlignPlan {
     }
 
     fn accumulator(&self) -> DType {
-        self.score.dtype()
+        self.outputs.score.dtype()
     }
 }

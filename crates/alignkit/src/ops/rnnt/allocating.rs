@@ -1,5 +1,6 @@
 //! One call per operation: plan, allocate, run on the input's device, and wait.
 
+use super::AlignmentLayouts;
 use crate::ops::allocating::{LossOutput, loss_of_logits, ones, with_contiguous_rows};
 use crate::{
     Arcs, Backend, Batch, BigBlanks, Durations, LatticeLossOptions, Layout, LogprobsOptions, Plan, PosteriorViews,
@@ -39,13 +40,40 @@ impl Arcs<Tensor> {
     }
 }
 
+impl RnntAlignment<Tensor> {
+    /// With durations.
+    pub(crate) fn zeros(layouts: &AlignmentLayouts) -> Result<Self> {
+        let (frames, durations) = (Tensor::zeros(&layouts.frames)?, Some(Tensor::zeros(&layouts.frames)?));
+        Ok(Self { frames, score: Tensor::zeros(&layouts.score)?, durations })
+    }
+
+    pub(crate) fn view_mut(&mut self) -> RnntAlignment<ViewMut<'_>> {
+        let durations = self.durations.as_mut().map(Tensor::view_mut);
+        RnntAlignment { frames: self.frames.view_mut(), score: self.score.view_mut(), durations }
+    }
+}
+
+impl RnntOptions {
+    fn for_batch(&self, batch: &Batch) -> Self {
+        Self { with_windows: batch.label_windows.is_some(), ..*self }
+    }
+}
+
+impl RnntAlignOptions {
+    fn for_batch(&self, batch: &Batch) -> Self {
+        Self { with_windows: batch.label_windows.is_some(), ..*self }
+    }
+}
+
 /// The RNN-T loss and its gradient. See [`RnntLossPlan`].
 pub fn rnnt_loss(logits: &View, batch: &Batch, options: &RnntOptions) -> Result<LossOutput> {
+    let options = &options.for_batch(batch);
     run_loss(&RnntLossPlan::new(logits.layout(), batch.target_shape()?, options)?, logits, batch, options)
 }
 
 /// The token-and-duration loss and its gradient. See [`RnntLossPlan::tdt`].
 pub fn tdt_loss(logits: &View, batch: &Batch, options: &RnntOptions, durations: &Durations) -> Result<LossOutput> {
+    let options = &options.for_batch(batch);
     run_loss(&RnntLossPlan::tdt(logits.layout(), batch.target_shape()?, options, durations)?, logits, batch, options)
 }
 
@@ -56,6 +84,7 @@ pub fn multiblank_loss(
     options: &RnntOptions,
     big_blanks: &BigBlanks,
 ) -> Result<LossOutput> {
+    let options = &options.for_batch(batch);
     run_loss(
         &RnntLossPlan::multiblank(logits.layout(), batch.target_shape()?, options, big_blanks)?,
         logits,
@@ -126,6 +155,7 @@ pub fn rnnt_posteriors(scores: &Arcs<View>, batch: &Batch, topology: Topology) -
 
 /// The best path of each item. See [`RnntAlignPlan`].
 pub fn rnnt_align(logits: &View, batch: &Batch, options: &RnntAlignOptions) -> Result<RnntAlignment<Tensor>> {
+    let options = &options.for_batch(batch);
     run_alignment(&RnntAlignPlan::new(logits.layout(), batch.target_shape()?, options)?, logits, batch)
 }
 
@@ -136,18 +166,16 @@ pub fn tdt_align(
     options: &RnntAlignOptions,
     durations: &Durations,
 ) -> Result<RnntAlignment<Tensor>> {
+    let options = &options.for_batch(batch);
     run_alignment(&RnntAlignPlan::tdt(logits.layout(), batch.target_shape()?, options, durations)?, logits, batch)
 }
 
 fn run_alignment(plan: &RnntAlignPlan, logits: &View, batch: &Batch) -> Result<RnntAlignment<Tensor>> {
-    let (mut frames, mut durations) = (Tensor::zeros(plan.frames_layout())?, Tensor::zeros(plan.frames_layout())?);
-    let (mut score, mut workspace) = (Tensor::zeros(plan.score_layout())?, Tensor::zeros(plan.workspace_layout())?);
-    let mut outputs =
-        RnntAlignment { frames: frames.view_mut(), score: score.view_mut(), durations: Some(durations.view_mut()) };
+    let (mut outputs, mut workspace) = (RnntAlignment::zeros(&plan.outputs)?, Tensor::zeros(plan.workspace_layout())?);
     with_contiguous_rows(logits, |logits| {
         Backend::blocking(logits.layout().device(), |backend| {
-            plan.forward(backend, logits, batch, &mut outputs, &mut workspace.view_mut())
+            plan.forward(backend, logits, batch, &mut outputs.view_mut(), &mut workspace.view_mut())
         })
     })?;
-    Ok(RnntAlignment { frames, score, durations: Some(durations) })
+    Ok(outputs)
 }

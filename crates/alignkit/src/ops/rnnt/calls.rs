@@ -8,7 +8,7 @@ use super::{
 use crate::ops::operation::{Backward, Forward, Inputs, Operation, Planning, first, planned};
 use crate::ops::spec::BLANK;
 use crate::schema::{Given, Input};
-use crate::{Backend, Batch, Layout, Result, View};
+use crate::{Backend, Batch, Layout, Result, View, ViewMut};
 
 pub(crate) fn arcs<T>([label, blank]: [T; 2]) -> Arcs<T> {
     Arcs { label, blank }
@@ -18,18 +18,31 @@ pub(crate) fn arc_inputs<'a>(inputs: &Inputs<'a>, [label, blank]: &[Input; 2]) -
     Ok(arcs([inputs.get(label)?.clone(), inputs.get(blank)?.clone()]))
 }
 
+pub(crate) fn alignment(outputs: Vec<ViewMut>) -> Result<RnntAlignment<ViewMut>> {
+    let [frames, score, durations] = first("outputs", outputs)?;
+    Ok(RnntAlignment { frames, score, durations: Some(durations) })
+}
+
+fn loss_options(inputs: &Inputs, given: &Given) -> Result<RnntOptions> {
+    Ok(RnntOptions { with_windows: inputs.has_windows(), ..RnntOptions::read(given.get(&BLANK)?, given)? })
+}
+
+fn align_options(inputs: &Inputs, given: &Given) -> Result<RnntAlignOptions> {
+    Ok(RnntAlignOptions { with_windows: inputs.has_windows(), ..RnntAlignOptions::read(given.get(&BLANK)?, given)? })
+}
+
 pub(crate) fn plan_loss(inputs: &Inputs, batch: &Batch, given: &Given) -> Planning {
-    let options = RnntOptions::read(given.get(&BLANK)?, given)?;
+    let options = loss_options(inputs, given)?;
     planned(batch, |targets| RnntLossPlan::new(inputs.layout(&LOGITS)?, targets, &options))
 }
 
 pub(crate) fn plan_tdt_loss(inputs: &Inputs, batch: &Batch, given: &Given) -> Planning {
-    let (options, durations) = (RnntOptions::read(given.get(&BLANK)?, given)?, Durations::read(given)?);
+    let (options, durations) = (loss_options(inputs, given)?, Durations::read(given)?);
     planned(batch, |targets| RnntLossPlan::tdt(inputs.layout(&LOGITS)?, targets, &options, &durations))
 }
 
 pub(crate) fn plan_multiblank_loss(inputs: &Inputs, batch: &Batch, given: &Given) -> Planning {
-    let (options, big_blanks) = (RnntOptions::read(given.get(&BLANK)?, given)?, BigBlanks::read(given)?);
+    let (options, big_blanks) = (loss_options(inputs, given)?, BigBlanks::read(given)?);
     planned(batch, |targets| RnntLossPlan::multiblank(inputs.layout(&LOGITS)?, targets, &options, &big_blanks))
 }
 
@@ -39,8 +52,8 @@ impl Operation for RnntLossPlan {
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        let [loss] = &mut first("outputs", call.outputs)?;
-        self.forward(backend, call.inputs.get(&LOGITS)?, &call.batch, loss, &mut call.workspace)
+        let ([loss], batch) = (&mut first("outputs", call.outputs)?, &call.inputs.with_windows(call.batch));
+        self.forward(backend, call.inputs.get(&LOGITS)?, batch, loss, &mut call.workspace)
     }
 
     fn run_backward(&self, backend: &Backend, mut call: Backward) -> Result<()> {
@@ -111,23 +124,22 @@ impl Operation for RnntPosteriorsPlan {
 }
 
 pub(crate) fn plan_align(inputs: &Inputs, batch: &Batch, given: &Given) -> Planning {
-    let options = RnntAlignOptions::read(given.get(&BLANK)?, given)?;
+    let options = align_options(inputs, given)?;
     planned(batch, |targets| RnntAlignPlan::new(inputs.layout(&LOGITS)?, targets, &options))
 }
 
 pub(crate) fn plan_tdt_align(inputs: &Inputs, batch: &Batch, given: &Given) -> Planning {
-    let (options, durations) = (RnntAlignOptions::read(given.get(&BLANK)?, given)?, Durations::read(given)?);
+    let (options, durations) = (align_options(inputs, given)?, Durations::read(given)?);
     planned(batch, |targets| RnntAlignPlan::tdt(inputs.layout(&LOGITS)?, targets, &options, &durations))
 }
 
 impl Operation for RnntAlignPlan {
     fn outputs(&self) -> Vec<&Layout> {
-        vec![self.frames_layout(), self.score_layout(), self.frames_layout()]
+        self.outputs.each()
     }
 
     fn run_forward(&self, backend: &Backend, mut call: Forward) -> Result<()> {
-        let [frames, score, durations] = first("outputs", call.outputs)?;
-        let outputs = &mut RnntAlignment { frames, score, durations: Some(durations) };
-        self.forward(backend, call.inputs.get(&LOGITS)?, &call.batch, outputs, &mut call.workspace)
+        let (outputs, batch) = (&mut alignment(call.outputs)?, &call.inputs.with_windows(call.batch));
+        self.forward(backend, call.inputs.get(&LOGITS)?, batch, outputs, &mut call.workspace)
     }
 }

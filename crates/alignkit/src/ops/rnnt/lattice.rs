@@ -1,13 +1,13 @@
 use std::str::FromStr;
 
 use super::spec::{ARC_SCORES, ARCS, BETA, ROW_SUMS, TOPOLOGY};
-use super::{ArcModifiers, Jumps, Normaliser};
+use super::{ArcModifiers, Jumps, Normaliser, RnntStages};
 use crate::ops::batch::{BatchPlan, Packing, Vocabulary};
 use crate::ops::check;
 use crate::ops::item::Item;
-use crate::ops::workspace::WorkspacePlan;
+use crate::ops::workspace::{Workspace, WorkspacePlan};
 use crate::schema::{Facts, Given, Region};
-use crate::{DType, Error, Layout, Result, View, ViewMut};
+use crate::{Batch, DType, Error, Layout, Result, View, ViewMut};
 
 /// Which arcs leave node (t, u). The blank arc always leads to (t + 1, u), and paths run from (0, 0) to (T, U).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,19 @@ impl Lattice {
 
     /// The rows of the source, with their padding.
     pub fn rows(&self) -> usize {
-        self.band.map_or(self.batch().nodes(), |band| self.batch().items * self.batch().max_frames * band.columns)
+        self.band.map_or(self.batch().all_nodes(), |band| self.batch().items * self.batch().max_frames * band.columns)
+    }
+
+    /// Whether its sweeps and posteriors go by [`Self::moves`]. Those of the plain topologies know no windows.
+    #[inline(always)]
+    pub fn goes_by_moves(&self) -> bool {
+        self.jumps.is_some() || self.batch().windows.is_some()
+    }
+
+    /// Writes the items, the labels and any windows of a checked batch.
+    pub fn prepare(&self, stages: &(impl RnntStages + ?Sized), batch: &Batch, workspace: &mut Workspace) -> Result<()> {
+        stages.prepare(batch, workspace)?;
+        batch.label_windows.as_ref().map_or(Ok(()), |windows| stages.prepare_windows(self, windows, workspace))
     }
 
     pub fn scored_by(mut self, normaliser: Normaliser, modifiers: ArcModifiers) -> Self {
@@ -154,6 +166,7 @@ impl Lattice {
             packing,
             vocabulary: None,
             source_labels: None,
+            windows: None,
         })
     }
 

@@ -20,7 +20,16 @@ pub(super) fn plan_batch(logits: &Layout, trailing: usize, targets: TargetShape,
     let vocabulary =
         Some(Vocabulary::new("logits", [items, check::axis("logits", classes)? - trailing], targets, blank)?);
     let source_labels = if let Packing::Padded { width } = packing { Some(width - 1) } else { None };
-    Ok(BatchPlan { device: logits.device(), items, max_frames, max_labels, packing, vocabulary, source_labels })
+    Ok(BatchPlan {
+        device: logits.device(),
+        items,
+        max_frames,
+        max_labels,
+        packing,
+        vocabulary,
+        source_labels,
+        windows: None,
+    })
 }
 
 /// An axis of a padded result. The option `argument` gives it for packed logits, and must agree with padded ones.

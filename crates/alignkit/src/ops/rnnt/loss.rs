@@ -1,7 +1,8 @@
 use super::jumps::durations_of;
 use super::spec::{DELAY_PENALTY, HAT, LOSS_REGIONS, TOPOLOGY};
 use super::{
-    ArcModifiers, Band, BigBlanks, Durations, Jumps, Lattice, Normaliser, RowWeights, ScoreSink, Topology, logits,
+    ArcModifiers, Band, BigBlanks, Durations, Jumps, Lattice, Normaliser, RowWeights, ScoreSink, Topology, WindowPlan,
+    logits,
 };
 use crate::ops::batch::{BatchPlan, Vocabulary};
 use crate::ops::check;
@@ -26,6 +27,9 @@ pub struct RnntOptions {
     pub topology: Topology,
     /// Adds `delay_penalty * ((T - 1) / 2 - t)` to each label arc. Default: 0.
     pub delay_penalty: f64,
+    /// Whether a plan's batches have [`label_windows`](Batch::label_windows). The functions that allocate see for
+    /// themselves. Default: false.
+    pub with_windows: bool,
     /// Clamp, FastEmit and the skipping of idle rows.
     pub gradient: GradientOptions,
     /// The reduction, and what impossible and diverged items give.
@@ -48,6 +52,7 @@ impl RnntOptions {
             hat: given.get(&HAT)?,
             topology: given.choice(&TOPOLOGY)?,
             delay_penalty: given.get(&DELAY_PENALTY)?,
+            with_windows: false,
             gradient: GradientOptions::read(given)?,
             loss: LossOptions::read(given)?,
             allows_blank_label: given.get(&ALLOWS_BLANK_LABEL)?,
@@ -113,6 +118,10 @@ impl RnntLossPlan {
         if jumps.is_some() && !options.fused_log_softmax {
             return Err(Error::option("fused_log_softmax", "is false, but must be true with durations or big blanks"));
         }
+        if band.is_some() && options.with_windows {
+            return Err(Error::option("with_windows", "is true, but banded logits take no windows"));
+        }
+        batch.windows = options.with_windows.then_some(WindowPlan { max_window: None });
         let options = RnntOptions { gradient: options.gradient.resolve(logits.dtype())?, ..*options };
         let RnntOptions { fused_log_softmax, hat, loss, .. } = options;
         let (normaliser, modifiers) =
@@ -166,7 +175,7 @@ impl RnntLossPlan {
         check::like("loss", loss.layout(), &self.loss)?;
         self.lattice.batch().check(batch)?;
         let workspace = &mut self.lattice.workspace.bind(workspace)?;
-        stages.prepare(batch, workspace)?;
+        self.lattice.prepare(stages, batch, workspace)?;
         starts.map_or(Ok(()), |starts| stages.prepare_band(&self.lattice, starts, workspace))?;
         stages.score_logits(&self.lattice, logits, ScoreSink::Lattice, workspace)?;
         stages.sweep(&self.lattice, workspace)?;

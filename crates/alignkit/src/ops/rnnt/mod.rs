@@ -15,7 +15,9 @@ mod normaliser;
 mod posteriors;
 pub(crate) mod spec;
 mod stages;
+mod windows;
 
+pub(crate) use align::AlignmentLayouts;
 pub use align::{RnntAlignOptions, RnntAlignPlan, RnntAlignment};
 pub use allocating::{
     Posteriors, multiblank_loss, rnnt_align, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors, tdt_align,
@@ -34,3 +36,4 @@ pub(crate) use normaliser::Normaliser;
 pub use posteriors::{PosteriorViews, RnntPosteriorsPlan};
 pub(crate) use spec::FLOW_FIELDS;
 pub(crate) use stages::{NodeValues, RnntStages, RowWeights, ScoreSink};
+pub(crate) use windows::{Reach, Window, WindowPlan};

@@ -1,18 +1,23 @@
 //! The specs of the transducers' operations, and the regions of a lattice.
 
+use super::Window;
 use crate::ops::spec::{
     ALLOWS_BLANK_LABEL, ANY_LOSS, BATCH, BLANK, CLAMP, FASTEMIT_LAMBDA, FRAMES, FUSED_LOG_SOFTMAX, GIVEN_LABELS, INDEX,
-    ITEMS, LENGTHS, MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
+    ITEMS, LABEL_COUNT, LENGTHS, MAX_TARGET_LENGTH, PAIR, REDUCTION, SKIP_BELOW, SKIP_NAN, ZERO_INFINITY,
 };
 use crate::schema::Condition::{All, Any, Known, Set, WithGradient};
-use crate::schema::Size::{Before, Constant, First, Min, Named, Of, Product, Real, Sum};
+use crate::schema::Size::{Before, Constant, First, Min, Named, Of, Product, Real, Sum, When};
 use crate::schema::{Axis, Condition, Input, Kind, OptionSpec, Output, Record, Region, Role, Size, Spec};
 
 /// The most labels that an item of banded logits can have, since those have no axis that tells.
 pub(crate) const BANDED_LABELS: Size = Min(&[Of(Axis::Labels), Of(Axis::AllLabels), Named(MAX_TARGET_LENGTH.name)]);
 /// U + 1 of a padded lattice.
 pub(crate) const COLUMNS: Size = First(&[Of(Axis::Columns), Sum(&[BANDED_LABELS, Constant(1)])]);
-const NODES: Size = First(&[Of(Axis::Rows), Product(&[ITEMS, FRAMES, COLUMNS])]);
+const HAS_WINDOWS: Condition = Known(&Of(Axis::Bounds));
+/// The most nodes that an item's windows leave, if their width is bounded.
+const NODES_IN_WINDOWS: Size =
+    When(&HAS_WINDOWS, &Sum(&[FRAMES, Product(&[Named(MAX_WINDOW.name), Before(&COLUMNS)])]));
+const NODES: Size = First(&[Of(Axis::Rows), Product(&[ITEMS, Min(&[Product(&[FRAMES, COLUMNS]), NODES_IN_WINDOWS])])]);
 /// The scores that a node has beside its label's and its blank's. It is known only with jumps.
 const JUMP_COUNT: Size = First(&[Named(DURATIONS.name), Named(BIG_BLANKS.name)]);
 /// T and U of a padded result.
@@ -25,6 +30,9 @@ pub(crate) const PER_NODE: &[Size] = &[ITEMS, RESULT_FRAMES, Sum(&[RESULT_LABELS
 pub(crate) const FLOW_FIELDS: usize = 3;
 pub(crate) const HAS_JUMPS: Condition = Known(&JUMP_COUNT);
 
+/// Each label's tightened window.
+pub(crate) const WINDOWS: Region =
+    Region::new("windows", &[LABEL_COUNT, Constant(size_of::<Window>())]).when(HAS_WINDOWS);
 /// Each node's label and blank probabilities.
 pub(crate) const ARCS: Region = Region::new("arcs", &[NODES, Constant(2), PAIR]);
 /// The forward sweep.
@@ -35,13 +43,16 @@ pub(crate) const BETA: Region = Region::new("beta", &[NODES, PAIR]).when(WithGra
 pub(crate) const ROW_SUMS: Region = Region::new("row_sums", &[NODES, PAIR]).when(WithGradient);
 /// Each node's probabilities of its durations or big blanks.
 pub(crate) const JUMP_SCORES: Region = Region::new("jump_scores", &[NODES, JUMP_COUNT, PAIR]);
-/// With jumps, a record for each node that only a GPU uses: a flow, and a value for each of those scores.
-pub(crate) const RECORDS: Region = Region::new("records", &[NODES, Sum(&[Constant(FLOW_FIELDS), JUMP_COUNT]), Real]);
+/// A record for each node that only a GPU uses: a flow, and a value for each of its jumps' scores.
+pub(crate) const RECORDS: Region =
+    Region::new("records", &[NODES, Sum(&[Constant(FLOW_FIELDS), First(&[JUMP_COUNT, Constant(0)])]), Real])
+        .when(Any(&[HAS_JUMPS, HAS_WINDOWS]));
 /// Where each frame's band starts.
 pub(crate) const BAND_STARTS: Region = Region::new("band_starts", &[ITEMS, FRAMES, INDEX]).when(Known(&Of(Axis::Band)));
 
 /// The regions of every loss of logits. Big blanks are scored from the row sums, so jumps always keep those.
 pub(crate) const LOSS_REGIONS: &[Region] = &[
+    WINDOWS,
     ARCS,
     ALPHA,
     BETA,
@@ -58,6 +69,8 @@ pub(crate) const LOGITS: Input = Input::scores(
 );
 const TDT_LOGITS: Input =
     LOGITS.doc("`[B, T, U + 1, V + len(durations)]`, or packed, with the durations' logits last.");
+pub(crate) const LABEL_WINDOWS: Input =
+    Input::integers(WINDOWS_OPTION.name, &[&[Axis::Items, Axis::Windows, Axis::Bounds]], WINDOWS_OPTION.doc).optional();
 pub(crate) const OF_NODES: &[&[Axis]] = &[&[Axis::Items, Axis::Frames, Axis::Columns]];
 pub(super) const ARC_SCORES: [Input; 2] = [
     Input::scores("label_scores", OF_NODES, "`[B, T, U + 1]`: the score of each node's label arc, normalised or not."),
@@ -78,6 +91,19 @@ pub(crate) const HAT: OptionSpec = OptionSpec::flag(
 );
 pub(crate) const DELAY_PENALTY: OptionSpec =
     OptionSpec::number("delay_penalty", 0.0, "Adds `delay_penalty * ((T_b - 1) / 2 - t)` to each label arc.");
+pub(crate) const WINDOWS_OPTION: OptionSpec = OptionSpec::optional(
+    "label_windows",
+    Kind::Input,
+    "Integers `[B, U, 2]`: label u may be emitted only at frames `start <= t < end`. An item whose windows leave no \
+     path is impossible. Nodes that no path can reach count as padding.",
+)
+.role(Role::FrontEnd);
+pub(crate) const MAX_WINDOW: OptionSpec = OptionSpec::optional(
+    "max_window",
+    Kind::Length,
+    "The frames that each item's `label_windows` may have on average, which sizes the workspace. An item with more \
+     is bad. Default: found from the windows, which waits for a GPU that holds them; no bound if they are traced.",
+);
 pub(crate) const TDT_BLANK: OptionSpec = BLANK.doc("The blank class. A negative value counts from V.");
 pub(crate) const DURATIONS: OptionSpec =
     OptionSpec::required("durations", Kind::Integers, "The frames that an arc may cover, ascending.");
@@ -107,7 +133,7 @@ const INPLACE: OptionSpec = OptionSpec::flag(
 pub(crate) const RNNT_LOSS: Spec = Spec {
     name: "rnnt_loss",
     doc: "The RNN-T loss: minus the log of the summed probability of every alignment.",
-    inputs: &[LOGITS],
+    inputs: &[LOGITS, LABEL_WINDOWS],
     options: &[
         BLANK,
         FUSED_LOG_SOFTMAX,
@@ -121,7 +147,7 @@ pub(crate) const RNNT_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
-    later_options: &[HAT, ALLOWS_BLANK_LABEL],
+    later_options: &[HAT, ALLOWS_BLANK_LABEL, WINDOWS_OPTION],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
@@ -132,9 +158,9 @@ pub(crate) const TDT_LOSS: Spec = Spec {
           Each arc is a token and a duration, which have separate softmaxes. A blank lasts at least one frame; a \
           label may last none, but must land before frame T; a path ends with a blank that lands exactly on T. Clamp \
           and FastEmit affect the tokens' gradients only.",
-    inputs: &[TDT_LOGITS],
+    inputs: &[TDT_LOGITS, LABEL_WINDOWS],
     options: &[TDT_BLANK, DURATIONS, SIGMA, CLAMP, FASTEMIT_LAMBDA, SKIP_BELOW, REDUCTION, ZERO_INFINITY, SKIP_NAN],
-    later_options: &[DELAY_PENALTY],
+    later_options: &[DELAY_PENALTY, WINDOWS_OPTION],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
@@ -142,7 +168,7 @@ pub(crate) const TDT_LOSS: Spec = Spec {
 pub(crate) const MULTIBLANK_LOSS: Spec = Spec {
     name: "multiblank_loss",
     doc: "The loss of a multi-blank transducer: a regular RNN-T with more blanks, which each consume several frames.",
-    inputs: &[LOGITS],
+    inputs: &[LOGITS, LABEL_WINDOWS],
     options: &[
         BLANK,
         BIG_BLANKS,
@@ -155,12 +181,12 @@ pub(crate) const MULTIBLANK_LOSS: Spec = Spec {
         ZERO_INFINITY,
         SKIP_NAN,
     ],
-    later_options: &[DELAY_PENALTY],
+    later_options: &[DELAY_PENALTY, WINDOWS_OPTION],
     regions: LOSS_REGIONS,
     ..ANY_LOSS
 };
 
-pub(super) const LABEL_SCORES: Output = Output::real(
+pub(crate) const LABEL_SCORES: Output = Output::real(
     "label_scores",
     PER_NODE,
     "`[B, T, U + 1]`, and zero where no such arc exists; float32, or float64 for float64 logits.",
@@ -234,9 +260,10 @@ pub(super) const PATH_SCORE: Output = Output::real(
 pub(crate) const RNNT_ALIGN: Spec = Spec {
     name: "rnnt_align",
     doc: "The best RNN-T path of each item. Among equal ones, tracing back prefers a blank.",
-    inputs: &[LOGITS],
+    inputs: &[LOGITS, LABEL_WINDOWS],
     batch: BATCH,
     options: &[BLANK, MAX_TARGET_LENGTH, TOPOLOGY],
+    later_options: &[HAT, WINDOWS_OPTION],
     outputs: &[
         LABEL_FRAMES,
         PATH_SCORE,
@@ -250,15 +277,15 @@ pub(crate) const RNNT_ALIGN: Spec = Spec {
         name: "TransducerAlignment",
         doc: "A transducer's best paths. An item without a path has -1 for all of its labels.",
     }),
-    regions: &[ARCS, ALPHA, JUMP_SCORES, RECORDS],
+    regions: &[WINDOWS, ARCS, ALPHA, JUMP_SCORES, RECORDS.when(HAS_JUMPS)],
     ..Spec::EMPTY
 };
 
 pub(crate) const TDT_ALIGN: Spec = Spec {
     name: "tdt_align",
     doc: "The best TDT path of each item. Among equal ones, tracing back prefers a blank, and then the shorter arc.",
-    inputs: &[TDT_LOGITS],
+    inputs: &[TDT_LOGITS, LABEL_WINDOWS],
     options: &[TDT_BLANK, MAX_TARGET_LENGTH, DURATIONS, SIGMA],
-    later_options: &[],
+    later_options: &[WINDOWS_OPTION],
     ..RNNT_ALIGN
 };

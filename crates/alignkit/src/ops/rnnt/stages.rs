@@ -21,6 +21,16 @@ pub(crate) enum RowWeights<'a> {
     Given(&'a Arcs<View<'a>>),
 }
 
+impl RowWeights<'_> {
+    /// The options of the gradient, and whether a diverged item's is skipped.
+    pub fn options(&self) -> (GradientOptions, bool) {
+        match *self {
+            Self::Posteriors { options, skip_nan, .. } => (options, skip_nan),
+            Self::Given(_) => (GradientOptions { skip_below: 0.0, ..GradientOptions::default() }, false),
+        }
+    }
+}
+
 /// A pair of values for every element of `[B, T, U + 1]`.
 #[derive(Clone, Copy)]
 pub(crate) enum NodeValues<'a> {
@@ -68,6 +78,11 @@ pub(crate) trait RnntStages: BatchStages {
     /// Checks and keeps a band's starts, and leaves every node without arcs.
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         self.lack("prepare_band")
+    }
+
+    /// Checks, tightens and keeps the labels' windows.
+    fn prepare_windows(&self, lattice: &Lattice, windows: &View, workspace: &mut Workspace) -> Result<()> {
+        self.lack("prepare_windows")
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {

@@ -89,7 +89,7 @@ impl AdditiveStages for Reference {
         let source = Source::new(additive, addends, nodes.items);
         for b in 0..nodes.items.len() {
             let item = nodes.items[b];
-            for (t, u) in nodes_of(&item) {
+            for (t, u) in nodes_of(nodes.reach, &item) {
                 let terms = source.terms([b, t, u]);
                 let used = terms.iter().filter(|(scale, _)| *scale > 0.0);
                 let score = |class: usize| used.clone().map(|(scale, scores)| scale * scores[class]).sum();
@@ -115,7 +115,7 @@ impl AdditiveStages for Reference {
         let kind = |b: usize| nodes.items[b].gradient_kind(additive.skip_nan);
         for (b, item) in nodes.items.iter().enumerate().filter(|&(b, _)| kind(b) != GradientKind::Zero) {
             let scale = upstream_scale(upstream, b, item);
-            for (t, u) in nodes_of(item) {
+            for (t, u) in nodes_of(nodes.reach, item) {
                 let of_scores = match kind(b) {
                     GradientKind::Nan => Some(vec![f64::NAN; of_prior.len()]),
                     _ => nodes.score_gradient(item, t, u, &additive.gradient),

@@ -17,20 +17,21 @@ pub(super) struct Arc {
 impl Nodes<'_> {
     fn score(&self, item: &Item, t: usize, u: usize, score: Score) -> f64 {
         match score {
-            Score::Label => self.scores[item.node(t, u)][0],
-            Score::Blank => self.scores[item.node(t, u)][1],
-            Score::NextBlank => self.scores[item.node(t, u + 1)][1],
-            Score::Jump(index) => self.jump_scores[item.node(t, u) * self.lattice.jump_count() + index],
+            Score::Label => self.scores[self.reach.node(item, t, u)][0],
+            Score::Blank => self.scores[self.reach.node(item, t, u)][1],
+            Score::NextBlank => self.scores[self.reach.node(item, t, u + 1)][1],
+            Score::Jump(index) => self.jump_scores[self.reach.node(item, t, u) * self.lattice.jump_count() + index],
         }
     }
 
-    /// The arc of this shape from (t, u), unless it would leave the lattice.
+    /// The arc of this shape from (t, u), unless it would leave the lattice or its windows.
     fn arc(&self, item: &Item, (t, u): (usize, usize), shape: Shape) -> Option<Arc> {
         let (token, also, frames) = shape;
         let to = (t + frames, u + usize::from(token == Score::Label));
         let may_end = token != Score::Label || self.lattice.topology != Topology::Regular;
-        let exists =
-            (to.0 < item.frames() && to.1 <= item.labels()) || (may_end && to == (item.frames(), item.labels()));
+        let may_leave = self.reach.has(item, t, u) && (token != Score::Label || self.reach.allows_label(item, t, u));
+        let is_inside = to.0 < item.frames() && to.1 <= item.labels() && self.reach.has(item, to.0, to.1);
+        let exists = may_leave && (is_inside || (may_end && to == (item.frames(), item.labels())));
         exists.then(|| {
             let sigma = self.lattice.jumps.as_ref().map_or(0.0, |jumps| jumps.sigma);
             let paid = also.map_or(0.0, |also| self.score(item, t, u, also));

@@ -87,7 +87,7 @@ pub(super) fn logits(nodes: &Nodes, logits: Option<&View>, weights: RowWeights, 
     let mut rows = Vec::new();
     let logits = logits.unwrap_or(gradient.as_view());
     for (b, item) in nodes.items.iter().enumerate() {
-        for (t, u) in nodes_of(item) {
+        for (t, u) in nodes_of(nodes.reach, item) {
             let Some(offset) = nodes.row_offset(logits.layout(), [b, t, u]) else { continue };
             let scores = row_scores(nodes.lattice, logits, offset);
             rows.extend(nodes.row_offset(&layout, [b, t, u]).zip(row(nodes, weights, [b, t, u], &scores)));
@@ -106,7 +106,7 @@ fn node(nodes: &Nodes, values: NodeValues, b: usize, t: usize, u: usize) -> [f64
         let of =
             |score: Score| readers.iter().filter(|reader| reader.0 == score).fold(0.0, |sum, reader| sum + reader.1);
         match values {
-            NodeValues::Sweeps => [nodes.alpha[item.node(t, u)], nodes.beta[item.node(t, u)]],
+            NodeValues::Sweeps => [nodes.alpha[nodes.reach.node(item, t, u)], nodes.beta[nodes.reach.node(item, t, u)]],
             NodeValues::Gradient { upstream, .. } => {
                 let scale = -upstream_scale(upstream, b, item);
                 [scale * of(Score::Label), scale * (of(Score::Blank) + of(Score::NextBlank))]
@@ -121,7 +121,7 @@ pub(super) fn node_values(nodes: &Nodes, values: NodeValues, outputs: [&mut View
         let layout = output.layout().clone();
         layout.offsets().for_each(|offset| output.set_float(offset, values.padding(false)));
         for (b, item) in nodes.items.iter().enumerate() {
-            for (t, u) in nodes_of(item) {
+            for (t, u) in nodes_of(nodes.reach, item) {
                 output.set_float(layout.offset(&[b, t, u]), node(nodes, values, b, t, u)[which]);
             }
         }

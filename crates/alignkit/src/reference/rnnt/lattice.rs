@@ -1,16 +1,18 @@
 use super::topology::{Shape, shapes};
+use crate::bookkeeping::windows::reach;
 use crate::bookkeeping::{Parts, typed};
 use crate::ops::item::Item;
-use crate::ops::rnnt::Lattice;
-use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES};
+use crate::ops::rnnt::spec::{ALPHA, ARCS, BAND_STARTS, BETA, JUMP_SCORES, WINDOWS};
+use crate::ops::rnnt::{Lattice, Reach};
 use crate::ops::workspace::Workspace;
 use crate::{Layout, Result};
 
-/// The workspace as row-major log-probabilities.
+/// The workspace as log-probabilities, each node's where `reach` says.
 pub(in crate::reference) struct Nodes<'a> {
     pub lattice: &'a Lattice,
     pub items: &'a mut [Item],
     pub labels: &'a [i32],
+    pub reach: Reach<'a>,
     /// The label score and the blank score.
     pub scores: &'a mut [[f64; 2]],
     /// Each node's scores of any jumps.
@@ -25,10 +27,11 @@ pub(in crate::reference) struct Nodes<'a> {
 impl<'a> Nodes<'a> {
     pub fn of(lattice: &'a Lattice, workspace: &'a mut Workspace) -> Result<Self> {
         let Parts { items, mut regions, labels } = Parts::of(workspace)?;
-        let [scores, jump_scores, starts, alpha, beta] =
-            regions.take([&ARCS, &JUMP_SCORES, &BAND_STARTS, &ALPHA, &BETA]);
+        let [scores, jump_scores, starts, alpha, beta, windows] =
+            regions.take([&ARCS, &JUMP_SCORES, &BAND_STARTS, &ALPHA, &BETA, &WINDOWS]);
         Ok(Self {
             lattice,
+            reach: reach(lattice.batch(), items, windows)?,
             items,
             labels,
             scores: typed(scores),
@@ -53,12 +56,13 @@ impl<'a> Nodes<'a> {
         let middle = (item.frames() as f64 - 1.0) / 2.0;
         let bonus = self.lattice.modifiers.delay_penalty * (middle - t as f64);
         let label = item.admit(label.unwrap_or(f64::NEG_INFINITY), bonus, flags);
-        self.scores[item.node(t, u)] = [label, item.admit(blank, 0.0, flags)];
+        self.scores[self.reach.node(&item, t, u)] = [label, item.admit(blank, 0.0, flags)];
     }
 }
 
-/// An item's nodes in an order in which every arc leads forward.
-pub(in crate::reference) fn nodes_of(item: &Item) -> impl DoubleEndedIterator<Item = (usize, usize)> + use<> {
+/// The nodes of an item that a path can reach, in an order in which every arc leads forward.
+pub(in crate::reference) fn nodes_of(reach: Reach, item: &Item) -> impl DoubleEndedIterator<Item = (usize, usize)> {
     let width = item.width();
-    (0..item.frames() * width).map(move |node| (node / width, node % width))
+    let all = (0..item.frames() * width).map(move |node| (node / width, node % width));
+    all.filter(move |&(t, u)| reach.has(item, t, u))
 }

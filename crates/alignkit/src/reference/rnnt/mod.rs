@@ -11,6 +11,7 @@ pub(super) use normaliser::{normalise, through_normaliser};
 
 use super::Reference;
 use crate::bookkeeping::starts::read_starts;
+use crate::bookkeeping::windows::read_windows;
 use crate::ops::rnnt::{Lattice, NodeValues, RnntStages, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Arcs, Result, RnntAlignment, View, ViewMut};
@@ -20,6 +21,10 @@ impl RnntStages for Reference {
         let nodes = Nodes::of(lattice, workspace)?;
         nodes.scores.fill([f64::NEG_INFINITY; 2]);
         read_starts(nodes.items, starts, nodes.starts, None)
+    }
+
+    fn prepare_windows(&self, _: &Lattice, windows: &View, workspace: &mut Workspace) -> Result<()> {
+        read_windows(windows, workspace, None)
     }
 
     fn score_logits(&self, lattice: &Lattice, logits: &View, sink: ScoreSink, workspace: &mut Workspace) -> Result<()> {

@@ -15,11 +15,11 @@ use crate::{RnntAlignment, ViewMut};
 
 impl Nodes<'_> {
     fn before(&self, item: &Item, arc: &Arc) -> f64 {
-        self.alpha[item.node(arc.from.0, arc.from.1)]
+        self.alpha[self.reach.node(item, arc.from.0, arc.from.1)]
     }
 
     fn after(&self, item: &Item, arc: &Arc) -> f64 {
-        if arc.to.0 < item.frames() { self.beta[item.node(arc.to.0, arc.to.1)] } else { 0.0 }
+        if arc.to.0 < item.frames() { self.beta[self.reach.node(item, arc.to.0, arc.to.1)] } else { 0.0 }
     }
 
     pub(super) fn posterior(&self, item: &Item, arc: &Arc) -> f64 {
@@ -32,15 +32,15 @@ impl Nodes<'_> {
             let arcs = nodes.arriving(item, t, u);
             arcs.map(|arc| nodes.before(item, &arc) + arc.score).fold(f64::NEG_INFINITY, either)
         };
-        for (t, u) in nodes_of(item) {
-            self.alpha[item.node(t, u)] = if (t, u) == (0, 0) { 0.0 } else { arrived(self, t, u) };
+        for (t, u) in nodes_of(self.reach, item) {
+            self.alpha[self.reach.node(item, t, u)] = if (t, u) == (0, 0) { 0.0 } else { arrived(self, t, u) };
         }
         arrived(self, item.frames(), item.labels())
     }
 
     fn backward(&mut self, item: &Item) {
-        for (t, u) in nodes_of(item).rev() {
-            self.beta[item.node(t, u)] =
+        for (t, u) in nodes_of(self.reach, item).rev() {
+            self.beta[self.reach.node(item, t, u)] =
                 self.leaving(item, t, u).map(|arc| arc.score + self.after(item, &arc)).fold(f64::NEG_INFINITY, log_add);
         }
     }
