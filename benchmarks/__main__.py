@@ -14,6 +14,7 @@ from benchmarks import (
     joint,
     joint_variants,
     measure,
+    other_devices,
     rnnt,
     scaling,
     training_step,
@@ -33,6 +34,8 @@ SUITES = {
     "drop-ins": drop_ins.run,
     "jax": jax_losses.run,
     "scaling": scaling.run,
+    # This is last, since its profiler slows all later launches.
+    "other-devices": other_devices.run,
 }
 
 

@@ -112,5 +112,6 @@ def test_the_benchmark_writes_its_figures(tmp_path):
     assert re.search(r"\| `1hour` \| [\d.]+ \|", (tmp_path / "align-cpu.md").read_text())
     assert re.search(r"\| `k2.rnnt_loss` \| `libri` \| [\d.]+ \|", (tmp_path / "drop-ins-cpu.md").read_text())
     assert re.search(r"\| RNN-T, V=1025 \| .* \| [-+][\d.]+% \|", (tmp_path / "step-cpu.md").read_text())
+    assert re.search(r"\| `rnnt_loss` \| f16 \| [\d.]+ \|", (tmp_path / "other-devices-cpu.md").read_text())
     assert "## Fused joiner by D" in (tmp_path / "scaling-cpu.md").read_text()
     assert sys.version_info < (3, 11) or "| `hanzi` |" in (tmp_path / "jax-cpu.md").read_text()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from alignkit import _core
+from alignkit._environment import forces_offload
 
 # A heading and its text.
 _Line = tuple[str, str]
@@ -21,7 +22,8 @@ def _gpus() -> Iterator[_Line]:
     for ordinal, (name, architecture, is_supported) in enumerate(gpus):
         yield (
             f"cuda:{ordinal}",
-            f"{name}, sm_{architecture}" + ("" if is_supported else "; too old: sm_75 is the oldest supported"),
+            f"{name}, sm_{architecture}"
+            + ("" if is_supported else "; older than sm_75, so for PyTorch alone, with sweeps on the CPU"),
         )
 
 
@@ -43,6 +45,11 @@ def _cache() -> str:
     return f"{folder}, {len(list(folder.glob('*.kernel')))} kernels"
 
 
+def _other_devices() -> str:
+    text = "PyTorch's tensors stay on them, and their sweeps run on the CPU"
+    return f"{text}; ALIGNKIT_OFFLOAD forces that on every device" if forces_offload() else text
+
+
 def _package(name: str, extra: str) -> str:
     try:
         return metadata.version(name)
@@ -58,6 +65,7 @@ def report() -> str:
         *_gpus(),
         ("NVRTC", _nvrtc()),
         ("Kernel cache", _cache()),
+        ("Other devices", _other_devices()),
         ("PyTorch", _package("torch", "torch")),
         ("JAX", _package("jax", "jax")),
         ("transformers", _package("transformers", "align")),

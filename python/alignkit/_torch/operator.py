@@ -13,6 +13,11 @@ from alignkit import _core
 from alignkit._specs import BATCH_NAMES, Spec
 from alignkit._torch import schemas
 from alignkit._torch.eager import attach, attach_in_place, escapes_version_checks
+from alignkit._torch.gradients import empty_gradient
+from alignkit._torch.offload import operations as offloaded
+from alignkit._torch.offload import switch
+from alignkit._torch.offload.call import checked
+from alignkit._torch.offload.switch import is_offloaded
 from alignkit._torch.overloads import Kernels, Overload, define, differentiate_by
 from alignkit._torch.schedules import is_scheduled, merge_floats, split_floats
 from alignkit._torch.tensors import PLAIN_TYPES, Batch, as_integers, as_scores, is_intercepted
@@ -92,17 +97,30 @@ class Operator:
         try:
             if inplace:
                 _core.check_inplace(scores[0])
-            plan, outputs, workspace, scores = _core.forward(self.name, scores, batch, options, with_gradient, validate)
+            plan, outputs, workspace, scores = switch.forward(
+                self.name, scores, batch, options, with_gradient, validate
+            )
         except Exception:
             # The core cannot read a sparse or nested tensor, so the usual case need not look for one.
             self._check_types(scores, batch)
-            raise
+            if not is_offloaded(scores[0].device):
+                raise
+            plan = None
+        if plan is None:
+            return self._run_offloaded(scores, batch, options, with_gradient)
         if not with_gradient:
             return outputs
         call = (plan, outputs, workspace, (self.gradients, batch, options))
         if inplace and not escapes_version_checks(scores[0]):
             return attach_in_place(call, *scores)[:-1]  # type: ignore[no-any-return]
         return attach(call, *scores)  # type: ignore[no-any-return]
+
+    def _run_offloaded(
+        self, scores: tuple[Any, ...], batch: Batch, options: tuple[Any, ...], with_gradient: bool
+    ) -> Sequence[Tensor]:
+        """The core checks first, since its errors say more than the dispatcher's. Autograd saves the host's batch."""
+        call = checked(self.spec, scores, batch, options, with_gradient)
+        return self._run_operator(scores, call.batch, tuple(call.options.values()), with_gradient, True)
 
     def _run_operator(
         self, scores: tuple[Any, ...], batch: Batch, options: tuple[Any, ...], with_gradient: bool, validate: bool
@@ -111,7 +129,8 @@ class Operator:
         if not self.is_differentiable:
             scores = tuple(None if each is None else each.detach() for each in scores)
         named = self._named(scores, batch, options) | {"with_gradient": with_gradient, "validate": validate}
-        results: Sequence[Tensor] = self.forward.call(named, is_scheduled(self.floats, named), waits=validate)
+        waits = validate or is_offloaded(scores[0].device)
+        results: Sequence[Tensor] = self.forward.call(named, is_scheduled(self.floats, named), waits)
         return results[:-1] if self.is_differentiable else results
 
     def _check_types(self, scores: tuple[Any, ...], batch: Batch) -> None:
@@ -132,14 +151,20 @@ class Operator:
         return _select(named, self.score_names), _select(named, BATCH_NAMES), _select(named, self.option_names)
 
     def _forward(self, named: Named) -> Sequence[Tensor]:
-        call = (self.name, *self._for_core(named), named["with_gradient"], named["validate"])
-        _, outputs, workspace, _ = _core.forward(*call)
+        arguments, first = self._for_core(named), named[self.score_names[0]]
+        if is_offloaded(first.device):
+            call = checked(self.spec, *arguments, named["with_gradient"])
+            workspace = first.new_empty(self._sizes(named)[1] if self.is_differentiable else 0, dtype=torch.uint8)
+            outputs: Sequence[Tensor] = offloaded.forward(call, workspace)
+        else:
+            _, outputs, workspace, _ = _core.forward(self.name, *arguments, named["with_gradient"], named["validate"])
         return (*outputs, workspace) if self.is_differentiable else list(outputs)
 
-    def _fake_forward(self, named: Named) -> Sequence[Tensor]:
+    def _sizes(self, named: Named) -> tuple[list[tuple[str, Sequence[int]]], int]:
+        """Each output's dtype and shape, and the workspace's bytes."""
         first, tensors = named[self.score_names[0]], _select(named, self.score_names + BATCH_NAMES)
         shapes = [None if each is None else each.shape for each in tensors]
-        outputs, size = _core.symbolic_sizes(
+        return _core.symbolic_sizes(
             self.name,
             shapes,
             str(first.dtype).removeprefix("torch."),
@@ -147,21 +172,28 @@ class Operator:
             named | self.fixed,
             named["with_gradient"],
         )
+
+    def _fake_forward(self, named: Named) -> Sequence[Tensor]:
+        first, (outputs, size) = named[self.score_names[0]], self._sizes(named)
         results = [first.new_empty(shape, dtype=getattr(torch, dtype)) for dtype, shape in outputs]
         return (*results, first.new_empty(size, dtype=torch.uint8)) if self.is_differentiable else results
 
     def _backward(self, named: Named) -> list[Any]:
         (scores, batch, options), workspace, wanted = self._for_core(named), named["workspace"], named["wanted"]
-        plan = _core.Plan(self.name, scores, batch, options)
-        if (workspace.shape, workspace.device) != ((plan.workspace_bytes,), scores[0].device):
+        plan = None if is_offloaded(scores[0].device) else _core.Plan(self.name, scores, batch, options)
+        size = self._sizes(named | {"with_gradient": True})[1] if plan is None else plan.workspace_bytes
+        if (workspace.shape, workspace.device) != ((size,), scores[0].device):
             raise ValueError(f"workspace is not that of a call of {self.name} with with_gradient=True")
         if workspace.storage_offset() or not workspace.is_contiguous():
             # Under `vmap` it is a slice, which may not be aligned.
             _core.check_storage("workspace", workspace)
             workspace = workspace.clone()
+        upstreams = _select(named, self.upstream_names)
+        if plan is None:
+            return offloaded.backward(checked(self.spec, scores, batch, options, True), workspace, wanted, upstreams)
         # The schema declares no write. A GPU does write to the workspace, but only to parts that each backward pass
         # fills before it reads them, so no result depends on that.
-        gradients = plan.backward((workspace, *scores), (False, *wanted), _select(named, self.upstream_names), False)
+        gradients = plan.backward((workspace, *scores), (False, *wanted), upstreams, False)
         return list(compress(gradients[1:], wanted))
 
     def _looped_backward(self, named: Named) -> Any:
@@ -171,12 +203,8 @@ class Operator:
         return results if len(results) > 1 else results[0]
 
     def _fake_backward(self, named: Named) -> Any:
-        def gradient(scores: Tensor) -> Tensor:
-            is_copied = self.spec.has_rows and not _has_contiguous_rows(scores)
-            like = torch.empty_like(scores)
-            return like if _has_contiguous_rows(like) and not is_copied else scores.new_empty(scores.shape)
-
-        return [gradient(each) for each in compress(_select(named, self.score_names), named["wanted"])]
+        wanted = compress(_select(named, self.score_names), named["wanted"])
+        return [empty_gradient(each, self.spec.has_rows) for each in wanted]
 
     def save(self, ctx: Any, named: Named, outputs: tuple[Tensor, ...]) -> None:
         tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)} | {"workspace": outputs[-1]}
@@ -214,7 +242,8 @@ class Operator:
             results = self.looped_backward.call(named)
             gradients = iter(compress(results if len(wanted) > 1 else [results], wanted))
         else:
-            gradients = iter(self.backward.call(named, is_scheduled(self.floats, named)))
+            waits = is_offloaded(named["workspace"].device)
+            gradients = iter(self.backward.call(named, is_scheduled(self.floats, named), waits))
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
 
@@ -225,7 +254,3 @@ def _select(named: Named, names: Sequence[str]) -> tuple[Any, ...]:
 def _is_wrapper(tensor: Tensor | None) -> bool:
     """Whether only the dispatcher can reach a tensor's values, as with the result of a functional collective."""
     return tensor is not None and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-
-
-def _has_contiguous_rows(tensor: Tensor) -> bool:
-    return tensor.stride(-1) == 1 or tensor.shape[-1] == 1 or tensor.numel() == 0

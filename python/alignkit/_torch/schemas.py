@@ -16,10 +16,14 @@ def value_name(option: Option) -> str:
     return f"{option.name}_value"
 
 
+def type_name(option: Option) -> str:
+    return _TYPES.get(option.kind, "int[]")
+
+
 def _argument(option: Option) -> str:
     if option.kind == "Input":
         return f"Tensor? {option.name}=None"
-    text = f"{_TYPES.get(option.kind, 'int[]')}{'?' * option.is_optional} {option.name}"
+    text = f"{type_name(option)}{'?' * option.is_optional} {option.name}"
     return f"{text}={option.default!r}" if option.is_later else text
 
 
