@@ -6,6 +6,8 @@ from functools import partial
 
 import pytest
 import test_compat_blank_labels as blank_labels
+import test_joint_results as joint_results
+import test_label_windows as label_windows
 import test_near_certain as near_certain
 import test_torch_storage as storage
 import torch
@@ -38,8 +40,10 @@ from support import (
     differentiate,
     finite,
     python,
+    relative_error,
     same_bits,
     transducer,
+    windows,
 )
 from support import joiner as random_joiner
 from test_fuzz import CHECKED, compare, named, run, with_a_bad_value
@@ -174,6 +178,50 @@ def test_the_joiners_backward_pass_computes_only_live_nodes(device, monkeypatch)
     assert sizes[0] == 400 and 40 <= sizes[1] < 100
 
 
+def test_the_joiner_computes_only_the_nodes_that_windows_leave(device, monkeypatch):
+    problem, given = transducer([40, 17, 9], [12, 5, 0], 2), windows([40, 17, 9], [12, 5, 0], 12)
+    rows, hidden = [], joiner.Joiner._hidden
+    monkeypatch.setattr(joiner.Joiner, "_hidden", lambda own, nodes: rows.append(nodes.rows) or hidden(own, nodes))
+    layers = random_joiner([40, 17, 9], [12, 5, 0], 5, 4).to(device)
+    native.joint_rnnt_align(*layers.inputs, *layers.batch, blank=0, activation="tanh", label_windows=given)
+    expected = problem.nodes & ~label_windows.unreachable(problem, given)
+    assert sorted(torch.cat(rows).tolist()) == expected.flatten().nonzero().flatten().tolist()
+
+
+@pytest.mark.parametrize("given", label_windows.WINDOWS.values(), ids=label_windows.WINDOWS)
+@pytest.mark.parametrize("lattice", ["regular", "constrained", "hat", "tdt"])
+def test_windows_against_the_paths_that_keep_to_them(device, lattice, given):
+    label_windows.test_the_loss_sums_the_paths_that_keep_to_the_windows(device, lattice, given)
+    label_windows.test_the_alignment_is_the_best_of_them(device, lattice, given)
+
+
+def test_windows_at_their_edges(device):
+    label_windows.test_unreachable_rows_are_padding(device, is_packed=True, inplace=False)
+    label_windows.test_a_batch_without_labels_beside_a_wide_predictor(device)
+    label_windows.test_too_few_windows_for_concatenated_targets(device)
+    problem, given = random_joiner([9, 9], [2, 2], 4, 3).to(device), [[[0, 1], [2, 5]], [[0, 2], [2, 5]]]
+    options = {"blank": 0, "activation": "tanh", "label_windows": given, "max_window": 2}
+    with pytest.raises(ValueError, match=r"label_windows\[1\] leaves 14 nodes, but max_window makes room for 13"):
+        native.joint_rnnt_loss(*problem.inputs, *problem.batch, **options)
+
+
+@pytest.mark.parametrize("cause", ["frame", "upstream"])
+def test_one_node_makes_an_items_log_probabilities_diverge(device, cause):
+    joint_results.test_an_item_diverges_only_through_a_node_that_has_a_gradient(device, cause)
+
+
+def test_float16_keeps_a_small_upstream_gradient_beside_a_large_one(device, half_products):
+    problem = random_joiner([20, 20], [6, 6], 37, 24, torch.float16).to(device)
+    options = {"blank": 0, "activation": "tanh", "reduction": "none"}
+
+    def gradient(upstream):
+        inputs = [each.float() for each in problem.inputs]
+        with torch.autocast(device, torch.float16):
+            return differentiate(native.joint_rnnt_loss, inputs, problem.batch, torch.tensor(upstream), **options)[1][1]
+
+    assert relative_error(gradient([1e12, 1.0]), gradient([1.0, 1.0])) < 3e-3
+
+
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_clamp_bounds_each_class_before_the_reduction(device, reduction):
     problem = transducer([6, 4, 5], [3, 0, 2], 4, scale=2).to(device)
@@ -272,7 +320,7 @@ def test_the_backward_pass_outlives_the_batch(device):
     assert torch.equal(torch.autograd.grad(loss, problem.logits)[0], expected)
 
 
-@pytest.mark.parametrize("name", ["rnnt", "joint_tdt", "ctc"])
+@pytest.mark.parametrize("name", ["rnnt", "joint_tdt", "joint_windows", "joint_logprobs", "ctc"])
 def test_the_compiler_and_transforms(device, name):
     case = on_device(calls()[name], device)
     scores, places = [each.nan_to_num() for each in case.scores], tuple(range(len(case.scores)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import inf
+from math import inf, nan
 from typing import NamedTuple
 
 import torch
@@ -18,6 +18,8 @@ from alignkit._torch.offload.sums import add_rows
 
 # Matrix libraries are several times slower unless the classes are a multiple of this.
 _CLASS_MULTIPLE = 8
+# The largest gradient of a logit in float16, which leaves room for rounding.
+_HALF_TOP = 2.0**14
 _aten = torch.ops.aten
 
 
@@ -85,7 +87,7 @@ class Joiner:
         self._activation, self._slope = ACTIVATIONS[call.options["activation"]], call.options.get("negative_slope", 0)
         chance = call.options.get("dropout", 0)
         self._dropout = Dropout(chance, call.inputs["seed"], len(encoder), depth, call.device) if chance else None
-        self._keep_scale = 1 / (1 - chance)
+        self._keep_scale, self._is_loss = 1 / (1 - chance), call.spec.is_loss
         # The backward pass holds up to six tensors of a tile's activations, and three of its logits.
         self.tile_size = call.tile_size(wide.itemsize * (6 * depth + 3 * len(self._bias)))
 
@@ -113,9 +115,12 @@ class Joiner:
         likes = (self._encoder, self._predictor, self._weight, self._bias)
         sums = [self._bias.new_zeros(each.shape) if wants else None for each, wants in zip(likes, wanted, strict=False)]
         # The logits' gradients fill float16's range whatever the upstream gradient, which is applied to the sums.
-        factor = gradient.fill_range(2.0**14) if self._weight.dtype == torch.float16 else 1.0
+        factor = gradient.fill_range(_HALF_TOP) if self._weight.dtype == torch.float16 else 1.0
         for nodes, weights in gradient.tiles(self.tile_size):
             self._add_tile(sums, gradient, nodes, weights)
+        # All of a diverged loss's nodes have brought their NaN, but a log-probability's may be the only one.
+        if not self._is_loss:
+            self._mark_diverged(sums, gradient.diverged_lengths())
         results = []
         for total, given, scale in zip(sums, self._inputs, [self._keep_scale] * 3 + [1], strict=True):
             if total is not None:
@@ -123,18 +128,34 @@ class Joiner:
                 results.append(empty_gradient(given, has_rows=False).copy_(unpadded.mul_(factor * scale)))
         return results
 
+    def _mark_diverged(self, sums: list[Tensor | None], lengths: Tensor) -> None:
+        if not lengths.any():
+            return
+        for total, rows, counts in zip(sums, self.shape[1:3], lengths, strict=False):
+            if total is not None:
+                is_inside = torch.arange(rows, device="cpu") < counts[:, None]
+                total.masked_fill_(is_inside.view(-1, 1).to(total.device), nan)
+        for total in sums[2:]:
+            if total is not None:
+                total.fill_(nan)
+
     def _add_tile(self, sums: list[Tensor | None], gradient: RowGradient, nodes: Nodes, weights: Tensor) -> None:
         of_encoder, of_predictor, of_weight, of_bias = sums
         hidden = self._hidden(nodes)
         of_logits = gradient.spread(nodes, weights, self._logits(hidden.operand))
         if of_bias is not None:
             of_bias += of_logits.sum(0)
-        of_logits = of_logits.to(self._weight.dtype)
+        operand = of_logits.to(self._weight.dtype)
         if of_weight is not None:
-            of_weight += _product(of_logits.T, hidden.operand)
+            of_weight += _product(operand.T, hidden.operand)
         if of_encoder is None and of_predictor is None:
             return
-        of_values = _product(of_logits, self._weight)
+        if operand.dtype == torch.float16:
+            # Here each node fills the range by itself, so that an item with a small upstream gradient loses nothing.
+            boosts = (_HALF_TOP / gradient.tops(nodes, weights)).nan_to_num_(1, 1)[:, None]
+            of_values = _product(operand.copy_(of_logits.mul_(boosts)), self._weight).div_(boosts)
+        else:
+            of_values = _product(operand, self._weight)
         if hidden.kept is not None:
             of_values *= hidden.kept
         of_sums = self._activation.back(of_values, hidden.sums, hidden.values, self._slope)

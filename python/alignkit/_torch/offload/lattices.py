@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from alignkit._torch.offload import windows
 from alignkit._torch.offload.call import Call
+from alignkit._torch.offload.host import to_host
 
 # A condensed row starts with the rest, and goes on with the classes of the lattice's table.
 BLANK, LABEL = 1, 2
@@ -33,12 +35,13 @@ class Nodes(NamedTuple):
 class Lattice:
     """
     Attributes:
-        nodes: On the device, in the order of the host's rows.
+        nodes: On the device, in the order of the host's rows unless there are `places`.
         classes: On the device: the classes that a node reads, the blank first. A spare slot repeats the blank.
         tokens: How many of those are tokens. Durations follow them.
         shape: That of the host's logits, without their classes.
         batch: The host's targets and lengths.
         options: Those that differ in the host's call.
+        places: On the host: each node's row there, if label windows leave out some rows.
     """
 
     nodes: Nodes
@@ -47,6 +50,7 @@ class Lattice:
     shape: tuple[int, ...]
     batch: tuple[Tensor, ...]
     options: dict[str, Any] = field(default_factory=dict)
+    places: Tensor | None = None
 
 
 def _count(size: int, device: torch.device | str = "cpu") -> Tensor:
@@ -81,8 +85,23 @@ def _transducer(call: Call, row_length: int, most_frames: int, width: int | None
     classes = row.repeat(len(labels), width, 1)
     classes[:, : targets.shape[1], 1] = targets[:, :width]
     options = {"blank": BLANK, "big_blanks": list(range(LABEL + 1, LABEL + 1 + len(big_blanks)))}
-    batch = (torch.where(targets == blank, BLANK, LABEL), frames, labels)
-    return classes.to(call.device), 2 + len(big_blanks), batch, options
+    slots = torch.where(targets == blank, BLANK, LABEL)
+    if call.batch[0] is not None and call.batch[0].dim() == 1:
+        # Beside concatenated targets, label windows may have any width.
+        slots = slots[_count(slots.shape[1]) < labels[:, None]]
+    return classes.to(call.device), 2 + len(big_blanks), (slots, frames, labels), options
+
+
+def _in_windows(call: Call, batch: tuple[Tensor, ...], most_frames: int, width: int) -> tuple[Nodes, Tensor]:
+    """The nodes that a path can reach, on the host, and their places among packed rows."""
+    _, frames, labels = batch
+    firsts, counts = windows.reach(to_host(call.inputs["label_windows"]), frames, labels, width)
+    if (max_window := call.options.get("max_window")) is not None:
+        windows.check_room(counts, most_frames, max_window)
+    columns, t = windows.reached(firsts, counts)
+    items, u, sizes = columns // width, columns % width, frames * (labels + 1)
+    places = (sizes.cumsum(0) - sizes)[items] + t * (labels[items] + 1) + u
+    return Nodes((items * most_frames + t) * width + u, items, columns), places
 
 
 def of_transducer(call: Call, shape: tuple[int, ...]) -> Lattice:
@@ -90,6 +109,11 @@ def of_transducer(call: Call, shape: tuple[int, ...]) -> Lattice:
     is_packed, device = len(shape) == 2, call.device
     classes, tokens, batch, options = _transducer(call, shape[-1], shape[1], None if is_packed else shape[2])
     most_frames, width = _longest(batch[1]) if is_packed else shape[1], classes.shape[1]
+    if call.inputs.get("label_windows") is not None:
+        nodes, places = _in_windows(call, batch, most_frames, width)
+        nodes = Nodes(*(each.to(device) for each in (nodes._replace(rows=places) if is_packed else nodes)))
+        rows = int((batch[1] * (batch[2] + 1)).sum())
+        return Lattice(nodes, classes.flatten(0, 1), tokens, (rows,), batch, options, places)
     frames, labels = torch.stack(batch[1:]).to(device)[:, :, None, None]
     is_node = (_count(most_frames, device)[:, None] < frames) & (_count(width, device) <= labels)
     places = is_node.flatten().nonzero().flatten()

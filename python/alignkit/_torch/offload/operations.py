@@ -40,15 +40,21 @@ def _of_joiner(host: str, *names: str) -> Served:
 _LOSS = "reduction zero_infinity skip_nan"
 _TRANSDUCER_LOSS = f"{_LOSS} delay_penalty clamp fastemit_lambda skip_below"
 _RNNT_LOSS = f"{_TRANSDUCER_LOSS} fused_log_softmax topology hat allows_blank_label"
+_JOINER_WINDOWS = "label_windows max_window"
 SERVED = {
-    "rnnt_loss": _of_logits("rnnt_loss", _RNNT_LOSS),
+    "rnnt_loss": _of_logits("rnnt_loss", _RNNT_LOSS, "label_windows"),
     "rnnt_logprobs": _of_logits("rnnt_logprobs", "max_logit_length max_target_length allows_blank_label"),
-    "rnnt_align": _of_logits("rnnt_align", "topology max_target_length"),
-    "tdt_loss": _of_logits("tdt_loss", _TRANSDUCER_LOSS, "durations sigma"),
-    "tdt_align": _of_logits("tdt_align", "durations sigma max_target_length"),
-    "multiblank_loss": _of_logits("multiblank_loss", _TRANSDUCER_LOSS, "big_blanks big_blank_frames sigma"),
-    "joint_rnnt_loss": _of_joiner("rnnt_loss", _TRANSDUCER_LOSS, "dropout seed topology hat"),
-    "joint_tdt_loss": _of_joiner("tdt_loss", _TRANSDUCER_LOSS, "dropout seed durations sigma"),
+    "rnnt_align": _of_logits("rnnt_align", "topology hat max_target_length label_windows"),
+    "tdt_loss": _of_logits("tdt_loss", _TRANSDUCER_LOSS, "durations sigma label_windows"),
+    "tdt_align": _of_logits("tdt_align", "durations sigma max_target_length label_windows"),
+    "multiblank_loss": _of_logits(
+        "multiblank_loss", _TRANSDUCER_LOSS, "big_blanks big_blank_frames sigma label_windows"
+    ),
+    "joint_rnnt_loss": _of_joiner("rnnt_loss", _TRANSDUCER_LOSS, _JOINER_WINDOWS, "dropout seed topology hat"),
+    "joint_tdt_loss": _of_joiner("tdt_loss", _TRANSDUCER_LOSS, _JOINER_WINDOWS, "dropout seed durations sigma"),
+    "joint_rnnt_logprobs": _of_joiner("rnnt_logprobs", "dropout seed"),
+    "joint_rnnt_align": _of_joiner("rnnt_align", _JOINER_WINDOWS, "topology hat"),
+    "joint_tdt_align": _of_joiner("tdt_align", _JOINER_WINDOWS, "durations sigma"),
     "pruned_rnnt_loss": _served(
         Condensed("pruned_rnnt_loss", Logits, of_bands), _RNNT_LOSS, "logits starts blank max_target_length"
     ),

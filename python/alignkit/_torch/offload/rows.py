@@ -84,13 +84,24 @@ class RowGradient:
         self._call, self._lattice, self._nodes = call, lattice, lattice.nodes.chosen(live)
         self._weights, self._scales, self._bounds = weights.index_select(0, live), scales, bounds
 
+    def tops(self, nodes: Nodes, weights: Tensor) -> Tensor:
+        """A bound on each of these nodes' gradients."""
+        return weights.abs().amax(1) * self._scales.abs().index_select(0, nodes.items)
+
     def fill_range(self, largest: float) -> Tensor:
         """Scales the gradient so that no finite element is above `largest`, and returns the factor that undoes that."""
-        tops = self._weights.abs().amax(1) * self._scales.abs().index_select(0, self._nodes.items)
+        tops = self.tops(self._nodes, self._weights)
         # The added element keeps the factor normal, and gives a batch without live nodes a maximum.
         factor = torch.cat([tops.nan_to_num_(0, 0, 0), tops.new_full((1,), 1e-30)]).amax() / largest
         self._scales = self._scales / factor
         return factor
+
+    def diverged_lengths(self) -> Tensor:
+        """`[2, B]`: the frames and columns of each item that has a node whose weights are not finite, or else 0."""
+        _, frames, labels = self._lattice.batch
+        items = self._nodes.items.masked_select(~self._weights.isfinite().all(1))
+        has_diverged = torch.zeros_like(frames).index_fill_(0, to_host(items), 1)
+        return torch.stack([frames, labels + 1]) * has_diverged
 
     def tiles(self, size: int) -> Iterator[tuple[Nodes, Tensor]]:
         """Nodes and their weights, for `spread`."""

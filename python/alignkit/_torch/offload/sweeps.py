@@ -9,7 +9,7 @@ from torch import Tensor
 
 from alignkit._specs import Spec
 from alignkit._torch.offload.call import Call
-from alignkit._torch.offload.host import HostCall, to_host
+from alignkit._torch.offload.host import HostCall, host_buffer, to_host
 from alignkit._torch.offload.lattices import BLANK, LABEL, Lattice
 from alignkit._torch.offload.routes import host_inputs
 
@@ -25,14 +25,21 @@ class Sweep:
             options |= {"max_logit_length": shape[1], "max_target_length": shape[2] - 1}
         elif not spec.is_loss:
             options["max_target_length"] = shape[1]
-        inputs = [to_host(rows).view(*lattice.shape, rows.shape[1]), *host_inputs(call, spec.inputs[1:])]
+        rows, self._places = to_host(rows), lattice.places
+        if self._places is not None:
+            # The other rows are padding to the host, which never reads them.
+            rows = host_buffer((*lattice.shape, rows.shape[1]), rows.dtype, call.device).index_copy_(
+                0, self._places, rows
+            )
+        inputs = [rows.view(*lattice.shape, rows.shape[1]), *host_inputs(call, spec.inputs[1:])]
         self._call, self._host = call, HostCall(spec, inputs, lattice.batch, options, with_gradient, call.device)
         self.outputs = self._host.outputs
 
     def weights(self, upstreams: Sequence[Tensor]) -> Tensor:
         """The rows' gradient, on the device. A loss's upstream gradient is left out, to be applied after any clamp."""
         (weights,) = self._host.gradients([torch.ones_like(self.outputs[0])] if self._call.spec.is_loss else upstreams)
-        return weights.flatten(0, -2).to(self._call.device)
+        weights = weights.flatten(0, -2) if self._places is None else weights.index_select(0, self._places)
+        return weights.to(self._call.device)
 
 
 class TwoArcSweep(Sweep):
