@@ -1,9 +1,10 @@
 """The fused joiner's activations, alignments, log-probabilities and label windows, each against its plain loss."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from alignkit import torch as native
@@ -22,6 +23,14 @@ LONG = (7048, 2868, 8193, 640)
 WINDOW = 25
 
 
+def training_step(problem: Problem, loss: Callable[..., Tensor], **options: Any) -> joint.Step:
+    return problem.step(lambda *inputs: loss(*inputs, *problem.batch, blank=0, **options))
+
+
+def evaluation(problem: Problem, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    return partial(function, *problem.inputs, *problem.batch, blank=0, activation=problem.activation, **options)
+
+
 def problems(settings: Namespace, is_peaked: bool) -> Iterator[tuple[Row, Problem]]:
     dtype = torch.bfloat16 if settings.device == "cuda" else torch.float32
     for name in joint.JOINERS if settings.device == "cuda" else ["libri", "chars"]:
@@ -32,11 +41,9 @@ def activations(settings: Namespace) -> Iterator[Row]:
     for is_peaked in (False, True):
         for row, problem in problems(settings, is_peaked):
             # An activation would change how many nodes are live, so every node is, unless the inputs are peaked.
-            options = {"blank": 0, "reduction": "sum"} | ({} if is_peaked else {"skip_below": 0.0})
-            times = {}
+            options, times = {} if is_peaked else {"skip_below": 0.0}, {}
             for activation in ["tanh", *ACTIVATIONS]:
-                loss = partial(native.joint_rnnt_loss, activation=activation, **options)
-                step = problem.step(lambda *inputs, loss=loss, batch=problem.batch: loss(*inputs, *batch))
+                step = training_step(problem, native.joint_rnnt_loss, activation=activation, **options)
                 times[activation] = milliseconds(step, settings.device)
             row |= {"Inputs": "peaked" if is_peaked else "untrained", "tanh, ms": figure(tanh := times.pop("tanh"))}
             yield row | {name: f"{time / tanh - 1:+.0%}" for name, time in times.items()}
@@ -51,9 +58,8 @@ def with_durations(problem: Problem) -> Problem:
 def alignments(settings: Namespace) -> Iterator[Row]:
     for row, plain in problems(settings, True):
         for name, problem, own in [("RNN-T", plain, {}), ("TDT", with_durations(plain), {"durations": DURATIONS})]:
-            arguments, options = (*problem.inputs, *problem.batch), {"blank": 0, "activation": plain.activation, **own}
-            loss = partial(native.joint_tdt_loss if own else native.joint_rnnt_loss, *arguments, **options)
-            align = partial(native.joint_tdt_align if own else native.joint_rnnt_align, *arguments, **options)
+            loss = evaluation(problem, native.joint_tdt_loss if own else native.joint_rnnt_loss, **own)
+            align = evaluation(problem, native.joint_tdt_align if own else native.joint_rnnt_align, **own)
             if not bool((align().score <= 1e-3 - loss(reduction="none")).all()):
                 raise SystemExit(f"a best path of {row} is more likely than all paths, so it is not timed")
             of_loss, time = milliseconds(loss, settings.device), milliseconds(align, settings.device)
@@ -61,14 +67,15 @@ def alignments(settings: Namespace) -> Iterator[Row]:
         yield row
 
 
-def in_two_steps(problem: Problem, *inputs: Tensor) -> Tensor:
-    scores = native.joint_rnnt_logprobs(*inputs, *problem.batch, blank=0, activation=problem.activation)
-    return native.rnnt_lattice_loss(*scores, *problem.batch[1:], reduction="sum")
+def in_two_steps(*arguments: Any, **options: Any) -> Tensor:
+    return native.rnnt_lattice_loss(
+        *native.joint_rnnt_logprobs(*arguments, **options), *arguments[-2:], reduction="sum"
+    )
 
 
 def log_probabilities(settings: Namespace) -> Iterator[Row]:
     for row, problem in problems(settings, True):
-        step = problem.step(partial(in_two_steps, problem))
+        step = training_step(problem, in_two_steps, activation=problem.activation)
         for got, wanted in zip(step(), problem.fused()(), strict=True):
             require_close(f"the two steps of {row}", got, wanted, joint.TOLERANCES[problem.inputs[0].dtype])
         fused = milliseconds(problem.fused(), settings.device)
@@ -77,20 +84,22 @@ def log_probabilities(settings: Namespace) -> Iterator[Row]:
 
 def windows(problem: Problem, device: str) -> Iterator[Row]:
     """For one recording and a TDT's joiner."""
-    options = {"blank": 0, "activation": problem.activation, "durations": DURATIONS}
-    best = native.joint_tdt_align(*problem.inputs, *problem.batch, **options)
+    best = evaluation(problem, native.joint_tdt_align, durations=DURATIONS)()
     around = torch.stack([best.frames - WINDOW // 2, best.frames + WINDOW // 2 + 1], -1)
     losses = []
-    for name, given in {
+    cases: dict[str, dict[str, Any]] = {
         "None": {},
         f"{WINDOW} frames": {"label_windows": around},
         f"{WINDOW} frames, with `max_window`": {"label_windows": around, "max_window": WINDOW},
-    }.items():
-        step = problem.step(lambda *x, given=given: native.joint_tdt_loss(*x, *problem.batch, **options, **given))
+    }
+    for name, given in cases.items():
+        step = training_step(
+            problem, native.joint_tdt_loss, activation=problem.activation, durations=DURATIONS, **given
+        )
         losses.append(float(step()[0].detach()))
         if not losses[0] * (1 - 1e-4) <= losses[-1] <= -float(best.score) * (1 + 1e-4):
             raise SystemExit("the windows' paths are not between the best one and all, so they are not timed")
-        align = partial(native.joint_tdt_align, *problem.inputs, *problem.batch, **options, **given)
+        align = evaluation(problem, native.joint_tdt_align, durations=DURATIONS, **given)
         row = {"Windows": name, "Loss": f"{losses[-1]:.6g}", "ms": figure(milliseconds(step, device))}
         yield row | {"MiB": figure(problem.mebibytes(step)), "Alignment, ms": figure(milliseconds(align, device))}
 

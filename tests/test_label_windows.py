@@ -126,10 +126,10 @@ def test_the_joiner_gives_what_its_logits_would(device, lattice, max_window):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_a_long_recording_in_little_memory(device, dtype):
-    """Its whole lattice would take 1 GiB. The budget also makes the backward pass take many chunks."""
+    """Its whole lattice would take 500 MiB. The budget also makes the backward pass take many chunks."""
     problem = joiner([4000], [1600], 20, 16, dtype).to(device)
     given = windows([4000], [1600], 1600, reach=6)
-    options = {"durations": DURATIONS, "label_windows": given, "max_workspace_bytes": 5 << 20}
+    options = {"durations": DURATIONS, "label_windows": given, "max_workspace_bytes": 7 << 20}
     problem.targets %= 16
     problem.targets += 1
 

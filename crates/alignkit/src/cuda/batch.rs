@@ -166,10 +166,7 @@ impl BatchStages for Cuda {
     fn prepare(&self, batch: &Batch, workspace: &mut Workspace) -> Result<()> {
         let (targets, [logit_lengths, target_lengths]) = self.stage(batch, workspace)?;
         let plan = &workspace.plan.batch;
-        let (packed_rows, padded_nodes) = match plan.packing {
-            Packing::Padded { width } => (-1, (plan.max_frames * width) as i64),
-            Packing::Packed { rows } => (rows as i64, 0),
-        };
+        let packed_rows = if let Packing::Packed { rows } = plan.packing { rows as i64 } else { -1 };
         let (concatenated_labels, padded_labels) = match plan.vocabulary.map(|vocabulary| vocabulary.targets) {
             Some(TargetShape::Concatenated { total, .. }) => (total as i64, 0),
             targets => (-1, targets.map_or(0, TargetShape::longest) as i64),
@@ -184,7 +181,7 @@ impl BatchStages for Cuda {
             target_lengths,
             packed_rows,
             concatenated_labels,
-            padded_nodes,
+            padded_nodes: plan.item_room().unwrap_or(0) as i64,
             padded_labels,
             ignored: ignored.unwrap_or_default(),
             drops: ignored.is_some().into(),

@@ -24,10 +24,14 @@ struct Addressing {
     DEVICE Windows windows_of(const Item& item) const { return {windows + item.first_label, item.frames, item.labels}; }
     // Whether a path can reach (t, u), which is inside the item.
     DEVICE bool reaches(const Item& item, int t, int u) const { return !windows || windows_of(item).has(t, u); }
-    // The position in the workspace of a node that a path can reach. It is row-major without windows.
-    DEVICE i64 node(const Item& item, int t, int u) const {
-        return windows ? item.first_node + windows_of(item).number(t, u) : item.node(t, u);
+    // The position in the workspace of a node that a path can reach. Without windows it is in the item's row `row`.
+    // There is no branch, which would keep the loads that follow from being issued together.
+    DEVICE i64 position(const Item& item, int t, int u, int row) const {
+        i64 origin = 0;
+        if (windows && u > 0) origin = windows[item.first_label + u - 1].origin;
+        return item.first_node + origin + (windows ? t : i64(row) * item.width() + u);
     }
+    DEVICE i64 node(const Item& item, int t, int u) const { return position(item, t, u, t); }
     DEVICE i64 node_count(const Item& item) const {
         return windows ? windows_of(item).count() : i64(item.frames) * item.width();
     }

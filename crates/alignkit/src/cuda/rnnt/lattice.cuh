@@ -40,8 +40,7 @@ struct Lattice : Addressing {
     // Where node (t, u) is stored. Without windows a step's nodes are adjacent, and wrapping steps around T wastes no
     // room.
     DEVICE i64 slot(const Item& item, int t, int u) const {
-        if (windows) return node(item, t, u);
-        return item.node(unsigned(t + skew() * u) % unsigned(item.frames), u);
+        return position(item, t, u, unsigned(t + skew() * u) % unsigned(item.frames));
     }
 
     // The label that leaves a node, or -1.
