@@ -1,5 +1,5 @@
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, io};
 
 use alignkit::Error;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
@@ -11,6 +11,8 @@ pub enum Refusal {
     Value(String),
     Memory(String),
     Runtime(String),
+    /// The kind chooses the subclass of `OSError`.
+    File(io::ErrorKind, String),
 }
 
 impl Refusal {
@@ -29,6 +31,8 @@ impl From<Error> for Refusal {
         match error {
             Error::DType { .. } => Self::Type(message),
             Error::Shape { .. } | Error::Device { .. } | Error::Option { .. } | Error::Fault(_) => Self::Value(message),
+            Error::LanguageModel { .. } => Self::Value(message),
+            Error::File { kind, .. } => Self::File(kind, message),
             Error::OutOfMemory { .. } => Self::Memory(message),
             _ => Self::Runtime(message),
         }
@@ -42,13 +46,18 @@ impl From<Refusal> for PyErr {
             Refusal::Value(message) => PyValueError::new_err(message),
             Refusal::Memory(message) => PyMemoryError::new_err(message),
             Refusal::Runtime(message) => PyRuntimeError::new_err(message),
+            Refusal::File(kind, message) => io::Error::new(kind, message).into(),
         }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Type(message) | Self::Value(message) | Self::Memory(message) | Self::Runtime(message)) = self;
+        let (Self::Type(message)
+        | Self::Value(message)
+        | Self::Memory(message)
+        | Self::Runtime(message)
+        | Self::File(_, message)) = self;
         f.write_str(message)
     }
 }

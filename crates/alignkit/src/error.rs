@@ -27,6 +27,14 @@ pub enum Error {
     /// A label or a length has a value that cannot be right.
     #[error(transparent)]
     Fault(#[from] Fault),
+    /// A file cannot be read or written.
+    #[error("cannot {action} {path}: {message}")]
+    #[non_exhaustive]
+    File { action: &'static str, path: String, kind: std::io::ErrorKind, message: String },
+    /// A language model's file is damaged, or is of another format. Lines count from 1.
+    #[error("{path}{}: {problem}", .line.map(|line| format!(", line {line}")).unwrap_or_default())]
+    #[non_exhaustive]
+    LanguageModel { path: String, line: Option<usize>, problem: String },
     /// The memory that a request needs is not to be had.
     #[error("cannot allocate {bytes} bytes on {device}")]
     #[non_exhaustive]

@@ -50,6 +50,7 @@ pub mod cuda;
 mod driver;
 mod dry_run;
 mod error;
+mod ngram;
 mod ops;
 mod reference;
 #[doc(hidden)]
@@ -60,6 +61,7 @@ pub use backend::Backend;
 pub use cpu::simd_level;
 pub use error::{Error, Fault, Result};
 pub use half::{bf16, f16};
+pub use ngram::LanguageModel;
 pub use ops::Plan;
 pub use ops::allocating::LossOutput;
 pub use ops::batch::{Batch, TargetShape};

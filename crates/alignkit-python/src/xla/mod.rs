@@ -35,7 +35,7 @@ unsafe extern "C" fn handle<const IS_GPU: bool>(frame: *mut CallFrame) -> Status
         let code = match refusal {
             Refusal::Value(_) | Refusal::Type(_) => abi::INVALID_ARGUMENT,
             Refusal::Memory(_) => abi::RESOURCE_EXHAUSTED,
-            Refusal::Runtime(_) => abi::INTERNAL,
+            Refusal::Runtime(_) | Refusal::File(..) => abi::INTERNAL,
         };
         let message = CString::new(format!("alignkit: {refusal}")).unwrap_or_default();
         let mut error = abi::NewError { header: Header::of::<abi::NewError>(), message: message.as_ptr(), code };
