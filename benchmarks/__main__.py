@@ -1,41 +1,28 @@
 """Times alignkit beside the peers that are found, and writes the figures as Markdown."""
 
 import argparse
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from benchmarks import (
-    align,
-    aligner,
-    ctc,
-    drop_ins,
-    jax_losses,
-    joint,
-    joint_variants,
-    measure,
-    other_devices,
-    rnnt,
-    scaling,
-    training_step,
-    variants,
-)
+from benchmarks import measure
 from benchmarks.report import Report
 
+# Each suite's module, which is imported only to be run, since some need packages that the others do not.
 SUITES = {
-    "rnnt": rnnt.run,
-    "joint": joint.run,
-    "joint-variants": joint_variants.run,
-    "step": training_step.run,
-    "variants": variants.run,
-    "ctc": ctc.run,
-    "align": align.run,
-    "aligner": aligner.run,
-    "drop-ins": drop_ins.run,
-    "jax": jax_losses.run,
-    "scaling": scaling.run,
-    # This is last, since its profiler slows all later launches.
-    "other-devices": other_devices.run,
+    "rnnt": "rnnt",
+    "joint": "joint",
+    "joint-variants": "joint_variants",
+    "step": "training_step",
+    "variants": "variants",
+    "ctc": "ctc",
+    "align": "align",
+    "aligner": "aligner",
+    "drop-ins": "drop_ins",
+    "jax": "jax_losses",
+    "scaling": "scaling",
+    "other-devices": "other_devices",
 }
 
 
@@ -63,7 +50,7 @@ def main() -> None:
     for name in settings.suites or SUITES:
         torch.manual_seed(0)
         report = Report(name, settings.device)
-        SUITES[name](settings, report)
+        import_module(f"benchmarks.{SUITES[name]}").run(settings, report)
         if folder:
             report.write(folder)
 

@@ -41,7 +41,7 @@ pub fn device_count() -> Result<usize> {
 
 /// Compiles every kernel for compute capability `architecture` (90 for sm_90) into the cache, on all cores,
 /// and returns their number. This needs NVRTC but no GPU, so it can fill the cache of an image ahead of time. Only a
-/// HAT joiner with GELU, SiLU, Mish or LeakyReLU is left to its first call.
+/// joiner that has two of these is left to its first call: `hat`, a gated activation, and windows or log-probabilities.
 pub fn compile_all(architecture: u32) -> Result<usize> {
     let (target, mut variants) = (Target::new(architecture)?, Vec::new());
     let of_joiner = joint::variants(target.is_hopper());

@@ -98,10 +98,16 @@ template <class Real> struct Tangent {
     Real value, slope;
 };
 
-// Of x (1 + tanh(p(x))) / 2, from p(x) and p'(x). It takes one special-function instruction, as tanh does.
+// Of x (1 + tanh(p(x))) / 2, from p(x) and p'(x). The hardware's tanh is one special-function instruction, but its
+// error would show in f16, where 1 + tanh cancels. That takes the logistic form.
 template <class T, class Real> DEVICE Tangent<Real> tanh_gated(Real x, Real p, Real p_slope) {
-    const Real half = x / 2, gate = hyperbolic_tangent<T>(p);
-    return {fma(half, gate, half), fma(half * p_slope, fma(-gate, gate, Real(1)), fma(gate, Real(0.5), Real(0.5)))};
+    if constexpr (IS_HALF<T> && !IS_F16<T>) {
+        const Real half = x / 2, gate = hyperbolic_tangent<T>(p);
+        return {fma(half, gate, half), fma(half * p_slope, fma(-gate, gate, Real(1)), fma(gate, Real(0.5), Real(0.5)))};
+    } else {
+        const Real gate = logistic<T>(2 * p), value = x * gate;
+        return {value, fma(value * (2 * p_slope), 1 - gate, gate)};
+    }
 }
 
 template <class T, class Real> DEVICE Tangent<Real> gelu(Real x) {
@@ -118,9 +124,7 @@ template <class T, class Real> DEVICE Tangent<Real> gelu(Real x) {
 }
 
 template <class T, class Real> DEVICE Tangent<Real> silu(Real x) {
-    if constexpr (IS_HALF<T>) return tanh_gated<T>(x, x / 2, 0.5f);
-    const Real gate = logistic<T>(x);
-    return {x * gate, fma(x * gate, 1 - gate, gate)};
+    return tanh_gated<T>(x, x / 2, Real(0.5));
 }
 
 // With e = exp(x), tanh(ln(1 + e)) is e (e + 2) / (e (e + 2) + 2). It is 1 in any type long before that overflows.

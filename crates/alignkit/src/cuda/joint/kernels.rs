@@ -151,8 +151,9 @@ impl Kernels {
         self.plain("joint/copy.cuh", "joint_copy")
     }
 
-    pub fn score(self, normaliser: Normaliser, activation: Activation) -> Kernel<ScoreArguments> {
-        self.product("joint/score.cuh", "joint_score", &[self.resident]).with(normaliser).with(activation)
+    pub fn score(self, normaliser: Normaliser, activation: Activation, is_plain: bool) -> Kernel<ScoreArguments> {
+        let kernel = self.product("joint/score.cuh", "joint_score", &[self.resident]);
+        kernel.with(normaliser).with(activation).with(Parameter::Number(is_plain.into()))
     }
 
     /// For the items, and for the nodes.
@@ -196,14 +197,19 @@ pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant
         .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, is_hopper)));
     all.flat_map(|kernels| {
         let backward = kernels.live().into_iter().chain(kernels.results());
-        // The family and the normaliser share no code, so the gated one is listed with one normaliser.
+        // The normaliser, the family and a pass's extras share no code, so each is listed with the others' usual form.
         let forms = SOFTMAXES.map(|normaliser| (normaliser, Activation::Tanh));
         let products = forms.into_iter().chain([(Normaliser::LogSoftmax, Activation::Gelu)]).flat_map(
             move |(normaliser, activation)| {
-                [kernels.score(normaliser, activation).variant, kernels.chunks(normaliser, activation).variant]
+                [kernels.score(normaliser, activation, true).variant, kernels.chunks(normaliser, activation).variant]
             },
         );
         let upstream = kernels.upstream().map(|kernel| kernel.variant);
-        backward.map(|kernel| kernel.variant).chain(upstream).chain([kernels.copy().variant]).chain(products)
+        backward
+            .map(|kernel| kernel.variant)
+            .chain(upstream)
+            .chain([kernels.copy().variant])
+            .chain(products)
+            .chain([kernels.score(Normaliser::LogSoftmax, Activation::Tanh, false).variant])
     })
 }

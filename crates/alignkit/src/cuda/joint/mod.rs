@@ -129,8 +129,9 @@ impl JointStages for Cuda {
         let joiner = call.copy_inputs(joiner, workspace)?;
         let (first_nodes, [label_scores, blank_scores]) = (call.address(&call.parts.first_nodes), score_tensors(sink));
         let arguments = ScoreArguments { joiner, first_nodes, label_scores, blank_scores };
+        let is_plain = joint.lattice.batch().windows.is_none() && blank_scores.data == 0 && joint.lattice.kept.lattice;
         call.launch(
-            &call.kernels.score(joint.lattice.normaliser, joint.activation),
+            &call.kernels.score(joint.lattice.normaliser, joint.activation, is_plain),
             self.resident_blocks()?,
             &arguments,
         )?;

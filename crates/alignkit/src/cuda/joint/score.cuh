@@ -8,7 +8,8 @@ struct JointScoreArguments {
     Strided label_scores, blank_scores;  // Absent unless the caller wants the scores themselves.
 };
 
-template <class T, class Normaliser> struct ScorePass {
+// A plain pass has no windows, and writes no tensors. Asking for those at run time would cost it a twentieth.
+template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
     typedef RealOf<T> Real;
     static constexpr bool CAN_SPLIT_TILES = false;
     // Nodes are taken column by column in strips of this many frames, so that a tile reads few distinct input rows.
@@ -25,9 +26,14 @@ template <class T, class Normaliser> struct ScorePass {
         int label;
     } rows[2];
 
+    DEVICE const Lattice& own_lattice() const {
+        if constexpr (IS_PLAIN) __builtin_assume(!a.joiner.lattice.windows);
+        return a.joiner.lattice;
+    }
+
     // Also fetches the node's predictor row, which unlike the encoder's is new with each tile.
     DEVICE Place locate(int tile) const {
-        const Lattice& lattice = a.joiner.lattice;
+        const Lattice& lattice = own_lattice();
         const int wanted = tile * TILE_ROWS + own_row(quad_lane() % 2), index = min(wanted, node_count - 1);
         int b = node.b;
         if (a.first_nodes[b + 1] <= index) {
@@ -38,7 +44,7 @@ template <class T, class Normaliser> struct ScorePass {
         const Item& item = lattice.items[b];
         const unsigned position = index - a.first_nodes[b];
         Place place = {b, 0, 0, wanted == index};
-        if (lattice.windows) {
+        if (!IS_PLAIN && lattice.windows) {
             lattice.windows_of(item).find(position, place.t, place.u);
         } else {
             const unsigned first_frame = position / item.width() / STRIP * STRIP;
@@ -65,7 +71,7 @@ template <class T, class Normaliser> struct ScorePass {
 
     // Leaves the durations' logits for `score_jumps`.
     DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
-        const Lattice& lattice = a.joiner.lattice;
+        const Lattice& lattice = own_lattice();
         const i64 own =
             node.is_node ? reinterpret_cast<i64>(lattice.duration_logits<Real>(lattice.items[node.b], node.t, node.u))
                          : 0;
@@ -106,7 +112,7 @@ template <class T, class Normaliser> struct ScorePass {
     }
 
     DEVICE void end(int, int) {
-        const Lattice& lattice = a.joiner.lattice;
+        const Lattice& lattice = own_lattice();
 #pragma unroll
         for (Row& row : rows) {
             const Real top = group_max<4>(row.top);
@@ -122,18 +128,18 @@ template <class T, class Normaliser> struct ScorePass {
         const Real label_nats = (label - sum.top) * Real(LN_2),
                    blank_nats = (blank - (Normaliser::SUMS_BLANK ? sum.top : 0)) * Real(LN_2);
         const RowSum<Real> in_nats = {0, sum.rest};
-        if (lattice.arcs_data) lattice.store_arcs(node, Normaliser::scores(in_nats, label_nats, blank_nats));
-        if (!a.blank_scores.data) return;
+        if (IS_PLAIN || lattice.arcs_data) lattice.store_arcs(node, Normaliser::scores(in_nats, label_nats, blank_nats));
+        if (IS_PLAIN || !a.blank_scores.data) return;
         if (node.u < lattice.items[node.b].labels)
             *a.label_scores.at<Real>(node.b, node.t, node.u) = in_nats.log_probability(label_nats);
         *a.blank_scores.at<Real>(node.b, node.t, node.u) = in_nats.log_probability(blank_nats);
     }
 };
 
-template <class T, bool IS_TF32, int RESIDENT, class Normaliser, class Activations>
+template <class T, bool IS_TF32, int RESIDENT, class Normaliser, class Activations, bool IS_PLAIN>
 DEVICE void joint_score(const JointScoreArguments& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
-        ScorePass<T, Normaliser> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
+        ScorePass<T, Normaliser, IS_PLAIN> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
         Logits<T, RESIDENT, Activations>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
     });
 }
