@@ -321,7 +321,7 @@ fn mangled_text_is_refused_with_a_line_or_gives_finite_scores() {
     let scraps =
         ["\n", "\\", " ", "\t", "\r", "0", "9", "-", ".", "e99", "inf", "nan", "<s>", "<unk>", "=", "\0", "é0\\"];
     let models = [1, 2, 3, 5].map(|order| Plain::new(&mut random, order, 3, 4, 0.7).arpa());
-    let rounds = std::env::var("ALIGNKIT_FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
+    let rounds = 20_000;
     let mut accepted = 0;
     for _ in 0..rounds {
         let mut bytes = random.choice(&models).unwrap().clone().into_bytes();

@@ -3,12 +3,14 @@
 use std::f64::consts::LN_10;
 use std::ops::Range;
 
-use super::hash::QuickMap;
-use super::sections::{Section, is_blank, lines, quoted, sections};
+use super::fields::{Field, WordIds, fields};
+use super::sections::{Section, lines, quoted, sections};
 use super::{Flaw, parallel};
 
 /// The bytes that a thread takes at a time.
 const PIECE_BYTES: usize = 1 << 20;
+/// The lines whose words are looked up together, so that their misses of the cache overlap.
+const BATCH_LINES: usize = 64;
 /// KenLM's base-10 score for the `<unk>` of a model that lists none.
 const MISSING_UNKNOWN: f64 = -100.0;
 /// ARPA's base-10 score for what is impossible. Reading `-inf` as this keeps a search's sums and products finite.
@@ -21,7 +23,8 @@ const ROUNDING: f64 = 0.01;
 /// The unigrams. A word's id is its place among them.
 #[derive(Default)]
 pub(super) struct Vocabulary<'a> {
-    pub ids: QuickMap<&'a [u8], u32>,
+    ids: WordIds<'a>,
+    pub words: Vec<&'a [u8]>,
     pub scores: Vec<f32>,
     pub backoffs: Vec<f32>,
     pub start: u32,
@@ -39,12 +42,8 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    pub fn row_length(&self) -> usize {
-        self.order + 2
-    }
-
     pub fn len(&self) -> usize {
-        self.rows.len() / self.row_length()
+        self.rows.len() / (self.order + 2)
     }
 }
 
@@ -94,30 +93,35 @@ fn whole_lines(text: &[u8], mut span: Range<usize>) -> impl Iterator<Item = Rang
 
 fn read_vocabulary<'a>(text: &'a [u8], section: &Section, highest: usize) -> Result<Vocabulary<'a>, Flaw> {
     let mut vocabulary = Vocabulary::default();
-    for (offset, line) in lines(text, section.span.clone()) {
-        let add = |word| match vocabulary.ids.insert(word, vocabulary.scores.len() as u32) {
-            None => Ok(()),
-            Some(_) => Err(format!("the 1-gram {} is listed twice", quoted(word))),
+    for line in lines(text, section.span.clone()) {
+        let add = |word: Field<'a>| {
+            vocabulary.words.push(word.bytes);
+            match vocabulary.ids.insert(word, vocabulary.scores.len() as u32) {
+                None => Ok(()),
+                Some(_) => Err(format!("the 1-gram {} is listed twice", quoted(word.bytes))),
+            }
         };
-        let (score, backoff) = read_line(line, 1, highest, add).map_err(|problem| Flaw::at(text, offset, problem))?;
+        let numbers = read_line(text, line.clone(), 1, highest, add);
+        let (score, backoff) = numbers.map_err(|problem| Flaw::at(text, line.start, problem))?;
         vocabulary.scores.push(score);
         vocabulary.backoffs.push(backoff);
     }
     check_count(text, section, 1, vocabulary.scores.len())?;
 
-    let id = |word: &str| vocabulary.ids.get(word.as_bytes()).copied();
+    let id = |word: &str| vocabulary.ids.get(word.into());
     let marker = |word| {
         let problem = || format!("the 1-grams that end here lack {word}, which scoring a sentence needs");
         id(word).ok_or_else(|| Flaw::at(text, section.span.end, problem()))
     };
     let (start, end, unknown) = (marker("<s>")?, marker("</s>")?, id("<unk>").or(id("<UNK>")));
     let unknown = unknown.unwrap_or_else(|| {
+        vocabulary.words.push(b"<unk>");
         vocabulary.scores.push((MISSING_UNKNOWN * LN_10) as f32);
         vocabulary.backoffs.push(0.0);
         vocabulary.scores.len() as u32 - 1
     });
-    for spelling in [b"<unk>", b"<UNK>"] {
-        vocabulary.ids.entry(spelling).or_insert(unknown);
+    for spelling in ["<unk>", "<UNK>"].map(Field::from) {
+        vocabulary.ids.insert(spelling, vocabulary.ids.get(spelling).unwrap_or(unknown));
     }
     Ok(Vocabulary { start, end, unknown, ..vocabulary })
 }
@@ -130,15 +134,26 @@ fn read_piece(
     highest: usize,
     vocabulary: &Vocabulary,
 ) -> Result<Piece, (usize, String)> {
-    let mut rows = Vec::new();
-    for (offset, line) in lines(text, span.clone()) {
-        let add = |word| {
-            let id = vocabulary.ids.get(word).ok_or_else(|| format!("{} is not among the 1-grams", quoted(word)))?;
-            rows.push(*id);
+    let (mut rows, mut words) = (Vec::new(), Vec::new());
+    let mut lines = lines(text, span.clone()).peekable();
+    while lines.peek().is_some() {
+        let outcome = lines.by_ref().take(BATCH_LINES).try_for_each(|line| {
+            let add = |word| {
+                words.push((word, rows.len(), line.start));
+                rows.push(0);
+                Ok(())
+            };
+            let numbers =
+                read_line(text, line.clone(), order, highest, add).map_err(|problem| (line.start, problem))?;
+            rows.extend([numbers.0.to_bits(), numbers.1.to_bits()]);
             Ok(())
-        };
-        let (score, backoff) = read_line(line, order, highest, add).map_err(|problem| (offset, problem))?;
-        rows.extend([score.to_bits(), backoff.to_bits()]);
+        });
+        // An unknown word comes before whatever stopped the batch, so it is reported first.
+        for (word, place, offset) in words.drain(..) {
+            let unlisted = || (offset, format!("{} is not among the 1-grams", quoted(word.bytes)));
+            rows[place] = vocabulary.ids.get(word).ok_or_else(unlisted)?;
+        }
+        outcome?;
     }
     rows.shrink_to_fit();
     Ok(Piece { order, span, rows })
@@ -147,17 +162,19 @@ fn read_piece(
 /// Hands each word of a line to `add`, and returns its score and back-off.
 #[inline]
 fn read_line<'a>(
-    line: &'a [u8],
+    text: &'a [u8],
+    line: Range<usize>,
     order: usize,
     highest: usize,
-    mut add: impl FnMut(&'a [u8]) -> Result<(), String>,
+    mut add: impl FnMut(Field<'a>) -> Result<(), String>,
 ) -> Result<(f32, f32), String> {
-    let malformed = || format!("expected a score, a {order}-gram and perhaps a back-off, but found {}", quoted(line));
-    let mut fields = line.split(|&byte| is_blank(byte)).filter(|field| !field.is_empty());
+    let found = || quoted(&text[line.clone()]);
+    let malformed = || format!("expected a score, a {order}-gram and perhaps a back-off, but found {}", found());
+    let mut fields = fields(text, line.clone());
     let field = fields.next().ok_or_else(malformed)?;
     let score = logarithm(field, "score")?;
     if score > ROUNDING {
-        return Err(format!("the score is {}, but a probability's logarithm must be at most 0", quoted(field)));
+        return Err(format!("the score is {}, but a probability's logarithm must be at most 0", quoted(field.bytes)));
     }
     for _ in 0..order {
         add(fields.next().ok_or_else(malformed)?)?;
@@ -170,21 +187,10 @@ fn read_line<'a>(
 }
 
 #[inline]
-fn logarithm(field: &[u8], role: &str) -> Result<f64, String> {
-    match short_decimal(field).or_else(|| str::from_utf8(field).ok()?.parse().ok()) {
+fn logarithm(field: Field, role: &str) -> Result<f64, String> {
+    match field.number() {
         Some(value) if value < -HUGE => Ok(IMPOSSIBLE),
         Some(value) if value <= HUGE => Ok(value),
-        _ => Err(format!("the {role} is {}, but must be a number, finite or -inf", quoted(field))),
+        _ => Err(format!("the {role} is {}, but must be a number, finite or -inf", quoted(field.bytes))),
     }
-}
-
-/// Reads the usual form of a number quickly. Both sides of the division are exact, so it rounds as `parse` would.
-#[inline]
-fn short_decimal(field: &[u8]) -> Option<f64> {
-    const POWERS_OF_TEN: [f64; 12] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11];
-    let (sign, unsigned) = field.strip_prefix(b"-").map_or((1.0, field), |rest| (-1.0, rest));
-    let [units @ b'0'..=b'9', b'.', decimals @ ..] = unsigned else { return None };
-    let scale = POWERS_OF_TEN.get(decimals.len())?;
-    let append = |digits: i64, byte: &u8| byte.is_ascii_digit().then(|| 10 * digits + i64::from(byte - b'0'));
-    Some(sign * decimals.iter().try_fold(i64::from(units - b'0'), append)? as f64 / scale)
 }

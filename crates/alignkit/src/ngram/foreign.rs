@@ -11,7 +11,7 @@ const FORMATS: &[(&[u8], &str, &str)] = &[
     (
         b"mmap lm http://kheafield.com/code",
         "a KenLM binary",
-        "give the ARPA file that it was built from, plain or gzipped. Saved in alignkit's compiled form, that loads at once",
+        "give the ARPA file that it was built from, plain or gzipped, or alignkit's compiled form of that",
     ),
     (b"SRILM_BINARY_NGRAM", "an SRILM binary", "convert it to ARPA with `ngram -lm FILE -order N -write-lm OUTPUT`"),
     (b"blmt", "an IRSTLM binary", FROM_IRSTLM),

@@ -5,13 +5,15 @@ use std::sync::OnceLock;
 
 use memmap2::{Mmap, MmapMut};
 
-use super::Flaw;
 use super::lookup::{HEADER_WORDS, Header};
+use super::{Flaw, parallel};
 
 /// No text starts so.
 pub(super) const MAGIC: &[u8; 8] = b"\x89AKNGRAM";
 /// Every later version must keep the magic and this number where they are.
 const VERSION: u32 = 1;
+/// The bytes that a thread sums at a time.
+const CHECKSUM_BYTES: usize = 4 << 20;
 
 /// An image whose header and length are right.
 pub(super) struct Image {
@@ -41,7 +43,7 @@ impl Image {
         let header: &mut Header = bytemuck::from_bytes_mut(header);
         header.magic = bytemuck::cast(*MAGIC);
         header.version = VERSION;
-        header.tables_checksum = crc32fast::hash(tables);
+        header.tables_checksum = tables_checksum(tables);
         header.header_checksum = header_checksum(header);
         Ok(Self { memory: frozen(memory)?, tables_are_intact: OnceLock::from(true) })
     }
@@ -52,7 +54,7 @@ impl Image {
 
     /// The first call reads the whole of a mapped file.
     pub fn verified(&self) -> Result<&[u32], Flaw> {
-        let check = || crc32fast::hash(&self.memory[4 * HEADER_WORDS..]) == self.header().tables_checksum;
+        let check = || tables_checksum(&self.memory[4 * HEADER_WORDS..]) == self.header().tables_checksum;
         match self.tables_are_intact.get_or_init(check) {
             true => Ok(bytemuck::cast_slice(&self.memory)),
             false => Err(damaged("its tables do not match their checksum")),
@@ -76,6 +78,17 @@ fn frozen(memory: MmapMut) -> Result<Mmap, Flaw> {
 
 fn header_checksum(header: &Header) -> u32 {
     crc32fast::hash(&bytemuck::bytes_of(header)[offset_of!(Header, tables_checksum)..])
+}
+
+fn tables_checksum(tables: &[u8]) -> u32 {
+    let parts = parallel::map(tables.chunks(CHECKSUM_BYTES), |bytes| {
+        let mut part = crc32fast::Hasher::new();
+        part.update(bytes);
+        part
+    });
+    let mut whole = crc32fast::Hasher::new();
+    parts.iter().for_each(|part| whole.combine(part));
+    whole.finalize()
 }
 
 fn check_header(bytes: &[u8]) -> Result<(), Flaw> {

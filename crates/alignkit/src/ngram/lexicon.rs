@@ -8,7 +8,7 @@ const MARKERS: [&[u8]; 4] = [b"<s>", b"</s>", b"<unk>", b"<UNK>"];
 
 /// The lexicon's cells, and the case of its letters.
 pub(super) fn lexicon(vocabulary: &Vocabulary) -> (Vec<[u32; 4]>, Case) {
-    let entries = vocabulary.ids.iter().map(|(&word, &id)| (word, id));
+    let entries = vocabulary.words.iter().copied().zip(0u32..);
     let mut entries: Vec<_> = entries.filter(|(word, _)| !MARKERS.contains(word)).collect();
     entries.sort_unstable();
     let (words, ids): (Vec<_>, Vec<_>) = entries.into_iter().unzip();

@@ -1,7 +1,9 @@
 //! Back-off n-gram language models: ARPA text is compiled to a flat image, which files and GPUs hold unchanged.
 
 mod arpa;
+mod buckets;
 mod compile;
+mod fields;
 mod foreign;
 mod hash;
 mod image;

@@ -21,6 +21,6 @@ pub(super) fn map<J: Send, R: Send>(jobs: impl IntoIterator<Item = J>, task: imp
     slots.into_iter().filter_map(|(_, result)| result).collect()
 }
 
-pub(super) fn threads() -> usize {
+fn threads() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }

@@ -46,20 +46,17 @@ pub(super) fn sections(text: &[u8]) -> Result<Vec<Section>, Flaw> {
         return Err(misplaced(heading, "\\end\\"));
     }
     match lines(text, heading.end..text.len()).next() {
-        Some((offset, line)) => Err(Flaw::at(text, offset, format!("{} follows the \\end\\ line", quoted(line)))),
+        Some(line) => Err(Flaw::at(text, line.start, format!("{} follows the \\end\\ line", quoted(&text[line])))),
         None => Ok(sections),
     }
 }
 
-/// The lines within `span` that are not blank, trimmed, each with its offset.
-pub(super) fn lines(text: &[u8], span: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> {
+/// The lines within `span` that are not blank.
+pub(super) fn lines(text: &[u8], span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let mut start = span.start;
     let ends = memchr::memchr_iter(b'\n', &text[span.clone()]).map(move |end| span.start + end).chain([span.end]);
-    ends.filter_map(move |end| {
-        let offset = std::mem::replace(&mut start, end + 1);
-        let line = trimmed(&text[offset..end]);
-        (!line.is_empty()).then_some((offset, line))
-    })
+    let all = ends.map(move |end| std::mem::replace(&mut start, end + 1)..end);
+    all.filter(|line| !text[line.clone()].iter().all(|&byte| is_blank(byte)))
 }
 
 /// Whether `byte` separates fields. Other white space can be part of a word.
@@ -68,16 +65,10 @@ pub(super) fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r')
 }
 
-#[inline]
-fn trimmed(line: &[u8]) -> &[u8] {
-    let line = &line[line.iter().take_while(|&&byte| is_blank(byte)).count()..];
-    &line[..line.len() - line.iter().rev().take_while(|&&byte| is_blank(byte)).count()]
-}
-
 /// A part of the file, fit for a message.
 pub(super) fn quoted(bytes: &[u8]) -> String {
     const SHOWN: usize = 60;
-    let bytes = trimmed(bytes);
+    let bytes = bytes.trim_ascii();
     let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]).replace('\t', " ");
     format!("\"{}{}\"", shown.replace(char::is_control, "\u{fffd}"), if bytes.len() > SHOWN { "..." } else { "" })
 }
@@ -94,7 +85,8 @@ fn headings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 fn counts(text: &[u8], span: Range<usize>) -> Result<Vec<usize>, Flaw> {
     let mut counts = Vec::new();
-    for (offset, line) in lines(text, span.clone()) {
+    for line in lines(text, span.clone()) {
+        let (offset, line) = (line.start, text[line].trim_ascii());
         let order = counts.len() + 1;
         let problem = match order_and_count(line) {
             Some((stated, count)) if stated == order as u128 => {
