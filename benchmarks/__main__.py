@@ -22,6 +22,7 @@ SUITES = {
     "drop-ins": "drop_ins",
     "jax": "jax_losses",
     "scaling": "scaling",
+    # This is last, since its profiler slows all later launches.
     "other-devices": "other_devices",
 }
 

@@ -27,8 +27,12 @@ _STANDARD = {"collections.abc": "Mapping Sequence", "typing": "Any Literal overl
 _ARRAYS = {"alignkit._arrays": "ArrayLike Integers is_concatenated"}
 # The records' names are filled in.
 _SHARED = {"alignkit._checks": "check_fields keys_and_values", "alignkit._generated.results": ""}
-_SPECS = {"alignkit._specs": "SPECS Request"}
+_SPECS = {"alignkit._scorer": "Scorer", "alignkit._specs": "SPECS Request"}
 _PRECISION = "compute_dtype, allow_tf32 = precision(encoder)"
+_OF_SCORER = dict.fromkeys(
+    ["scorer_classes", "scorer_blank"],
+    "scorer_tables, scorer_model, scorer_classes, scorer_blank = scorer_parts(scorer, log_probs)",
+)
 
 TORCH = FrontEnd(
     "torch",
@@ -44,10 +48,11 @@ TORCH = FrontEnd(
             **_SPECS,
             "alignkit._torch.hooks": "as_seed beside is_concatenated is_packed longest precision repeated window_bound",
             "alignkit._torch.operator": "Operator",
+            "alignkit._torch.scorer": "scorer_parts",
             "alignkit._torch.tensors": "Integers",
         },
     ],
-    derived={"compute_dtype": _PRECISION, "allow_tf32": _PRECISION},
+    derived={"compute_dtype": _PRECISION, "allow_tf32": _PRECISION, **_OF_SCORER},
 )
 JAX = FrontEnd(
     "jax",
@@ -62,10 +67,11 @@ JAX = FrontEnd(
             **_ARRAYS,
             **_SHARED,
             "alignkit._jax.engine": "allows_tf32 is_packed longest repeated run window_bound",
+            "alignkit._jax.scorer": "scorer_parts",
             **_SPECS,
         },
     ],
-    derived={"allow_tf32": "allow_tf32 = allows_tf32()"},
+    derived={"allow_tf32": "allow_tf32 = allows_tf32()", **_OF_SCORER},
 )
 NUMPY = FrontEnd(
     "numpy",
@@ -78,9 +84,10 @@ NUMPY = FrontEnd(
         {
             **_ARRAYS,
             **_SHARED,
-            "alignkit._numpy": "Array is_packed longest repeated run run_loss window_bound",
+            "alignkit._numpy": "Array is_packed longest repeated run run_loss scorer_parts window_bound",
             **_SPECS,
         },
     ],
+    derived=_OF_SCORER,
 )
 FRONT_ENDS = [TORCH, JAX, NUMPY]

@@ -14,6 +14,7 @@ _ANNOTATIONS = {
     "Integers": "Sequence[int]",
     "Keys": "Mapping[int, int]",
     "Input": "Integers",
+    "Scorer": "Scorer",
 }
 _RETURN_GRAD = (
     "Returns `(result, gradient)`: the gradient of the loss, or of the sum of the items' losses, and a tuple of them "
@@ -55,7 +56,7 @@ def _keyword(option: Option, front_end: FrontEnd) -> Parameter:
 def parameters(spec: Spec, front_end: FrontEnd, with_private: bool = False) -> list[Parameter]:
     found = {"encoder": Parameter("encoder", front_end.scores, None, "`[B, T, D]`.")} if spec.name == "prune" else {}
     for each in spec.inputs:
-        if each.content != "Seed" and each.name not in spec.keyword_inputs:
+        if each.content not in ("Seed", "Table") and each.name not in spec.keyword_inputs:
             parameter = _input(each, front_end)
             found.setdefault(parameter.name, parameter)
     batch = [

@@ -4,9 +4,14 @@ import inspect
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
+from alignkit import LanguageModel, Scorer
 from alignkit import torch as native
+from decoding import Ngrams
 from support import ACTIVATIONS, DTYPES, INF, NAN, REDUCTIONS, TOPOLOGIES, ctc, joiner, transducer, windows
 
 
@@ -319,6 +324,30 @@ def ctc_align(draw):
     )
 
 
+@cache
+def language_model(words):
+    with TemporaryDirectory() as folder:
+        return LanguageModel(Ngrams(words, 3).write(Path(folder, "model.arpa")))
+
+
+def ctc_decode(draw):
+    classes, beam = draw.size(1, 40, 1100), draw.size(1, 12, 256) if draw.chance(0.8) else None
+    frames = [draw.size(0, 25, 300 if beam is None else 40 if beam < 20 else 8) for _ in range(draw.size(1, 4, 8))]
+    blank, scale = draw.randrange(-classes, classes), draw.choice([1, 4, 12])
+    scores = draw.spoil(scale * torch.randn(len(frames), max(frames) + draw.up_to(2), classes)).to(draw.dtype)
+    options = {"blank": blank, "beam": beam, "nbest": draw.size(1, 6, 300), "fused_log_softmax": draw.chance(0.6)}
+    options |= {"beam_threshold": draw.choice([10, 3, INF]), "token_threshold": draw.choice([-5, -1, -INF])}
+    if beam and classes > 2 and draw.chance(0.5):
+        pieces = [draw.choice(["a", "b", "▁a", "▁ab", "B▁", "<unk>", "b|a"]) for _ in range(classes)]
+        pieces[blank - 1 + (blank == -classes) * 2] = "ab "
+        unit = draw.choice(["word", "word", "token"])
+        words = ("a", "b", "ab", "ba", "abb") if unit == "word" else ("a", "b", "▁a", "▁ab", "b|a", "b▁")
+        lm = language_model(words) if draw.chance(0.7) and (unit == "word" or classes > 20) else None
+        phrases = draw.choice([{}, {"a b": 1, "ab": 0.7, "b": -0.3, "ab ab a": 0.4}])
+        options["scorer"] = Scorer(pieces, blank=blank, lm=lm, lm_unit=unit, unknown_penalty=2, phrases=phrases)
+    return Case(native.ctc_decode, [draw.scattered(scores)], draw.integers(frames=torch.tensor(frames)), options)
+
+
 OPERATIONS = [
     rnnt_loss,
     rnnt_logprobs,
@@ -339,4 +368,5 @@ OPERATIONS = [
     pruned_rnnt_loss,
     ctc_loss,
     ctc_align,
+    ctc_decode,
 ]

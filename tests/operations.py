@@ -3,10 +3,12 @@
 from dataclasses import dataclass, fields, is_dataclass, replace
 
 import torch
+from alignkit import Scorer
 from alignkit import torch as native
 from support import ctc, differentiate, joiner, transducer, windows
 
 FRAMES, LABELS = [7, 5, 0, 6], [3, 2, 0, 1]
+SCORER = Scorer("-abcd ", blank=0, phrases=["a", "b c", "dd"])
 
 
 @dataclass
@@ -100,6 +102,13 @@ def calls(dtype=torch.float32):
         "pruned": ("pruned_rnnt_loss", [plain.logits[:, :, :2]], (starts, *plain.batch), {**blank, "hat": True}),
         "ctc": ("ctc_loss", [lines.logits], lines.batch, {**blank, "reduction": "none"}),
         "concatenated": ("ctc_loss", [lines.logits], lines.concatenated().batch, {**blank, "fused_log_softmax": False}),
+        "ctc_decode": (
+            "ctc_decode",
+            [lines.logits],
+            lines.batch[1:2],
+            {**blank, "beam": 4, "nbest": 2, "scorer": SCORER},
+        ),
+        "ctc_greedy": ("ctc_decode", [lines.logits], lines.batch[1:2], {**blank, "fused_log_softmax": True}),
         "ctc_align": ("ctc_align", [lines.logits], lines.batch, {**blank, "return_trellis": True}),
     }
     return {key: Call(*entry) for key, entry in table.items()}

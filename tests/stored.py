@@ -78,7 +78,16 @@ def results_of(whole):
 
 
 # The calls that version 0.1.0 could not make.
-LATER_CALLS = ["hat", "windows", "joint_windows", "joint_logprobs", "joint_align", "joint_tdt_align"]
+LATER_CALLS = [
+    "hat",
+    "windows",
+    "joint_windows",
+    "joint_logprobs",
+    "joint_align",
+    "joint_tdt_align",
+    "ctc_decode",
+    "ctc_greedy",
+]
 
 
 def jax_program():

@@ -59,11 +59,31 @@ def compare_joined_paths(case):
     assert (frames < 0).tolist() == (durations < 0).tolist() == (best[0] < 0).tolist()
 
 
+def compare_hypotheses(case):
+    """Half-precision scores often tie, and rounding then decides what a beam drops. So the values are first spread
+    in float64, where every back end must give the reference's hypotheses, and then compared by their best score."""
+    scores = case.scores[0]
+    spread = scores.double() + 1e-3 * torch.randn(scores.shape).to(scores.device)
+    exact = replace(case, scores=[spread if case.options["beam"] else scores.double()])
+    with reference_backend():
+        expected = run(on_the_cpu(exact))
+    torch.testing.assert_close([each.cpu() for each in run(exact)], expected, equal_nan=True)
+    narrow = replace(case, scores=[spread.float() if scores.dtype == torch.float32 else scores])
+    if case.options["beam"] and scores.dtype != torch.float32:
+        # The same arithmetic on the same values.
+        wide = replace(case, scores=[scores.to(torch.promote_types(scores.dtype, torch.float32))])
+        assert same_bits(run(narrow), run(wide))
+    else:
+        assert_close(run(narrow if case.options["beam"] else case)[4][:, 0], expected[4][:, 0], at_least=10.0)
+
+
 def compare(case):
     name, integers = case.function.__name__, list(case.integers.values())
     # A gradient may be what cancelling terms leave, and rounding goes by the terms, which the upstream scales.
     upstream = max(float(torch.as_tensor(case.upstream).abs().max()), 1.0) if name.endswith("_loss") else 1.0
-    if name.startswith("joint") and name.endswith("_align"):
+    if name == "ctc_decode":
+        compare_hypotheses(case)
+    elif name.startswith("joint") and name.endswith("_align"):
         compare_joined_paths(case)
     elif name.startswith("joint"):
         upstream = max(1, *(each.abs().sum() ** 0.5 for each in case.upstream)) if "logprobs" in name else upstream
@@ -94,9 +114,9 @@ def with_a_bad_value(case, draw):
     """The case with one label, length or start out of its range and in the device's memory; and that value's item."""
     integers = {name: each.to(draw.device, copy=True) for name, each in case.integers.items()}
     item = draw.randrange(len(integers["frames"]))
-    frames, labels = (int(integers[name][item]) for name in ("frames", "labels"))
+    frames, labels = (int(integers[name][item]) if name in integers else 0 for name in ("frames", "labels"))
     # Each argument's place for the value, and the least that is too large.
-    places = {"frames": (item, 1 << 20), "labels": (item, 1 << 20)}
+    places = {name: (item, 1 << 20) for name in ("frames", "labels") if name in integers}
     if "targets" in integers and labels:
         position = draw.randrange(labels)
         is_padded = integers["targets"].dim() == 2

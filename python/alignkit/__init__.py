@@ -1,13 +1,27 @@
 """Fast, exact losses and alignments for speech and handwriting models.
 
 The functions are in `alignkit.torch`, `alignkit.jax` and `alignkit.numpy`, and the drop-ins in `alignkit.compat`.
-The results' classes, which all of those share, are also here.
+What needs no framework is here: the results' classes, and what decoders take.
 """
 
 from alignkit import _core, _libraries, _pickles
-from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
+from alignkit._generated.results import Alignment, ArcPosteriors, Hypotheses, Posteriors, TransducerAlignment
+from alignkit._scorer import LanguageModel, Scorer
+from alignkit._transcripts import TimedWord, Transcript, transcripts
 
-__all__ = ["Alignment", "ArcPosteriors", "Posteriors", "TransducerAlignment", "__version__"]
+__all__ = [
+    "Alignment",
+    "ArcPosteriors",
+    "Hypotheses",
+    "LanguageModel",
+    "Posteriors",
+    "Scorer",
+    "TimedWord",
+    "Transcript",
+    "TransducerAlignment",
+    "__version__",
+    "transcripts",
+]
 __version__: str = _core.VERSION
 
 _libraries.register_pip_folders()

@@ -1,6 +1,6 @@
 """What every front end refuses by itself, since the core never sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NoReturn
 
 
@@ -8,6 +8,17 @@ def keys_and_values(name: str, mapping: Mapping[int, int]) -> tuple[list[int], l
     if not isinstance(mapping, Mapping):
         raise TypeError(f"{name} is {mapping!r}, but must map classes to frames")
     return list(mapping.keys()), list(mapping.values())
+
+
+def as_pieces(pieces: Iterable[str]) -> list[str]:
+    """Each class's text. A tokenizer's dict or a set would be read in an order that is not the classes'."""
+    if isinstance(pieces, Mapping | Set) or not isinstance(pieces, Iterable):
+        raise TypeError(f"pieces is a {type(pieces).__name__}, but must be a list of texts in the order of the classes")
+    listed = list(pieces)
+    for index, piece in enumerate(listed):
+        if not isinstance(piece, str):
+            raise TypeError(f"pieces[{index}] is {piece!r}, but must be a text")
+    return listed
 
 
 def check_fields(name: str, value: Any, *fields: str) -> None:

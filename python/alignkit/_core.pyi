@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, final
 
@@ -11,6 +12,8 @@ _HostArray: TypeAlias = tuple[int, str, Sequence[int], Sequence[int]]
 
 VERSION: str
 SEED_STEP: int
+MODEL_WEIGHTS: list[float]
+PHRASE_WEIGHT: float
 
 @final
 class Description:
@@ -41,6 +44,37 @@ class Plan:
         self, saved: tuple[Tensor | None, ...], wanted: tuple[bool, ...], upstreams: tuple[Tensor, ...], inplace: bool
     ) -> tuple[Tensor | None, ...]: ...
 
+@final
+class LanguageModel:
+    def __new__(cls, path: str | PathLike[str]) -> LanguageModel: ...
+    @staticmethod
+    def from_bytes(contents: bytes) -> LanguageModel: ...
+    def to_bytes(self) -> bytes: ...
+    def save(self, path: str | PathLike[str]) -> None: ...
+    def log_probability(self, words: Sequence[str]) -> float: ...
+    @property
+    def order(self) -> int: ...
+    @property
+    def ngrams(self) -> int: ...
+
+@final
+class Scorer:
+    def __new__(
+        cls,
+        pieces: Sequence[str],
+        blank: int,
+        model: LanguageModel | None,
+        unit: str,
+        weights: Sequence[float],
+        phrases: Sequence[tuple[str, float]],
+    ) -> Scorer: ...
+    def words(self) -> tuple[tuple[int, int], tuple[int, int] | None]: ...
+    @property
+    def blank(self) -> int: ...
+    @property
+    def unspellable_phrases(self) -> list[str]: ...
+
+def piece_bytes(pieces: Sequence[str]) -> list[bytes]: ...
 def forward(
     name: str,
     scores: tuple[Tensor | None, ...],

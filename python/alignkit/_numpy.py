@@ -18,6 +18,7 @@ from alignkit._arrays import (
     type_of,
 )
 from alignkit._checks import check_encoder
+from alignkit._scorer import Scorer, check_scorer
 from alignkit._specs import BATCH_NAMES, Request
 from alignkit._windows import mean_window
 
@@ -45,6 +46,14 @@ def longest(name: str, lengths: Integers | None) -> int | None:
 
 def window_bound(encoder: ArrayLike, label_windows: Integers, target_lengths: Integers | None) -> int | None:
     return mean_window(_scores("encoder", encoder).shape, label_windows, target_lengths)
+
+
+def scorer_parts(scorer: Scorer | None, _: ArrayLike) -> tuple[Any, ...]:
+    """Its two tables, its number of classes and its blank."""
+    if scorer is None:
+        return None, None, None, None
+    check_scorer(scorer)
+    return *(each and numpy.asarray(each) for each in scorer._words()), *scorer._vocabulary
 
 
 def repeated(encoder: ArrayLike, states: Array) -> Array:

@@ -13,7 +13,7 @@ BATCH_NAMES = ("targets", "logit_lengths", "target_lengths")
 @dataclass(frozen=True)
 class Input:
     name: str
-    content: Literal["Scores", "Integers", "Seed"]
+    content: Literal["Scores", "Integers", "Seed", "Table"]
     shapes: list[list[str]]
     is_optional: bool
     is_shared: bool
@@ -73,9 +73,12 @@ class Spec:
         return any(each.name == "reduction" for each in self.options)
 
     def converted(self, inputs: Sequence[Any], converters: dict[str, Callable[[str, Any], Any]]) -> list[Any]:
-        """Each input that is given, through the converter for its content, which takes its name and its value."""
+        """Each input that is given, through the converter for its content, which takes its name and its value.
+        A scorer's tables are the framework's own already."""
         return [
-            None if value is None and each.is_optional else converters[each.content](each.name, value)
+            value
+            if each.content == "Table" or (value is None and each.is_optional)
+            else converters[each.content](each.name, value)
             for each, value in zip(self.inputs, inputs, strict=True)
         ]
 

@@ -18,6 +18,7 @@ pub fn unsupported(argument: &str, name: &str) -> Refusal {
     let expected = match inputs.find(|input| input.name == argument).map(|input| input.content) {
         Some(Content::Seed) => "int64",
         Some(Content::Integers) => "int32 or int64",
+        Some(Content::Table) => "int32",
         Some(Content::Scores) | None => "float16, bfloat16, float32 or float64",
     };
     Refusal::Type(format!("{argument} is {name}, but must be {expected}"))

@@ -8,6 +8,7 @@ mod faults;
 mod invocation;
 mod machine;
 mod options;
+mod scorer;
 mod signals;
 mod specs;
 mod symbolic;
@@ -23,6 +24,7 @@ mod _core {
         array_calls::{Description, thread_count},
         faults::warn_of_faults,
         machine::{add_library_folder, cache_folder, compile_kernels, driver_info, nvrtc_info, simd_level},
+        scorer::{LanguageModel, Scorer, piece_bytes},
         specs::specs,
         symbolic::symbolic_sizes,
         torch_calls::{Plan, check_inplace, check_storage, forward, use_reference},
@@ -33,4 +35,8 @@ mod _core {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
     const SEED_STEP: u32 = alignkit::binding::SEED_STEP;
+    #[pymodule_export]
+    const MODEL_WEIGHTS: [f64; 3] = alignkit::ScorerOptions::MODEL_WEIGHTS;
+    #[pymodule_export]
+    const PHRASE_WEIGHT: f64 = alignkit::ScorerOptions::PHRASE_WEIGHT;
 }

@@ -16,7 +16,7 @@ fn refusal(option: &OptionSpec, value: &Bound<PyAny>, is_out_of_range: bool) -> 
         Kind::Flag => (None, "True or False"),
         Kind::Class => (None, "the index of a class"),
         Kind::Integer | Kind::Seed => (None, "an integer"),
-        Kind::Input => (None, "a tensor"),
+        Kind::Input | Kind::Scorer => (None, "read by the front end"),
         Kind::Count => (None, "an integer of at least 1"),
         Kind::Bytes | Kind::Length => (None, "an integer of at least 0"),
         Kind::Number => (None, "a number"),
@@ -43,7 +43,7 @@ fn from_python(option: &OptionSpec, value: &Bound<PyAny>) -> Result<Value> {
         Kind::Choice => value.extract::<String>().map(|name| Value::Text(name.into())),
         Kind::DType => return dtypes::named(option.name, &value.to_string()).map(Value::DType),
         Kind::Integers | Kind::Keys | Kind::ValuesOf(_) => value.extract().map(Value::Integers),
-        Kind::Input => return Err(refusal(option, value, false)),
+        Kind::Input | Kind::Scorer => return Err(refusal(option, value, false)),
     };
     read.map_err(|error| refusal(option, value, error.is_instance_of::<PyOverflowError>(value.py())))
 }
@@ -87,7 +87,7 @@ pub fn to_json(value: &Value) -> Json {
 fn from_json(option: &OptionSpec, json: &Json) -> Option<Value> {
     Some(match option.kind {
         _ if json.is_null() => Value::Absent,
-        Kind::Input => return None,
+        Kind::Input | Kind::Scorer => return None,
         Kind::Flag => Value::Flag(json.as_bool()?),
         Kind::Class | Kind::Integer | Kind::Seed => Value::Integer(json.as_i64()?),
         Kind::Count | Kind::Bytes | Kind::Length => Value::Size(json.as_u64()?.try_into().ok()?),

@@ -3,6 +3,7 @@
 use crate::bookkeeping::batch;
 use crate::ops::BatchStages;
 use crate::ops::ctc::CtcStages;
+use crate::ops::decode::DecodeStages;
 use crate::ops::joint::JointStages;
 use crate::ops::pruned::{AdditiveStages, BandStages};
 use crate::ops::rnnt::RnntStages;
@@ -34,6 +35,7 @@ impl JointStages for DryRun {}
 impl AdditiveStages for DryRun {}
 impl BandStages for DryRun {}
 impl CtcStages for DryRun {}
+impl DecodeStages for DryRun {}
 
 #[cfg(test)]
 mod tests {

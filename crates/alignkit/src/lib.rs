@@ -55,6 +55,7 @@ mod ops;
 mod reference;
 #[doc(hidden)]
 pub mod schema;
+mod scorer;
 mod tensor;
 
 pub use backend::Backend;
@@ -68,6 +69,7 @@ pub use ops::batch::{Batch, TargetShape};
 pub use ops::ctc::{
     AlignOptions, Alignment, AlignmentViews, CtcAlignPlan, CtcLossPlan, CtcOptions, Trellis, ctc_align, ctc_loss,
 };
+pub use ops::decode::{CtcDecodePlan, DecodeOptions, Hypotheses, ctc_decode};
 pub use ops::joint::{
     Activation, Joiner, JoinerGradients, JointOptions, JointRnntAlignPlan, JointRnntLogprobsPlan, JointRnntLossPlan,
     joint_rnnt_align, joint_rnnt_logprobs, joint_rnnt_loss, joint_tdt_align, joint_tdt_loss,
@@ -83,6 +85,7 @@ pub use ops::rnnt::{
     Topology, multiblank_loss, rnnt_align, rnnt_lattice_loss, rnnt_logprobs, rnnt_loss, rnnt_posteriors, tdt_align,
     tdt_loss,
 };
+pub use scorer::{ModelUnit, Scorer, ScorerOptions, piece_bytes};
 pub use tensor::{DType, Device, Element, Layout, Tensor, View, ViewMut};
 
 /// What a binding needs beside the [`schema`] to run any operation by name. Not part of the stable interface.

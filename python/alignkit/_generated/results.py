@@ -4,7 +4,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-__all__ = ["Alignment", "ArcPosteriors", "Posteriors", "TransducerAlignment"]
+__all__ = ["Alignment", "ArcPosteriors", "Hypotheses", "Posteriors", "TransducerAlignment"]
 
 Array = TypeVar("Array")
 
@@ -88,3 +88,27 @@ class Alignment(Generic[Array]):
     ends: Array
     trellis: Array | None = None
     backpointers: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Hypotheses(Generic[Array]):
+    """Each item's best hypotheses, the best first. One that does not exist has length 0 and the score -inf. Those of an
+    item that is bad, or holds NaN or +inf, have length 0 and the score NaN.
+
+    It comes from `ctc_decode`.
+
+    Attributes:
+        tokens: `[B, nbest, T]`: the labels; -1 past the length.
+        frames: `[B, nbest, T]`: each token's first frame; -1 past the length.
+        lengths: `[B, nbest]`: the number of tokens.
+        token_scores: `[B, nbest, T]`: each token's log-probability at its frame; 0 past the length.
+        score: `[B, nbest]`: the acoustic score, and what any scorer adds.
+        acoustic_score: `[B, nbest]`: the log of the summed probability of the alignments that the search kept.
+    """
+
+    tokens: Array
+    frames: Array
+    lengths: Array
+    token_scores: Array
+    score: Array
+    acoustic_score: Array

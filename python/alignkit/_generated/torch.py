@@ -7,7 +7,8 @@ from typing import Any, Literal, overload
 from torch import Tensor
 
 from alignkit._checks import check_fields, keys_and_values
-from alignkit._generated.results import Alignment, ArcPosteriors, Posteriors, TransducerAlignment
+from alignkit._generated.results import Alignment, ArcPosteriors, Hypotheses, Posteriors, TransducerAlignment
+from alignkit._scorer import Scorer
 from alignkit._specs import SPECS
 from alignkit._torch.hooks import (
     as_seed,
@@ -20,14 +21,17 @@ from alignkit._torch.hooks import (
     window_bound,
 )
 from alignkit._torch.operator import Operator
+from alignkit._torch.scorer import scorer_parts
 from alignkit._torch.tensors import Integers
 
 __all__ = [
     "Alignment",
     "ArcPosteriors",
+    "Hypotheses",
     "Posteriors",
     "TransducerAlignment",
     "ctc_align",
+    "ctc_decode",
     "ctc_loss",
     "joint_rnnt_align",
     "joint_rnnt_logprobs",
@@ -70,6 +74,7 @@ _PRUNE = Operator(SPECS["prune"])
 _PRUNED_RNNT_LOSS = Operator(SPECS["pruned_rnnt_loss"])
 _CTC_LOSS = Operator(SPECS["ctc_loss"])
 _CTC_ALIGN = Operator(SPECS["ctc_align"])
+_CTC_DECODE = Operator(SPECS["ctc_decode"])
 
 
 def rnnt_loss(
@@ -1522,3 +1527,47 @@ def ctc_align(
     options = (blank, fused_log_softmax, max_workspace_bytes, max_target_length, return_trellis)
     outputs = _CTC_ALIGN.run(inputs, batch, options, validate)
     return Alignment(*outputs)
+
+
+def ctc_decode(
+    log_probs: Tensor,
+    logit_lengths: Integers | None = None,
+    *,
+    blank: int,
+    beam: int | None = None,
+    nbest: int = 1,
+    scorer: Scorer | None = None,
+    fused_log_softmax: bool = False,
+    beam_threshold: float = 10.0,
+    token_threshold: float = -5.0,
+    validate: bool = False,
+) -> Hypotheses[Tensor]:
+    """Decodes CTC scores, greedily or by prefix beam search.
+
+    A beam's hypotheses are distinct token sequences, and the alignments of each are added up.
+
+    Args:
+        log_probs: `[B, T, V]`, normalised or not.
+        logit_lengths: `[B]`, each item's frames. None means all of them.
+        blank: The blank class. A negative value counts from the end.
+        beam: The hypotheses to keep, up to 256 on a GPU. None searches greedily: each frame takes its best class, and a
+            tie goes to the lowest.
+        nbest: The hypotheses to return for each item.
+        scorer: An `alignkit.Scorer`, whose score a beam search adds to its own.
+        fused_log_softmax: Whether `log_probs` holds logits instead.
+        beam_threshold: A hypothesis whose score is further below the best one's is dropped.
+        token_threshold: A label with a lower log-probability begins no new hypothesis, unless it is its frame's best
+            class.
+        validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
+            item's loss or score is NaN, and a later call warns.
+
+    Returns:
+        `Hypotheses`, with the fields `tokens`, `frames`, `lengths`, `token_scores`, `score` and `acoustic_score`. It is
+            not differentiable.
+    """
+    scorer_tables, scorer_model, scorer_classes, scorer_blank = scorer_parts(scorer, log_probs)
+    inputs = (log_probs, scorer_tables, scorer_model)
+    batch = (None, logit_lengths, None)
+    options = (blank, beam, nbest, scorer_classes, scorer_blank, fused_log_softmax, beam_threshold, token_threshold)
+    outputs = _CTC_DECODE.run(inputs, batch, options, validate)
+    return Hypotheses(*outputs)

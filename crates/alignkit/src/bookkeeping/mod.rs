@@ -3,6 +3,7 @@
 
 pub(crate) mod alignment;
 pub(crate) mod batch;
+pub(crate) mod hypotheses;
 mod reduce;
 pub(crate) mod starts;
 pub(crate) mod windows;

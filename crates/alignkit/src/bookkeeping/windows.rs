@@ -15,7 +15,8 @@ pub(crate) fn read_windows(given: &View, workspace: &mut Workspace, sink: Option
     let [kept] = regions.take([&WINDOWS]).map(typed::<Window>);
     for (b, item) in items.iter_mut().enumerate() {
         let kept = &mut kept[item.first_label as usize..][..item.labels()];
-        match item.is_bad().then_some(Ok(false)).unwrap_or_else(|| tighten(plan, given, b, item, kept)) {
+        let has_path = if item.is_bad() { Ok(false) } else { tighten(plan, given, b, item, kept) };
+        match has_path {
             Ok(true) => continue,
             Ok(false) => item.flags |= Item::OUT_OF_RANGE,
             Err(fault) => {

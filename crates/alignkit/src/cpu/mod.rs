@@ -2,6 +2,7 @@
 
 mod admission;
 mod ctc;
+mod decode;
 pub(crate) mod joint;
 mod pages;
 mod pruned;

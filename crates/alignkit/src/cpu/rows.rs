@@ -24,10 +24,15 @@ fn tail<R: Real, S: Simd>(simd: S, row: &[R]) -> Vector<R, S> {
     is_new.select(Vector::<R, S>::from_slice(simd, &row[row.len() - lanes..]), padded)
 }
 
+/// The row's largest logit, or the lowest finite number.
 #[inline(always)]
-pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
+pub(super) fn row_top<R: Real, S: Simd>(simd: S, row: &[R]) -> R {
+    lane_tops(simd, row, tail(simd, row)).reduce_max()
+}
+
+#[inline(always)]
+fn lane_tops<R: Real, S: Simd>(simd: S, row: &[R], tail: Vector<R, S>) -> Vector<R, S> {
     let lanes = Vector::<R, S>::LEN;
-    let tail = tail(simd, row);
     // Starting from a finite value keeps -inf minus the top from being NaN. Four chains hide the latency.
     let mut tops = [tail.max(R::LOWEST); 4];
     let mut groups = row.chunks_exact(4 * lanes);
@@ -40,7 +45,14 @@ pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
     for logits in groups.remainder().chunks_exact(lanes) {
         top = top.max(Vector::<R, S>::from_slice(simd, logits));
     }
-    let (lane_tops, top) = (top, top.reduce_max());
+    top
+}
+
+#[inline(always)]
+pub(super) fn row_sum<R: Real, S: Simd>(simd: S, row: &[R]) -> RowSum<R> {
+    let tail = tail(simd, row);
+    let lane_tops = lane_tops(simd, row, tail);
+    let top = lane_tops.reduce_max();
     let near_lanes = lane_tops.simd_ge(top - R::of(NEAR_TOP)).to_bitmask();
     let rest = if near_lanes.is_power_of_two() {
         rest_of::<R, S, true>(simd, row, tail, top)

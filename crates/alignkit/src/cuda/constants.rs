@@ -1,8 +1,12 @@
 //! The numbers that the launchers and the device code must agree on.
 
+use crate::ngram::lookup::{MAX_BUCKET, MAX_ORDER};
 use crate::ops::ctc::{BLOCK_FRAMES, CURSOR_SLOTS};
+use crate::ops::decode::EMPTY_HASH;
+use crate::ops::decode::spec::SPARE_LABELS;
 use crate::ops::rnnt::{FLOW_FIELDS, MAX_JUMPS};
 use crate::ops::{ABSENT_BELOW, MAX_PATH_GAIN, MIN_EXPONENT, ZERO_EXPONENT};
+use crate::scorer::MAX_TEXT_BYTES;
 
 pub(super) const WARP: usize = 32;
 pub(super) const VECTOR_BYTES: usize = 16;
@@ -61,5 +65,6 @@ shared! {
     THREAD_RING_BYTES: u32 = 64 << 10;
 
     + "double" ABSENT_BELOW, "double" MAX_PATH_GAIN, "int" MIN_EXPONENT, "int" ZERO_EXPONENT, "int" BLOCK_FRAMES,
-    "int" CURSOR_SLOTS, "int" MAX_JUMPS, "int" FLOW_FIELDS
+    "int" CURSOR_SLOTS, "int" MAX_JUMPS, "int" FLOW_FIELDS, "int" SPARE_LABELS, "int" EMPTY_HASH, "int" MAX_TEXT_BYTES,
+    "int" MAX_ORDER, "int" MAX_BUCKET
 }

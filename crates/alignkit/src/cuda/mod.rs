@@ -7,6 +7,7 @@ mod arguments;
 mod batch;
 mod constants;
 mod ctc;
+mod decode;
 mod inventory;
 pub(crate) mod joint;
 mod pruned;
@@ -51,6 +52,7 @@ pub fn compile_all(architecture: u32) -> Result<usize> {
         .chain(of_joiner)
         .chain(pruned::variants())
         .chain(ctc::variants())
+        .chain(decode::variants())
     {
         if !variants.contains(&variant) {
             variants.push(variant);

@@ -106,7 +106,6 @@ impl<'a> Ngrams<'a> {
         self.header.vocabulary_size
     }
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a search folds its text"))]
     pub fn case(&self) -> Case {
         match self.header.case {
             1 => Case::Lower,

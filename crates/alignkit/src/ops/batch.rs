@@ -96,6 +96,16 @@ impl TargetShape {
     }
 }
 
+/// The index of the blank among the classes of the scores named `argument`.
+pub(crate) fn blank_class(argument: &'static str, classes: usize, blank: i64) -> Result<usize> {
+    let limit = check::axis(argument, classes)? as i64;
+    if !(-limit..limit).contains(&blank) {
+        let problem = format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
+        return Err(Error::option("blank", problem));
+    }
+    Ok(blank.rem_euclid(limit) as usize)
+}
+
 /// The targets that a plan expects, and the classes that they may name.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vocabulary {
@@ -119,17 +129,12 @@ impl Vocabulary {
             let culprit = if matches!(targets, TargetShape::Padded { .. }) { "targets" } else { "target_lengths" };
             return Err(Error::shape(culprit, format!("has {} items, but {argument} has {items}", targets.items())));
         }
-        let limit = check::axis(argument, classes)? as i64;
-        if !(-limit..limit).contains(&blank) {
-            let problem =
-                format!("is {blank}, but with {classes} classes must be at least {} and below {limit}", -limit);
-            return Err(Error::option("blank", problem));
-        }
+        let blank = blank_class(argument, classes, blank)?;
         check::axis("targets", targets.items().max(targets.longest()))?;
         Ok(Self {
             targets,
             classes,
-            blank: blank.rem_euclid(limit) as usize,
+            blank,
             big_blanks: Classes::default(),
             ignored: None,
             allows_blank_label: false,

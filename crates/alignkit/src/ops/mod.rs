@@ -4,6 +4,7 @@ pub(crate) mod allocating;
 pub(crate) mod batch;
 pub(crate) mod check;
 pub(crate) mod ctc;
+pub(crate) mod decode;
 pub(crate) mod item;
 pub(crate) mod joint;
 pub(crate) mod operation;
@@ -16,6 +17,7 @@ pub(crate) mod workspace;
 
 use crate::{Batch, Error, LossOptions, Result, ViewMut};
 use ctc::CtcStages;
+use decode::DecodeStages;
 use joint::JointStages;
 use pruned::{AdditiveStages, BandStages};
 use rnnt::RnntStages;
@@ -45,9 +47,12 @@ pub(crate) trait BatchStages {
 }
 
 /// All that a back end does.
-pub(crate) trait Stages: RnntStages + JointStages + AdditiveStages + BandStages + CtcStages {}
+pub(crate) trait Stages:
+    RnntStages + JointStages + AdditiveStages + BandStages + CtcStages + DecodeStages
+{
+}
 
-impl<T: RnntStages + JointStages + AdditiveStages + BandStages + CtcStages> Stages for T {}
+impl<T: RnntStages + JointStages + AdditiveStages + BandStages + CtcStages + DecodeStages> Stages for T {}
 
 /// What every plan reports.
 pub trait Plan {

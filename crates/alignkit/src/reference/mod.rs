@@ -1,6 +1,7 @@
 //! The definitions: scalar f64 in the log domain, one node at a time.
 
 mod ctc;
+mod decode;
 mod joint;
 mod pruned;
 mod rnnt;

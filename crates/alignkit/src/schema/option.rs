@@ -36,6 +36,8 @@ pub enum Kind {
     Seed,
     /// The input of the same name, which the caller gives as a keyword.
     Input,
+    /// What the front end takes the tables from.
+    Scorer,
 }
 
 /// Who sets an option.

@@ -10,6 +10,8 @@ pub enum Content {
     Integers,
     /// One int64 for the whole batch.
     Seed,
+    /// One of a scorer's arrays of int32, which the front end keeps on the scores' device.
+    Table,
 }
 
 /// A tensor that an operation reads.

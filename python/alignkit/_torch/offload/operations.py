@@ -66,6 +66,11 @@ SERVED = {
     "ctc_align": _served(
         CtcAlignment(), "log_probs blank fused_log_softmax return_trellis max_workspace_bytes max_target_length"
     ),
+    "ctc_decode": _served(
+        OnHost(),
+        "log_probs blank beam nbest fused_log_softmax beam_threshold token_threshold",
+        "scorer_tables scorer_model scorer_classes scorer_blank",
+    ),
     "prune": _served(Gather(), "predictor starts band"),
     "rnnt_lattice_loss": _served(OnHost(), _LOSS, "label_scores blank_scores topology"),
     "rnnt_posteriors": _served(OnHost(), "label_scores blank_scores topology"),

@@ -123,9 +123,7 @@ template <class T, class Real> DEVICE Tangent<Real> gelu(Real x) {
     }
 }
 
-template <class T, class Real> DEVICE Tangent<Real> silu(Real x) {
-    return tanh_gated<T>(x, x / 2, Real(0.5));
-}
+template <class T, class Real> DEVICE Tangent<Real> silu(Real x) { return tanh_gated<T>(x, x / 2, Real(0.5)); }
 
 // With e = exp(x), tanh(ln(1 + e)) is e (e + 2) / (e (e + 2) + 2). It is 1 in any type long before that overflows.
 template <class T, class Real> DEVICE Tangent<Real> mish(Real x) {

@@ -128,7 +128,8 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
         const Real label_nats = (label - sum.top) * Real(LN_2),
                    blank_nats = (blank - (Normaliser::SUMS_BLANK ? sum.top : 0)) * Real(LN_2);
         const RowSum<Real> in_nats = {0, sum.rest};
-        if (IS_PLAIN || lattice.arcs_data) lattice.store_arcs(node, Normaliser::scores(in_nats, label_nats, blank_nats));
+        if (IS_PLAIN || lattice.arcs_data)
+            lattice.store_arcs(node, Normaliser::scores(in_nats, label_nats, blank_nats));
         if (IS_PLAIN || !a.blank_scores.data) return;
         if (node.u < lattice.items[node.b].labels)
             *a.label_scores.at<Real>(node.b, node.t, node.u) = in_nats.log_probability(label_nats);

@@ -74,8 +74,8 @@ pub(crate) const CURSORS: Region = Region::new("cursors", &[ITEMS, Constant(CURS
 /// Each frame's state on the path.
 pub(crate) const PATH: Region = Region::new("path", &[ITEMS, FRAMES, INDEX]);
 
-pub(super) const LOG_PROBS: Input = Input::scores("log_probs", OF_FRAMES, "`[B, T, V]`, normalised or not.");
-pub(super) const TAKES_LOGITS: OptionSpec =
+pub(crate) const LOG_PROBS: Input = Input::scores("log_probs", OF_FRAMES, "`[B, T, V]`, normalised or not.");
+pub(crate) const TAKES_LOGITS: OptionSpec =
     OptionSpec::flag(FUSED_LOG_SOFTMAX.name, false, "Whether `log_probs` holds logits instead.");
 pub(super) const MAX_WORKSPACE_BYTES: OptionSpec = OptionSpec::optional(
     "max_workspace_bytes",

@@ -1,0 +1,106 @@
+//! Lays a scorer out as the tables that [`Automaton`](super::Automaton) reads.
+
+use super::automaton::{Header, MAX_TEXT_BYTES, NO_TOKEN, Spelling, Unit};
+use super::options::{ModelUnit, ScorerOptions};
+use super::phrases::{Phrases, is_letter};
+use super::text::{Folding, Piece, SPACE, in_case};
+use crate::ngram::lookup::Ngrams;
+use crate::{Error, Result};
+
+/// NeMo writes class i as the character with this number plus i.
+const NEMO_OFFSET: usize = 100;
+/// An unknown word is not charged more than this until it ends, so that one which the speech demands can be spelled.
+const MOST_EARLY_CHARGE: f32 = 15.0;
+/// An unknown word costs the same at any length. Without this, a search would save by running words together.
+const UNKNOWN_LETTER_CREDIT: f32 = -1.0;
+
+/// Each class's word in a model of tokens: by its text, or in NeMo's encoding if that finds more of them.
+fn tokens(texts: &[&str], pieces: &[Piece], model: Ngrams) -> Result<Vec<u32>> {
+    let by_text = |class: usize| {
+        let find = |text: &str| model.find(in_case(model.case(), text).as_bytes());
+        let is_space = pieces[class] == Piece::Text(" ".into());
+        find(texts[class]).or_else(|| ["|", "\u{2581}", "<space>"].into_iter().filter(|_| is_space).find_map(find))
+    };
+    let by_number = |class: usize| model.find(char::from_u32((NEMO_OFFSET + class) as u32)?.to_string().as_bytes());
+    let used: Vec<_> = (0..pieces.len()).filter(|&class| pieces[class] != Piece::Nothing).collect();
+    let count = |find: &dyn Fn(usize) -> Option<u32>| used.iter().filter_map(|&class| find(class)).count();
+    let find: &dyn Fn(usize) -> Option<u32> = if count(&by_number) > count(&by_text) { &by_number } else { &by_text };
+    // Either the model covers the pieces, or it was made from a small text and has little else.
+    if 2 * count(find) < used.len().min(model.vocabulary_size().saturating_sub(3) as usize).max(1) {
+        let problem =
+            format!(r#"is "token", but the language model has only {} of the {} pieces"#, count(find), used.len());
+        return Err(Error::option("lm_unit", problem));
+    }
+    let mut tokens = vec![NO_TOKEN; pieces.len()];
+    used.iter().for_each(|&class| tokens[class] = find(class).unwrap_or(model.unknown_word()));
+    Ok(tokens)
+}
+
+fn header(options: &ScorerOptions, unit: Unit, model: Ngrams) -> Header {
+    let [lm_weight, word_bonus, unknown_penalty] =
+        [options.lm_weight, options.word_bonus, options.unknown_penalty].map(|weight| weight as f32);
+    let unknown = lm_weight * model.unigram(model.unknown_word()) - unknown_penalty;
+    Header {
+        unit: unit as u32,
+        lm_weight,
+        word_bonus,
+        unknown_penalty,
+        lookahead_weight: lm_weight,
+        unknown_credit: unknown.clamp(-MOST_EARLY_CHARGE, 0.0),
+        unknown_letter_credit: UNKNOWN_LETTER_CREDIT,
+        ..Header::default()
+    }
+}
+
+/// `texts` are those of `pieces` as they were given.
+pub(super) fn build(texts: &[&str], pieces: &[Piece], folding: Folding, options: &ScorerOptions) -> Result<Vec<u32>> {
+    let model = Ngrams::new(options.model.as_ref().map_or(Ok(&[][..]), |model| model.words())?);
+    let (unit, tokens) = match options.model.as_ref().map(|_| options.unit) {
+        None => (Unit::NoModel, vec![NO_TOKEN; pieces.len()]),
+        Some(ModelUnit::Word) if folding.splits_characters => {
+            let problem = r#"is "word", but no piece ends a word with a space, "|" or "▁": use a model of tokens"#;
+            return Err(Error::option("lm_unit", problem));
+        }
+        Some(ModelUnit::Word) => (Unit::Word, vec![NO_TOKEN; pieces.len()]),
+        Some(ModelUnit::Token) => (Unit::Token, tokens(texts, pieces, model)?),
+    };
+    let (mut header, phrases) = (header(options, unit, model), Phrases::new(&options.phrases, folding)?);
+
+    let first_byte = (size_of::<Header>() + pieces.len() * size_of::<Spelling>()) / 4;
+    let (mut spellings, mut bytes) = (Vec::new(), Vec::new());
+    for (class, (piece, token)) in pieces.iter().zip(tokens).enumerate() {
+        let of_words = if let Unit::Word = unit { piece.bytes(|text| in_case(model.case(), text)) } else { Vec::new() };
+        let of_phrases = if phrases.is_some() { piece.bytes(|text| folding.apply(text)) } else { Vec::new() };
+        if of_words.len().max(of_phrases.len()) > MAX_TEXT_BYTES {
+            return Err(Error::option("pieces", format!("has more than {MAX_TEXT_BYTES} bytes for class {class}")));
+        }
+        // Inside a word, the model's credit only falls.
+        let letters = of_phrases.iter().filter(|&&byte| is_letter(byte)).count() as f32;
+        let most_gain = match token != NO_TOKEN || of_words.contains(&SPACE) || of_phrases.contains(&SPACE) {
+            true => f32::INFINITY,
+            false => letters * phrases.as_ref().map_or(0.0, |phrases| phrases.most_weight),
+        };
+        let lengths = (of_phrases.len() << 16 | of_words.len()) as u32;
+        spellings.push(Spelling { first: (first_byte + bytes.len()) as u32, lengths, token, most_gain });
+        bytes.extend(of_words.into_iter().chain(of_phrases).map(u32::from));
+    }
+    // A GPU loads a node at once.
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+
+    let (nodes, rewards) = phrases.as_ref().map_or((&[][..], &[][..]), |phrases| (&phrases.nodes, &phrases.rewards));
+    header.first_phrase = phrases.as_ref().map_or(0, |phrases| phrases.first);
+    header.nodes = (first_byte + bytes.len()) as u32;
+    header.rewards = header.nodes.saturating_add((size_of_val(nodes) / 4) as u32);
+    let parts: [&[u32]; 5] = [
+        bytemuck::cast_slice(std::slice::from_ref(&header)),
+        bytemuck::cast_slice(&spellings),
+        &bytes,
+        bytemuck::cast_slice(nodes),
+        bytemuck::cast_slice(rewards),
+    ];
+    let words: usize = parts.iter().map(|part| part.len()).sum();
+    if words > i32::MAX as usize {
+        return Err(Error::option("phrases", format!("needs {words} words of tables, but the limit is {}", i32::MAX)));
+    }
+    Ok(parts.concat())
+}

@@ -1,0 +1,84 @@
+"""From a decoder's tokens to text and timed words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from alignkit import _core
+from alignkit._checks import as_pieces, check_fields
+
+
+@dataclass(frozen=True)
+class TimedWord:
+    """
+    Attributes:
+        text: The word, with any punctuation that the model wrote.
+        start: The start of its first token's frame.
+        end: The end of its last token's first frame.
+        score: The geometric mean of its tokens' probabilities.
+    """
+
+    text: str
+    start: float
+    end: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """One hypothesis. Its `text` is the words, with one space between them."""
+
+    text: str
+    words: list[TimedWord]
+    score: float
+    acoustic_score: float
+
+
+def _words(spelled: list[bytes], frames: list[int], scores: list[float], frame_seconds: float) -> list[TimedWord]:
+    # Each word's parts, with their tokens. A token may end one word and begin the next.
+    words: list[list[tuple[bytes, int]]] = [[]]
+    for index, piece in enumerate(spelled):
+        for number, part in enumerate(piece.split(b" ")):
+            words += [[]] * (number > 0)
+            words[-1] += [(part, index)] * bool(part)
+    return [
+        TimedWord(
+            b"".join(part for part, _ in parts).decode(errors="replace"),
+            frames[parts[0][1]] * frame_seconds,
+            (frames[parts[-1][1]] + 1) * frame_seconds,
+            math.exp(min(sum(scores[index] for _, index in parts) / len(parts), 0)),
+        )
+        for parts in words
+        if parts
+    ]
+
+
+def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float = 1.0) -> list[list[Transcript]]:
+    """Each item's hypotheses as text, the best first. Those that do not exist are left out.
+
+    Args:
+        hypotheses: A decoder's result, from any framework and device.
+        pieces: Each class's text, as `Scorer` takes it.
+        frame_seconds: The length of a frame. By default, times are in frames.
+
+    Raises:
+        ValueError: If an item is bad, or holds NaN or +inf.
+    """
+    names = ("lengths", "score", "acoustic_score", "tokens", "frames", "token_scores")
+    check_fields("hypotheses", hypotheses, *names)
+    of_classes, arrays = _core.piece_bytes(as_pieces(pieces)), [getattr(hypotheses, name) for name in names]
+    longest = max((length for item in hypotheses.lengths.tolist() for length in item), default=0)
+    fields = [each.tolist() for each in (*arrays[:3], *(each[..., :longest] for each in arrays[3:]))]
+    found: list[list[Transcript]] = []
+    for item, rows in enumerate(zip(*fields, strict=True)):
+        found.append([])
+        for length, score, acoustic_score, tokens, frames, scores in zip(*rows, strict=True):
+            if math.isnan(score):
+                raise ValueError(f"item {item} was not decoded: its scores hold NaN or +inf, or its length is bad")
+            if max(tokens, default=-1) >= len(of_classes):
+                raise ValueError(f"item {item} has the token {max(tokens)}, but pieces has {len(of_classes)} classes")
+            if score > -math.inf:
+                words = _words([of_classes[token] for token in tokens[:length]], frames, scores, frame_seconds)
+                found[-1].append(Transcript(" ".join(word.text for word in words), words, score, acoustic_score))
+    return found

@@ -1,0 +1,269 @@
+"""`Scorer`: every hypothesis's score against the formula."""
+
+import copy
+import gzip
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import alignkit
+import numpy
+import pytest
+import torch
+from alignkit import LanguageModel, Scorer
+from alignkit import numpy as on_numpy
+from alignkit.torch import ctc_decode
+from decoding import EXACT, Ngrams, all_sequences, listed, phrase_rewards, words_of
+from operations import flat
+from support import same_bits
+
+LETTERS = ["<pad>", "A", "B", "|"]
+SUBWORDS = ["▁a", "b", "a▁b", "-", "<unk>"]
+WEIGHTS = {"lm_weight": 0.7, "word_bonus": 0.4, "unknown_penalty": 1.5}
+PHRASES = {"ab": 0.9, "a b": 0.5, "A": 0.2, "b a": -0.4, "a a a": 1.0, "abb": 0.3}
+
+
+def assert_scores(backend, scorer, added):
+    """Of all sequences on a few frames. `added(tokens)` is what the scorer should add."""
+    log_probs = torch.randn(5 if len(scorer.pieces) < 5 else 4, len(scorer.pieces), dtype=torch.float64)
+    expected = {tokens: score + added(tokens) for tokens, score in all_sequences(log_probs, scorer.blank).items()}
+    found = listed(
+        ctc_decode(log_probs[None].to(backend), blank=scorer.blank, beam=256, nbest=256, scorer=scorer, **EXACT)
+    )
+    assert {tokens: score for tokens, score, _ in found} == pytest.approx(expected, abs=1e-4)
+    assert [score for _, score, _ in found] == sorted((score for _, score, _ in found), reverse=True)
+
+
+def added_by(scorer, pieces, device="cpu"):
+    """To the one sequence that spells these pieces."""
+    path = [each for piece in pieces for each in (scorer.pieces.index(piece), scorer.blank)]
+    log_probs = torch.nn.functional.one_hot(torch.tensor([path]), len(scorer.pieces)).log().to(device)
+    return pytest.approx(ctc_decode(log_probs, blank=scorer.blank, beam=2, scorer=scorer).score.item(), abs=1e-4)
+
+
+@pytest.fixture
+def scorer(tmp_path):
+    return Scorer(LETTERS, blank=0, lm=Ngrams(["a", "ab", "b"], 3).write(tmp_path / "lm"), phrases=PHRASES)
+
+
+@pytest.mark.parametrize(("pieces", "blank"), [(LETTERS, 0), (SUBWORDS, -2)])
+@pytest.mark.parametrize(("order", "has_unknown"), [(1, True), (2, False), (4, True)])
+@pytest.mark.parametrize("phrases", [{}, PHRASES])
+def test_a_model_of_words(backend, tmp_path, pieces, blank, order, has_unknown, phrases):
+    model = Ngrams(["a", "b", "ab", "aba", "bb"], order, has_unknown=has_unknown)
+    scorer = Scorer(pieces, blank=blank, lm=model.write(tmp_path / "lm"), phrases=phrases, **WEIGHTS)
+
+    def added(tokens):
+        words = [word.lower() for word in words_of(tokens, pieces)]
+        return model.score(words, **WEIGHTS) + phrase_rewards(words, phrases)
+
+    assert_scores(backend, scorer, added)
+
+
+@pytest.mark.parametrize("encoding", ["text", "NeMo"])
+def test_a_model_of_tokens(backend, tmp_path, encoding):
+    names = SUBWORDS if encoding == "text" else [chr(100 + index) for index in range(5)]
+    model = Ngrams([names[0], names[2]], 3)
+    scorer = Scorer(SUBWORDS, blank=3, lm=model.write(tmp_path / "lm"), lm_unit="token", phrases=PHRASES, **WEIGHTS)
+
+    def added(tokens):
+        of_model = model.score([names[token] for token in tokens if token != 4], **WEIGHTS)
+        return of_model + phrase_rewards(words_of(tokens, SUBWORDS), PHRASES)
+
+    assert_scores(backend, scorer, added)
+
+
+def test_phrases_alone_earn_no_word_bonus(backend):
+    scorer = Scorer(LETTERS, blank=0, phrases=list(PHRASES), phrase_weight=0.6)
+    assert_scores(
+        backend, scorer, lambda tokens: phrase_rewards(words_of(tokens, LETTERS), dict.fromkeys(PHRASES, 0.6))
+    )
+
+
+@pytest.mark.parametrize(
+    ("phrase", "pieces", "characters"),
+    [
+        ("New York", ["▁new", "▁york"], 7),
+        ("new  york\r\n", ["▁N", "e", "w▁Y", "ORK"], 7),
+        ("new york", ["▁new", "▁", "▁york", ","], 7),
+        ("\ufeffnew york", ["▁new", "<unk>", "▁york", "▁new", "▁york"], 14),
+        ("new york", ["▁new", "▁york", "er"], 0),
+        ("new york", ["▁re", "new", "▁york"], 0),
+        ("Straße", ["▁STRASSE"], 6),
+        ("ΟΔΟΣ", ["▁οδο", "ς"], 4),
+        ("cafe\u0301", ["▁caf", "é"], 5),
+        ("café", ["▁caf", "<0xC3>", "<0xA9>"], 4),
+        ("O\u2019Neil", ["▁o", "'", "neil"], 6),
+        ("東京", ["在", "東", "京都"], 2),
+    ],
+)
+def test_a_phrase_matches_whole_words_however_they_are_spelled(device, phrase, pieces, characters):
+    scorer = Scorer(["<blank>", *dict.fromkeys(pieces)], blank=0, phrases=[phrase, ""], phrase_weight=2)
+    assert 2 * characters == added_by(scorer, pieces, device)
+
+
+def test_a_phrase_that_is_given_twice_counts_once():
+    assert added_by(Scorer(LETTERS, blank=0, phrases={"ab": 1, "AB": 3, "Ab": 2}), "AB") == 6
+
+
+def test_many_phrases(device):
+    words = ["".join("AB"[number >> bit & 1] for bit in range(number.bit_length())) for number in range(1, 40_000)]
+    scorer = Scorer(LETTERS, blank=0, phrases=words[::2], phrase_weight=1)
+    assert added_by(scorer, f"{words[30_000]}|{words[30_001]}", device) == len(words[30_000])
+
+
+def test_credit_keeps_an_unfinished_phrase_in_a_narrow_beam(backend):
+    log_probs = torch.tensor([[[0.1, 0.3, 0.6, 0], [1, 0, 0, 0]] * 4], device=backend).log()
+    decode = partial(ctc_decode, log_probs, blank=0, beam=1)
+    assert listed(decode())[0][0] == (2, 2, 2, 2)
+    assert listed(decode(scorer=Scorer(LETTERS, blank=0, phrases=["abaa"], phrase_weight=1)))[0][0] == (1, 2, 1, 1)
+
+
+@pytest.mark.parametrize(("words", "known"), [(["AB"], True), (["ab"], True), (["Ab"], True), (["AB", "b"], False)])
+def test_text_is_folded_to_a_model_with_one_case(tmp_path, words, known):
+    model = Ngrams(words, 1)
+    scorer = Scorer(["-", "A", "b", " "], blank=0, lm=model.write(tmp_path / "lm"))
+    assert model.score([words[0] if known else "?"]) == added_by(scorer, "Ab")
+
+
+def test_every_form_of_a_model_gives_the_same(tmp_path, scorer):
+    text = (tmp_path / "lm").read_bytes()
+    (tmp_path / "lm.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")))
+    scorer.lm.save(tmp_path / "compiled")
+    others = [Scorer(LETTERS, blank=0, lm=str(tmp_path / name), phrases=PHRASES) for name in ("lm.gz", "compiled")]
+    others += [Scorer(LETTERS, blank=0, lm=scorer.lm, phrases=PHRASES), copy.deepcopy(scorer)]
+    stored = pickle.dumps(others[1])
+    for path in tmp_path.iterdir():
+        path.unlink()
+    decode = partial(ctc_decode, torch.randn(2, 30, 4), blank=0, beam=8, nbest=8)
+    assert all(
+        same_bits(flat(decode(scorer=each)), flat(decode(scorer=scorer))) for each in [*others, pickle.loads(stored)]
+    )
+    assert b"alignkit._scorer" not in stored
+
+
+def test_a_language_model_by_itself(tmp_path):
+    model = Ngrams(["a", "b"], 3)
+    opened = LanguageModel(model.write(tmp_path / "lm"))
+    assert (opened.order, opened.ngrams) == (3, len(model.table))
+    assert opened.log_probability("a b c a") == pytest.approx(model.score("abca", 1, 0, 0))
+
+
+def test_files_that_cannot_be_read_are_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing\.arpa"):
+        Scorer(LETTERS, blank=0, lm=tmp_path / "missing.arpa")
+    lines = Ngrams(["a"], 2).write(tmp_path / "lm").read_text().splitlines()
+    (tmp_path / "lm").write_text("\n".join([*lines[:6], "oops", *lines[7:]]))
+    with pytest.raises(ValueError, match="line 7"):
+        Scorer(LETTERS, blank=0, lm=tmp_path / "lm")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"pieces": {"a": 1, "<pad>": 0}}, TypeError, "pieces is a dict, but must be a list of texts in the order"),
+        ({"pieces": ["a", None]}, TypeError, r"pieces\[1\] is None"),
+        ({"blank": 4}, ValueError, "blank is 4, but pieces has 4 classes"),
+        ({"blank": "<pad>"}, TypeError, "must be the index of a class"),
+        ({"phrases": "a b"}, TypeError, "phrases is 'a b', but must be a list of texts"),
+        ({"phrases": [("a", 2)]}, TypeError, r"phrases has \('a', 2\)"),
+        ({"phrases": ["..."]}, ValueError, "which has no word"),
+        ({"phrases": ["a" * 2000]}, ValueError, "but the limit is 1024"),
+        ({"phrases": {"a": float("nan")}}, ValueError, "the weight NaN"),
+        ({"lm_weight": -1}, ValueError, "lm_weight is -1, but must be between 0"),
+        ({"word_bonus": None}, TypeError, "word_bonus is None"),
+        ({"lm_unit": "char"}, ValueError, 'must be "word" or "token"'),
+        ({"lm_unit": "token"}, ValueError, "has only 0 of the 3 pieces"),
+        ({"pieces": "-xyz"}, ValueError, "no piece ends a word"),
+    ],
+)
+def test_bad_arguments_are_named(tmp_path, arguments, kind, message):
+    lm = Ngrams(["hello", "world"], 1).write(tmp_path / "lm")
+    with pytest.raises(kind, match=message):
+        Scorer(**{"pieces": LETTERS, "blank": 0, "lm": lm, **arguments})
+
+
+def test_a_phrase_that_cannot_be_spelled_is_named():
+    with pytest.warns(UserWarning, match="1 of the phrases can never match.*: 'B2B'"):
+        Scorer(LETTERS, blank=0, phrases=["ab", "B2B"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "options", "kind", "message"),
+    [
+        (5, {}, ValueError, "scorer has 4 pieces, but log_probs has 5 classes"),
+        (4, {"blank": -1}, ValueError, "scorer has the blank 0, but blank is 3"),
+        (4, {"beam": None}, ValueError, "a greedy CTC search has no use for one"),
+        (4, {"scorer": "lm.arpa"}, TypeError, "scorer is a str, but must be an alignkit.Scorer"),
+    ],
+)
+def test_a_scorer_must_fit_its_search(scorer, classes, options, kind, message):
+    options = {"blank": 0, "beam": 2, "scorer": scorer, **options}
+    for decode in (ctc_decode, on_numpy.ctc_decode):
+        with pytest.raises(kind, match=message):
+            decode(torch.zeros(1, 3, classes), **options)
+
+
+def test_one_scorer_serves_every_device_thread_and_framework(device, scorer):
+    scores, options = torch.randn(3, 40, 4, dtype=torch.float64), {"blank": 0, "beam": 6, "nbest": 2, "scorer": scorer}
+    expected = [torch.from_numpy(each) for each in flat(on_numpy.ctc_decode(scores.numpy(), **options))]
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: ctc_decode(scores.to(device), **options), range(8)):
+            torch.testing.assert_close([each.cpu() for each in flat(found)], expected)
+
+
+def test_jit_takes_a_scorer_as_an_argument_or_a_constant(scorer):
+    jax = pytest.importorskip("jax")
+    from alignkit import jax as on_jax
+
+    scores, other = numpy.random.default_rng(0).normal(size=(2, 20, 4)).astype("f"), Scorer(LETTERS, blank=0)
+    decode = jax.jit(partial(on_jax.ctc_decode, blank=0, beam=6))
+    closed = jax.jit(lambda scores: on_jax.ctc_decode(scores, blank=0, beam=6, scorer=scorer))(scores)
+    for own, found in [
+        (scorer, closed),
+        (scorer, decode(scores, scorer=scorer)),
+        (other, decode(scores, scorer=other)),
+    ]:
+        expected = on_numpy.ctc_decode(scores, blank=0, beam=6, scorer=own)
+        numpy.testing.assert_allclose(found.score, expected.score, rtol=1e-5)
+        assert [item[0].text for item in alignkit.transcripts(found, LETTERS)] == [
+            item[0].text for item in alignkit.transcripts(expected, LETTERS)
+        ]
+
+
+def test_a_compiled_function_follows_its_scorer(device):
+    def decode(scores, scorer):
+        return flat(ctc_decode(scores, blank=0, beam=6, scorer=scorer))
+
+    torch.compiler.reset()
+    compiled, scores = torch.compile(decode, backend="aot_eager", fullgraph=True), torch.randn(2, 20, 4, device=device)
+    scorers = [Scorer(LETTERS, blank=0, phrases={"a": weight}) for weight in (3, -3, 1)]
+    for scorer in scorers + scorers:
+        assert same_bits(compiled(scores, scorer), decode(scores, scorer))
+
+
+@pytest.mark.gpu
+def test_a_graph_replays_a_search(scorer):
+    scores, lengths = torch.randn(2, 20, 4).cuda(), torch.tensor([20, 3]).cuda()
+    decode = partial(ctc_decode, scores, lengths, blank=0, beam=6, scorer=scorer)
+    decode()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = decode()
+    scores.normal_(), lengths.fill_(11), graph.replay()
+    assert same_bits(flat(captured), flat(decode()))
+
+
+@pytest.mark.parametrize("beam", [5, 40])
+def test_tables_that_hold_anything_do_no_harm(device, scorer, beam):
+    """The operator takes them as plain tensors."""
+    scores = torch.randn(2, 12, 4, device=device)
+    ctc_decode(scores, blank=0, beam=2, scorer=scorer)
+    for seed in range(60):
+        torch.manual_seed(seed)
+        tables = [each[: len(each) >> seed % 3].clone() for each in scorer._placed[str(scores.device)]]
+        for each in tables:
+            noise = torch.randint_like(each, *((-3, 300) if seed % 2 else (-(2**31), 2**31 - 1)))
+            each.copy_(torch.where(torch.rand(each.shape, device=device) < 0.1, noise, each))
+        arguments = (None, None, None, 0, beam, 2, 4, 0, False, 10.0, -5.0, False, False)
+        tokens, _, lengths, *_ = torch.ops.alignkit.ctc_decode(scores, *tables, *arguments)
+        assert lengths.max() <= 12 and tokens.max() < 4
