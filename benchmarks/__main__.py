@@ -18,6 +18,7 @@ SUITES = {
     "variants": "variants",
     "ctc": "ctc",
     "align": "align",
+    "decode": "decode",
     "aligner": "aligner",
     "drop-ins": "drop_ins",
     "jax": "jax_losses",
@@ -34,6 +35,9 @@ def main() -> None:
     parser.add_argument("--apex", type=Path, help="a Python file whose rnnt_loss wraps Apex's transducer loss")
     parser.add_argument("--shapes", type=Path, help="a CSV file of real T,U pairs, to time changing batches")
     parser.add_argument("--speech", type=Path, help="a folder of 16 kHz FLAC clips with transcripts, for the aligner")
+    parser.add_argument("--emissions", type=Path, help="a folder of real CTC log-probs with their labels, to decode")
+    parser.add_argument("--lm", type=Path, help="a plain ARPA file, to decode those with")
+    parser.add_argument("--flexctc", type=Path, help="a Python file whose ctc_beam makes NeMo's batched CTC decoder")
     parser.add_argument("--shrink", type=int, default=1, help="divide T, U and the time per figure by this: a dry run")
     parser.add_argument("--output", type=Path, help="the results folder (default: benchmarks/results; none if shrunk)")
     settings = parser.parse_args()
@@ -41,7 +45,7 @@ def main() -> None:
         parser.error(f"there is no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
     if settings.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda was given, but PyTorch sees no GPU")
-    for path in (settings.apex, settings.shapes):
+    for path in (settings.apex, settings.shapes, settings.lm, settings.flexctc):
         if path and not path.is_file():
             parser.error(f"{path} is not a file")
     if settings.speech and not any(settings.speech.glob("*.flac")):

@@ -79,9 +79,9 @@ def test_a_tokens_frame_is_where_its_alignments_enter(backend):
 
 
 def test_the_thresholds(backend):
-    decode = partial(ctc_decode, torch.tensor([[[-1.0, -2, -4, -6]]], device=backend), blank=0, beam=9, nbest=9)
+    decode = partial(ctc_decode, torch.tensor([[[-1.0, -2, -4, -9]]], device=backend), blank=0, beam=9, nbest=9)
     assert [tokens for tokens, *_ in listed(decode())] == [(), (1,), (2,)]
-    assert len(listed(decode(token_threshold=-6))) == 4
+    assert len(listed(decode(token_threshold=-9))) == 4
     assert len(listed(decode(beam_threshold=2.5))) == 2
     assert len(listed(decode(beam_threshold=0))) == 1
     # A frame's best class is always offered.

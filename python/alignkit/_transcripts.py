@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 from alignkit import _core
@@ -30,9 +31,14 @@ class Transcript:
     """One hypothesis. Its `text` is the words, with one space between them."""
 
     text: str
-    words: list[TimedWord]
     score: float
     acoustic_score: float
+    _tokens: tuple[list[bytes], list[int], list[float], float] = field(repr=False)
+
+    @cached_property
+    def words(self) -> list[TimedWord]:
+        """Made on first use, since they take longer than the search of a clean recording."""
+        return _words(*self._tokens)
 
 
 def _words(spelled: list[bytes], frames: list[int], scores: list[float], frame_seconds: float) -> list[TimedWord]:
@@ -54,6 +60,11 @@ def _words(spelled: list[bytes], frames: list[int], scores: list[float], frame_s
     ]
 
 
+@lru_cache(maxsize=4)
+def _piece_bytes(pieces: tuple[str, ...]) -> list[bytes]:
+    return _core.piece_bytes(list(pieces))
+
+
 def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float = 1.0) -> list[list[Transcript]]:
     """Each item's hypotheses as text, the best first. Those that do not exist are left out.
 
@@ -67,7 +78,7 @@ def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float 
     """
     names = ("lengths", "score", "acoustic_score", "tokens", "frames", "token_scores")
     check_fields("hypotheses", hypotheses, *names)
-    of_classes, arrays = _core.piece_bytes(as_pieces(pieces)), [getattr(hypotheses, name) for name in names]
+    of_classes, arrays = _piece_bytes(tuple(as_pieces(pieces))), [getattr(hypotheses, name) for name in names]
     longest = max((length for item in hypotheses.lengths.tolist() for length in item), default=0)
     fields = [each.tolist() for each in (*arrays[:3], *(each[..., :longest] for each in arrays[3:]))]
     found: list[list[Transcript]] = []
@@ -79,6 +90,7 @@ def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float 
             if max(tokens, default=-1) >= len(of_classes):
                 raise ValueError(f"item {item} has the token {max(tokens)}, but pieces has {len(of_classes)} classes")
             if score > -math.inf:
-                words = _words([of_classes[token] for token in tokens[:length]], frames, scores, frame_seconds)
-                found[-1].append(Transcript(" ".join(word.text for word in words), words, score, acoustic_score))
+                spelled = [of_classes[token] for token in tokens[:length]]
+                text = b" ".join(filter(None, b"".join(spelled).split(b" "))).decode(errors="replace")
+                found[-1].append(Transcript(text, score, acoustic_score, (spelled, frames, scores, frame_seconds)))
     return found

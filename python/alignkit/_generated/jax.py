@@ -1206,7 +1206,7 @@ def ctc_decode(
     scorer: Scorer | None = None,
     fused_log_softmax: bool = False,
     beam_threshold: float = 10.0,
-    token_threshold: float = -5.0,
+    token_threshold: float = -8.0,
     validate: bool = False,
 ) -> Hypotheses[Array]:
     """Decodes CTC scores, greedily or by prefix beam search.

@@ -48,7 +48,7 @@ pub struct ScorerOptions {
 
 impl ScorerOptions {
     /// A weight for phrases that recovers many, and rarely puts one where it was not said.
-    pub const PHRASE_WEIGHT: f64 = 1.0;
+    pub const PHRASE_WEIGHT: f64 = 0.7;
 
     /// The default `lm_weight`, `word_bonus` and `unknown_penalty`.
     pub const MODEL_WEIGHTS: [f64; 3] = [0.5, 1.5, 10.0];

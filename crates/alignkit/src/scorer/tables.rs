@@ -9,8 +9,9 @@ use crate::{Error, Result};
 
 /// NeMo writes class i as the character with this number plus i.
 const NEMO_OFFSET: usize = 100;
-/// An unknown word is not charged more than this until it ends, so that one which the speech demands can be spelled.
-const MOST_EARLY_CHARGE: f32 = 15.0;
+/// The part of its best completion's unigram cost that an unfinished word is charged. With the whole, rare words that
+/// their context makes likely are dropped before they end.
+const LOOKAHEAD_SHARE: f32 = 0.2;
 /// An unknown word costs the same at any length. Without this, a search would save by running words together.
 const UNKNOWN_LETTER_CREDIT: f32 = -1.0;
 
@@ -45,8 +46,8 @@ fn header(options: &ScorerOptions, unit: Unit, model: Ngrams) -> Header {
         lm_weight,
         word_bonus,
         unknown_penalty,
-        lookahead_weight: lm_weight,
-        unknown_credit: unknown.clamp(-MOST_EARLY_CHARGE, 0.0),
+        lookahead_weight: LOOKAHEAD_SHARE * lm_weight,
+        unknown_credit: unknown.min(0.0),
         unknown_letter_credit: UNKNOWN_LETTER_CREDIT,
         ..Header::default()
     }

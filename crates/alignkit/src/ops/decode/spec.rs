@@ -35,7 +35,7 @@ pub(super) const BEAM_THRESHOLD: OptionSpec =
     OptionSpec::number("beam_threshold", 10.0, "A hypothesis whose score is further below the best one's is dropped.");
 pub(super) const TOKEN_THRESHOLD: OptionSpec = OptionSpec::number(
     "token_threshold",
-    -5.0,
+    -8.0,
     "A label with a lower log-probability begins no new hypothesis, unless it is its frame's best class.",
 );
 
