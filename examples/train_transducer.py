@@ -1,4 +1,4 @@
-"""Trains a small transducer with alignkit's fused joiner, then prints its greedy transcripts.
+"""Trains a small transducer with alignkit's fused joiner, then prints its greedy transcripts and their word error rate.
 
 FOLDER holds audio files, each beside a text file of the same name with its transcript.
 Without one, a few seconds of synthesised speech are used.
@@ -72,6 +72,16 @@ def train(model: Transducer, clips: list[Clip], alphabet: str, settings: argpars
     return losses
 
 
+def word_errors(said: str, heard: str) -> int:
+    """The fewest words to replace, drop or add."""
+    row = list(range(len(heard.split()) + 1))
+    for count, word in enumerate(said.split(), 1):
+        above, row = row, [count]
+        for index, other in enumerate(heard.split()):
+            row.append(min(above[index] + (word != other), above[index + 1] + 1, row[-1] + 1))
+    return row[-1]
+
+
 def is_first_process() -> bool:
     return not distributed.is_initialized() or distributed.get_rank() == 0
 
@@ -137,13 +147,16 @@ def main() -> None:
             return
 
     print(f"{len(clips)} clips, {len(alphabet)} characters, on {settings.device}")
-    exact = 0
+    exact = errors = 0
     for clip in clips:
         heard = "".join(alphabet[label - 1] for label in model.transcribe(clip.features.to(settings.device)))
         exact += heard == clip.text
+        errors += word_errors(clip.text, heard)
         print(f"{clip.name}\n  said:  {clip.text}\n  heard: {heard}")
     print(f"loss per label: {losses[0]:.3f} at first, {losses[-1]:.3f} at last")
     print(f"{exact} of {len(clips)} transcripts are exact")
+    words = sum(len(clip.text.split()) for clip in clips)
+    print(f"word error rate on the training clips: {errors / max(words, 1):.1%} ({errors} of {words} words)")
 
 
 if __name__ == "__main__":

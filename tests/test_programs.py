@@ -32,6 +32,14 @@ def test_the_example_learns_its_own_clips(device, kind):
     assert "heard: every path counts" in output
 
 
+def test_the_example_reports_its_word_error_rate():
+    distance = pytest.importorskip("torchaudio").functional.edit_distance
+    output = python(EXAMPLE, "--device", "cpu", "--steps", "40").stdout
+    said, heard = ([text.split() for text in re.findall(f"{name}: (.*)", output)] for name in ("said", "heard"))
+    errors, words = sum(map(distance, said, heard)), sum(map(len, said))
+    assert errors > 0 and f"{errors / words:.1%} ({errors} of {words} words)" in output
+
+
 def test_training_follows_one_curve_fused_and_unfused(device, tmp_path):
     arguments = ["--device", device, "--steps", "20", "--plot", tmp_path / "curves.png"]
     output = python(EXAMPLE.with_name("compare_joiners.py"), *arguments).stdout
