@@ -16,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping when there is no GPU")
     parser.addoption("--every-architecture", action="store_true", help="also compile all kernels for all GPUs")
     parser.addoption("--emissions", type=Path, help="a folder of real log-probs, NAME.npy with NAME.tokens.npy")
+    parser.addoption("--arpa", help="a real language model of lower-case English words")
     parser.addoption("--speech", type=Path, help="a folder of real clips, NAME.flac with NAME.txt, and word times")
     parser.addoption("--no-poison", action="store_true", help="leave allocations unwritten, for initcheck")
     parser.addoption("--fuzz-cases", type=int, default=3200, help="how many random calls each device gets")

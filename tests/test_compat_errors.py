@@ -53,6 +53,11 @@ DROP_INS = {
         transducer("log_probs targets input_lengths target_lengths blank", 0, logits=SIDE),
         [RuntimeError],
     ),
+    "torchaudio.models.decoder:cuda_ctc_decoder": (
+        torchaudio.cuda_ctc_decoder(list("-abcd")),
+        named("log_prob encoder_out_lens", SIDE, FRAMES),
+        [RuntimeError],
+    ),
     "transformers.loss.loss_ctc:ForCTCLoss": (
         transformers.ForCTCLoss,
         named("logits labels logit_lengths blank_token_id", SIDE, LABELS, FRAMES, 0),
@@ -154,7 +159,7 @@ def test_an_error_has_the_peers_class_and_the_callers_names(peer):
 
 
 # These peers cannot be called on a CPU, or crash there on a bad blank.
-UNCALLED = ("apex", "nemo", "warp", "speechbrain.nnet.losses:transducer_loss")
+UNCALLED = ("apex", "nemo", "warp", "torchaudio.models", "speechbrain.nnet.losses:transducer_loss")
 
 
 @pytest.mark.parametrize("peer", [name for name in DROP_INS if not name.startswith(UNCALLED)])

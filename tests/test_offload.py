@@ -416,10 +416,15 @@ def drop_ins():
     def parakeet_tdt(logits, *batch):
         return transformers.ParakeetForTDTLoss(logits[..., :6], logits[..., 6:], *batch, 0, [0, 1])
 
+    def decoded(log_prob, lengths):
+        found = torchaudio.cuda_ctc_decoder(list("-abcde"))(log_prob, lengths)
+        return log_prob.new_tensor([value for (best,) in found for value in (best.score, *best.tokens)])
+
     return {
         "PyTorch": (like_pytorch.CTCLoss(), [log_probs.transpose(0, 1)], lines.batch),
         "torchaudio": (torchaudio.RNNTLoss(0, 0.1), logits, batch),
         "forced_align": (torchaudio.forced_align, [], (log_probs, *lines.batch)),
+        "cuda_ctc_decoder": (decoded, [], (log_probs, lines.frames)),
         "Apex": (lambda *each: apex.TransducerLoss()(*each, 0), logits, batch),
         "NeMo": (nemo.RNNTLossNumba(0, fastemit_lambda=0.1), logits, batch),
         "NeMo's TDT": (nemo.TDTLossNumba(0, [0, 1]), [with_durations], batch),

@@ -98,6 +98,7 @@ def drop_ins():
     return {
         "ctc": (like_pytorch.ctc_loss, [torch.randn(4, 2, 5), *narrow]),
         "forced_align": (torchaudio.forced_align, [sides[0], labels, *narrow[1:]]),
+        "cuda_ctc_decoder": (torchaudio.cuda_ctc_decoder(list("-abcd")), [sides[0], lengths[0]]),
         "merge_tokens": (torchaudio.merge_tokens, [lengths[0], torch.randn(2)]),
         "k2": (lambda x, y, box: k2.rnnt_loss(x, y, 0, box), [lattice, labels, shifted]),
         "k2_simple": (

@@ -1,17 +1,28 @@
-"""torchaudio's RNN-T loss and forced alignment."""
+"""torchaudio's RNN-T loss, forced alignment and CUDA CTC decoder."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from alignkit import _pickles
 from alignkit import torch as native
 from alignkit._generated.torch import rnnt_loss_for_drop_ins
+from alignkit.compat._cuda_ctc_decoder import CUCTCDecoder, CUCTCHypothesis, cuda_ctc_decoder
 from alignkit.compat._errors import like_peer
 from alignkit.compat._shared import BATCH_REDUCTIONS, as_indices, intact, native_clamp, native_reduction
 from alignkit.torch._scripting import is_scripting, refuse_scripted_call
 
-__all__ = ["RNNTLoss", "TokenSpan", "forced_align", "merge_tokens", "rnnt_loss"]
+__all__ = [
+    "CUCTCDecoder",
+    "CUCTCHypothesis",
+    "RNNTLoss",
+    "TokenSpan",
+    "cuda_ctc_decoder",
+    "forced_align",
+    "merge_tokens",
+    "rnnt_loss",
+]
 
 
 @like_peer(RuntimeError)
@@ -105,3 +116,6 @@ def merge_tokens(tokens: Tensor, scores: Tensor, blank: int = 0) -> list[TokenSp
         for token, count, end, total in spans
         if token not in (blank, -1)
     ]
+
+
+_pickles.publish(__name__)
