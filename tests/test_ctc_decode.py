@@ -121,6 +121,12 @@ def test_items_that_go_wrong_touch_no_other(backend, beam):
         alignkit.transcripts(found, "-abc")
 
 
+@pytest.mark.parametrize("seconds", [0, -0.02, NAN, INF, "0.02", None])
+def test_a_frame_has_a_length(seconds):
+    with pytest.raises((TypeError, ValueError), match=r"^frame_seconds is"):
+        alignkit.transcripts(ctc_decode(torch.randn(1, 3, 4), blank=0), "-abc", frame_seconds=seconds)
+
+
 @pytest.mark.gpu
 def test_a_bad_length_on_a_gpu():
     found = ctc_decode(torch.randn(2, 6, 4).cuda(), torch.tensor([7, 6]).cuda(), blank=0, beam=4)

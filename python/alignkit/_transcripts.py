@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any
 
 from alignkit import _core
@@ -76,6 +77,10 @@ def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float 
     Raises:
         ValueError: If an item is bad, or holds NaN or +inf.
     """
+    if not isinstance(frame_seconds, Real):
+        raise TypeError(f"frame_seconds is {frame_seconds!r}, but must be a number")
+    if not 0 < frame_seconds < math.inf:
+        raise ValueError(f"frame_seconds is {frame_seconds}, but must be positive and finite")
     names = ("lengths", "score", "acoustic_score", "tokens", "frames", "token_scores")
     check_fields("hypotheses", hypotheses, *names)
     of_classes, arrays = _piece_bytes(tuple(as_pieces(pieces))), [getattr(hypotheses, name) for name in names]
