@@ -48,7 +48,11 @@ def on_one_core(all_clips: list[Clips], model: LanguageModel, arpa: Path) -> Ite
     torch.set_num_threads(1)
     for clips in all_clips:
         ours = partial(one_by_one, clips, beam=CPU_BEAM, scorer=Scorer(clips.pieces, blank=0, lm=model))
-        steps = {"Greedy": partial(one_by_one, clips), "alignkit": ours, **cpu_peers(clips, arpa)}
+        steps: dict[str, Callable[[], list[str]]] = {
+            "Greedy": partial(one_by_one, clips),
+            "alignkit": ours,
+            **cpu_peers(clips, arpa),
+        }
         # They take turns, so that a busy moment reaches all alike.
         rounds = [{name: milliseconds(step, "cpu", 1, 0.1) for name, step in steps.items()} for _ in range(5)]
         times = {name: 1000 * statistics.median(each[name] for each in rounds) / clips.frames() for name in steps}
@@ -99,8 +103,11 @@ def on_a_gpu(clips: Clips, model: LanguageModel, settings: Namespace) -> Iterato
                 continue
             step = partial(ctc_decode, log_probs, lengths, blank=0, beam=beam, scorer=own)
             expected = ctc_decode(log_probs.cpu(), lengths.cpu(), blank=0, beam=beam, scorer=own)
-            if not torch.allclose(step().score.cpu(), expected.score, rtol=1e-2):
-                raise SystemExit(f"the GPU's scores at beam {beam} are not the CPU's, so they are not timed")
+            found = step()
+            # Rounding may decide a near tie otherwise.
+            same = (found.tokens.cpu() == expected.tokens).all(-1).float().mean()
+            if same < 0.9 or not torch.allclose(found.score.cpu(), expected.score, rtol=1e-2):
+                raise SystemExit(f"the GPU's results at beam {beam} are not the CPU's, so they are not timed")
             times.append(milliseconds(step, "cuda"))
             shown = against(times[-1], times[0]) if own else figure(times[0])
             row[name] = f"{shown} / {clips.errors(texts(clips, step()))[0]}"

@@ -331,14 +331,14 @@ def language_model(words):
 
 
 def ctc_decode(draw):
-    classes, beam = draw.size(1, 40, 1100), draw.size(1, 12, 256) if draw.chance(0.8) else None
+    classes, beam = draw.size(1, 40, 1100), min(draw.size(1, 12, 256), 256) if draw.chance(0.8) else None
     frames = [draw.size(0, 25, 300 if beam is None else 40 if beam < 20 else 8) for _ in range(draw.size(1, 4, 8))]
     blank, scale = draw.randrange(-classes, classes), draw.choice([1, 4, 12])
     scores = draw.spoil(scale * torch.randn(len(frames), max(frames) + draw.up_to(2), classes)).to(draw.dtype)
     options = {"blank": blank, "beam": beam, "nbest": draw.size(1, 6, 300), "fused_log_softmax": draw.chance(0.6)}
     options |= {"beam_threshold": draw.choice([10, 3, INF]), "token_threshold": draw.choice([-5, -1, -INF])}
     if beam and classes > 2 and draw.chance(0.5):
-        pieces = [draw.choice(["a", "b", "▁a", "▁ab", "B▁", "<unk>", "b|a"]) for _ in range(classes)]
+        pieces = [draw.choice(["a", "b", "▁a", "▁ab", "B▁", "<unk>", "b|a", "a."]) for _ in range(classes)]
         pieces[blank - 1 + (blank == -classes) * 2] = "ab "
         unit = draw.choice(["word", "word", "token"])
         words = ("a", "b", "ab", "ba", "abb") if unit == "word" else ("a", "b", "▁a", "▁ab", "b|a", "b▁")

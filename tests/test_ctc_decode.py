@@ -85,7 +85,7 @@ def test_the_thresholds(backend):
     assert len(listed(decode(beam_threshold=2.5))) == 2
     assert len(listed(decode(beam_threshold=0))) == 1
     # A frame's best class is always offered.
-    assert [tokens for tokens, *_ in listed(decode(blank=3, token_threshold=0))] == [(0,), ()]
+    assert [tokens for tokens, *_ in listed(decode(blank=3, token_threshold=0))] == [(0,)]
 
 
 @pytest.mark.parametrize(("classes", "beam"), [(5, 3), (40, 32), (40, 33), (300, 256), (3000, 8)])
@@ -98,6 +98,15 @@ def test_any_size_and_any_tie_gives_the_references_hypotheses(device, classes, b
     with reference_backend():
         expected = decode(scores)
     torch.testing.assert_close([each.cpu() for each in flat(decode(scores.to(device)))], flat(expected))
+
+
+@pytest.mark.parametrize("beam", [8, 32, 33, 256])
+def test_a_batch_of_long_doubtful_items_gives_the_tokens_of_one_item_on_a_cpu(device, beam):
+    log_probs = (3 * torch.randn(1, 400, 32, dtype=torch.float64)).log_softmax(-1)
+    expected = ctc_decode(log_probs, blank=0, beam=beam)
+    found = ctc_decode(log_probs.to(device).expand(40, -1, -1), blank=0, beam=beam)
+    assert expected.lengths.item() > 200
+    torch.testing.assert_close([each.cpu() for each in flat(found)], [each[[0] * 40] for each in flat(expected)])
 
 
 def test_scores_keep_their_digits_on_a_long_recording(device):

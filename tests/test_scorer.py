@@ -102,6 +102,51 @@ def test_a_phrase_matches_whole_words_however_they_are_spelled(device, phrase, p
     assert 2 * characters == added_by(scorer, pieces, device)
 
 
+@pytest.mark.parametrize("spelled", [["京"], ["<0xE4>", "<0xBA>", "<0xAC>"]])
+@pytest.mark.parametrize("space", [[], ["|"], ["▁"]])
+def test_a_chinese_phrase_matches_inside_a_sentence(device, spelled, space):
+    scorer = Scorer(["<pad>", "我", "在", "北", *spelled, *space], blank=0, phrases={"北京": 1.5})
+    assert added_by(scorer, ["我", "在", "北", *spelled, "我"], device) == 3
+
+
+def test_a_model_of_words_passes_over_punctuation_that_it_lacks(device, tmp_path):
+    model = Ngrams(["a", "b", "b."], 2)
+    scorer = Scorer(["", "▁a", "▁b", ",", ".", "▁“"], blank=0, lm=model.write(tmp_path / "lm"), **WEIGHTS)
+    said = ["▁“", "▁a", ",", "▁b", ".", "▁a", "."]
+    assert added_by(scorer, said, device) == model.score(["a", "b.", "a"], **WEIGHTS)
+
+
+@pytest.mark.parametrize("kind", ["unknown word", "unfinished phrase"])
+def test_a_heavy_charge_does_not_end_the_transcript(backend, tmp_path, kind):
+    """One more letter costs far more than one improbable blank."""
+    model = Ngrams(["a", "ab"], 2, has_unknown=False).write(tmp_path / "lm")
+    scorer = Scorer(LETTERS, blank=0, **({"lm": model} if kind == "unknown word" else {"phrases": {"a abab": 20}}))
+    said = [LETTERS.index(letter) for letter in "A|ABAA|AB|A"]
+    path = torch.tensor([[each for token in said for each in (token, 0)]])
+    log_probs = 15.0 * (torch.nn.functional.one_hot(path) - 1)
+    assert listed(ctc_decode(log_probs.to(backend), blank=0, beam=32, scorer=scorer))[0][0] == tuple(said)
+
+
+def test_word_marks_are_read_or_refused():
+    found = ctc_decode(torch.eye(3).log()[None, [1, 2, 1]], blank=0)
+    assert alignkit.transcripts(found, ["", "a", "<space>"])[0][0].text == "a a"
+    for piece, mark in [("Ġb", "Ġ"), ("##b", "##"), ("b@@", "@@")]:
+        for use in (partial(Scorer, blank=0), partial(alignkit.transcripts, found)):
+            with pytest.raises(ValueError, match=f'pieces has 1 with the mark "{mark}"'):
+                use(["", "a", piece])
+
+
+def test_a_model_of_words_is_not_taken_for_one_of_letters(tmp_path):
+    model = Ngrams(["a", "b", *(f"w{index}" for index in range(500))], 1).write(tmp_path / "lm")
+    with pytest.raises(ValueError, match=r"the language model has 50\d words for 4 pieces"):
+        Scorer(LETTERS, blank=0, lm=model, lm_unit="token")
+
+
+def test_a_column_of_weights_is_not_taken_for_text():
+    with pytest.raises(ValueError, match="ends in a tab and a number"):
+        Scorer(LETTERS, blank=0, phrases=["ab a\t2.0\n"])
+
+
 def test_a_phrase_that_is_given_twice_counts_once():
     assert added_by(Scorer(LETTERS, blank=0, phrases={"ab": 1, "AB": 3, "Ab": 2}), "AB") == 6
 

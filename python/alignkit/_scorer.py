@@ -1,5 +1,6 @@
 """What a search knows of text: a language model, and boosted phrases."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,6 +78,8 @@ def _weighted(phrases: Iterable[str] | Mapping[str, float], weight: float) -> li
     pairs = list(phrases.items()) if isinstance(phrases, Mapping) else [(text, weight) for text in phrases]
     if wrong := [text for text, _ in pairs if not isinstance(text, str)]:
         raise TypeError(f"phrases has {wrong[0]!r}, but must have texts")
+    if columns := [text for text, _ in pairs if re.search(r"\t\s*[-+]?[\d.]+\s*$", text)]:
+        raise ValueError(f"phrases has {columns[0]!r}, which ends in a tab and a number: give weights as a dict")
     # The lines of a file may be empty, and its first may begin with a byte order mark.
     cleaned = [(text.lstrip("\ufeff"), own) for text, own in pairs]
     return [(text, _number(f"the weight of {text!r}", own)) for text, own in cleaned if text.strip()]
@@ -88,8 +91,8 @@ class Scorer:
     It is built once, serves any device and thread, and pickles. Its first use on a GPU copies its tables there.
 
     Args:
-        pieces: Each class's text, in which a space, `|` or `▁` ends a word. The text of the blank, and of special
-            tokens such as `<unk>` and `[PAD]`, is ignored.
+        pieces: Each class's text, in which a space, `|`, `▁` or `<space>` ends a word. The text of the blank, and of
+            special tokens such as `<unk>` and `[PAD]`, is ignored.
         blank: The blank class. A negative value counts from the end.
         lm: A `LanguageModel`, or the path of one. If its letters have one case, text is folded to that.
         lm_unit: "word", or "token" for a model over the pieces, by their text or in NeMo's encoding. Each piece then

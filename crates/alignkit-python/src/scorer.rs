@@ -96,6 +96,6 @@ impl Scorer {
 
 /// What each of these pieces adds to a transcript.
 #[pyfunction]
-pub fn piece_bytes(pieces: Vec<String>) -> Vec<Vec<u8>> {
-    pieces.iter().map(|piece| alignkit::piece_bytes(piece)).collect()
+pub fn piece_bytes(pieces: Vec<String>) -> PyResult<Vec<Vec<u8>>> {
+    Ok(guard(|| alignkit::piece_bytes(&pieces))?)
 }

@@ -63,7 +63,7 @@ fn scorer() -> Scorer {
 
 /// What [`scorer`] should add.
 fn added(tokens: &[i64]) -> f64 {
-    let bytes = tokens.iter().flat_map(|&token| piece_bytes(PIECES[token as usize])).collect();
+    let bytes = tokens.iter().flat_map(|&token| piece_bytes(&PIECES).unwrap().remove(token as usize)).collect();
     let text = String::from_utf8(bytes).unwrap().to_lowercase();
     let (words, [lm_weight, bonus, penalty]): (Vec<_>, _) = (text.split_whitespace().collect(), WEIGHTS);
     let unknown = words.iter().filter(|word| !["a", "b", "ab"].contains(word)).count();

@@ -1802,8 +1802,7 @@ def ctc_decode(
         scorer: An `alignkit.Scorer`, whose score a beam search adds to its own.
         fused_log_softmax: Whether `log_probs` holds logits instead.
         beam_threshold: A hypothesis whose score is further below the best one's is dropped.
-        token_threshold: A label with a lower log-probability begins no new hypothesis, unless it is its frame's best
-            class.
+        token_threshold: A class with a lower log-probability is left out of its frame, unless it is the best there.
         validate: Waits for the check of labels and lengths that are on a GPU or traced, and raises. Otherwise a bad
             item's loss or score is NaN, and a later call warns.
 

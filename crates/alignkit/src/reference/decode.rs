@@ -62,6 +62,9 @@ fn by_score(row: &[f64]) -> Vec<usize> {
 fn beam_search(rows: &[Vec<f64>], blank: usize, search: Search, scorer: Option<&Automaton>) -> Vec<Found> {
     let mut beam = vec![Prefix { tokens: Vec::new(), blank: 0.0, label: NONE }];
     for (frame, row) in rows.iter().enumerate() {
+        let classes = by_score(row);
+        let least = search.token_threshold.min(row[classes[0]]);
+        let row = &row.iter().map(|&score| if score >= least { score } else { NONE }).collect::<Vec<_>>();
         let mut next = Vec::new();
         for own in &beam {
             let last = own.tokens.last().map(|token| token.class);
@@ -81,9 +84,7 @@ fn beam_search(rows: &[Vec<f64>], blank: usize, search: Search, scorer: Option<&
             }
             next.push(stayed);
         }
-        let classes = by_score(row);
-        let least = search.token_threshold.min(row[classes[0]]);
-        for &class in classes.iter().filter(|&&class| class != blank && row[class] >= least).take(search.offered) {
+        for &class in classes.iter().filter(|&&class| class != blank).take(search.offered) {
             let extended = beam.iter().map(|own| own.extended(class, frame, row));
             next.extend(extended.filter(|new| beam.iter().all(|old| old.classes() != new.classes())));
         }

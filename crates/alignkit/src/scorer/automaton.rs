@@ -18,6 +18,8 @@ pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 const OFF_LEXICON: u32 = 1 << 31;
 /// Set in `State::phrase` between words.
 pub(super) const BETWEEN_WORDS: u32 = 1 << 31;
+/// Set beside the bytes of a punctuation mark, which a model of words passes over unless a word of its own goes on so.
+pub(super) const IN_PUNCTUATION: u32 = 1 << 8;
 /// A [`Spelling::token`] that the language model passes over.
 pub(super) const NO_TOKEN: u32 = u32::MAX;
 
@@ -122,7 +124,7 @@ impl<'a> Automaton<'a> {
         let Spelling { first, lengths, token, .. } = self.spelling(class);
         let [of_words, of_phrases] =
             [lengths & 0xffff, lengths >> 16].map(|count| (count as usize).min(MAX_TEXT_BYTES));
-        let byte = |index: usize| read::<u32>(self.tables, first as usize + index) as u8;
+        let byte = |index: usize| read::<u32>(self.tables, first as usize + index);
         let mut gain = 0.0;
         if self.header.unit == Unit::Token as u32 && token != NO_TOKEN {
             gain += self.predict(state, token);
@@ -131,7 +133,7 @@ impl<'a> Automaton<'a> {
             gain += self.spell_word(state, byte(index));
         }
         for index in of_words..of_words + of_phrases {
-            gain += self.spell_phrase(state, byte(index));
+            gain += self.spell_phrase(state, byte(index) as u8);
         }
         gain
     }
@@ -144,7 +146,7 @@ impl<'a> Automaton<'a> {
             gain -= self.node(state.phrase & !BETWEEN_WORDS).credit;
         }
         if self.header.unit != Unit::NoModel as u32 {
-            gain += self.spell_word(&mut state, SPACE);
+            gain += self.spell_word(&mut state, SPACE.into());
             gain += self.header.lm_weight * self.model.advance(state.context, self.model.end_word()).0;
         }
         gain
@@ -159,8 +161,8 @@ impl<'a> Automaton<'a> {
     }
 
     #[inline(always)]
-    fn spell_word(&self, state: &mut State, byte: u8) -> f32 {
-        let (word, before) = (state.word, state.word_credit);
+    fn spell_word(&self, state: &mut State, flagged: u32) -> f32 {
+        let (byte, word, before) = (flagged as u8, state.word, state.word_credit);
         let known = Some(word).filter(|word| word & OFF_LEXICON == 0);
         if byte == SPACE {
             if word == Ngrams::LEXICON_ROOT {
@@ -172,6 +174,7 @@ impl<'a> Automaton<'a> {
         }
         (state.word, state.word_credit) = match known.and_then(|node| self.model.letter(node, byte)) {
             Some((node, best)) => (node, self.header.lookahead_weight * best),
+            None if flagged & IN_PUNCTUATION != 0 => return 0.0,
             None => (OFF_LEXICON, (before + self.header.unknown_letter_credit).min(self.header.unknown_credit)),
         };
         state.word_credit - before

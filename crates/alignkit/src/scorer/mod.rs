@@ -14,7 +14,7 @@ pub use options::{ModelUnit, ScorerOptions};
 pub use text::piece_bytes;
 
 use crate::{Device, Error, LanguageModel, Result, Tensor, View};
-use text::{Folding, Piece, SPACE};
+use text::{Folding, Piece, SPACE, check_word_marks};
 
 /// Adds a language model's score, and rewards for phrases, to a search's hypotheses.
 ///
@@ -71,6 +71,7 @@ impl Scorer {
                 format!("is {}, but pieces has {classes} classes: the blank needs an entry too", options.blank);
             return Err(Error::option("blank", problem));
         }
+        check_word_marks(&texts)?;
         let blank = options.blank.rem_euclid(classes) as usize;
         let mut pieces: Vec<_> = texts.iter().map(|text| Piece::read(text)).collect();
         pieces[blank] = Piece::Nothing;
@@ -140,7 +141,7 @@ fn unspellable(pieces: &[Piece], folding: Folding, options: &ScorerOptions) -> V
         return Vec::new();
     }
     let characters = |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().collect::<Vec<_>>();
-    let of_pieces = pieces.iter().flat_map(|piece| characters(&piece.bytes(|text| folding.apply(text))));
+    let of_pieces = pieces.iter().flat_map(|piece| characters(&folding.bytes(piece)));
     let known: HashSet<_> = of_pieces.chain([char::from(SPACE)]).collect();
     let is_spelled = |text: &str| characters(&phrases::pattern(text, folding)).iter().all(|each| known.contains(each));
     options.phrases.iter().filter(|(text, _)| !is_spelled(text)).map(|(text, _)| text.clone()).collect()

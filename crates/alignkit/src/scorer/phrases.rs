@@ -29,7 +29,7 @@ struct Phrase {
 
 /// The bytes that the automaton looks for.
 pub(super) fn pattern(text: &str, folding: Folding) -> Vec<u8> {
-    let folded = Piece::of_text(text).bytes(|text| folding.apply(text));
+    let folded = folding.bytes(&Piece::of_text(text));
     let words = folded.split(|&byte| byte == SPACE).filter(|word| !word.is_empty());
     std::iter::once(SPACE).chain(words.flat_map(|word| word.iter().copied().chain([SPACE]))).collect()
 }

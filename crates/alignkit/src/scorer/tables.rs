@@ -1,9 +1,9 @@
 //! Lays a scorer out as the tables that [`Automaton`](super::Automaton) reads.
 
-use super::automaton::{Header, MAX_TEXT_BYTES, NO_TOKEN, Spelling, Unit};
+use super::automaton::{Header, IN_PUNCTUATION, MAX_TEXT_BYTES, NO_TOKEN, Spelling, Unit};
 use super::options::{ModelUnit, ScorerOptions};
 use super::phrases::{Phrases, is_letter};
-use super::text::{Folding, Piece, SPACE, in_case};
+use super::text::{Folding, Piece, SPACE, in_case, is_punctuation};
 use crate::ngram::lookup::Ngrams;
 use crate::{Error, Result};
 
@@ -32,9 +32,25 @@ fn tokens(texts: &[&str], pieces: &[Piece], model: Ngrams) -> Result<Vec<u32>> {
             format!(r#"is "token", but the language model has only {} of the {} pieces"#, count(find), used.len());
         return Err(Error::option("lm_unit", problem));
     }
+    // A model of words has most letters as words too.
+    if model.vocabulary_size() as usize > 100 * pieces.len() {
+        let (words, classes) = (model.vocabulary_size(), pieces.len());
+        let problem = format!(r#"is "token", but the language model has {words} words for {classes} pieces"#);
+        return Err(Error::option("lm_unit", problem));
+    }
     let mut tokens = vec![NO_TOKEN; pieces.len()];
     used.iter().for_each(|&class| tokens[class] = find(class).unwrap_or(model.unknown_word()));
     Ok(tokens)
+}
+
+/// The bytes that a model of words reads, each with its flag.
+fn word_bytes(piece: &Piece, model: Ngrams) -> Vec<u32> {
+    let Piece::Text(text) = piece else { return piece.bytes(str::to_owned).into_iter().map(u32::from).collect() };
+    let flagged = |character: char| {
+        let flag = if is_punctuation(character) { IN_PUNCTUATION } else { 0 };
+        character.to_string().into_bytes().into_iter().map(move |byte| u32::from(byte) | flag)
+    };
+    in_case(model.case(), text).chars().flat_map(flagged).collect()
 }
 
 fn header(options: &ScorerOptions, unit: Unit, model: Ngrams) -> Header {
@@ -70,20 +86,20 @@ pub(super) fn build(texts: &[&str], pieces: &[Piece], folding: Folding, options:
     let first_byte = (size_of::<Header>() + pieces.len() * size_of::<Spelling>()) / 4;
     let (mut spellings, mut bytes) = (Vec::new(), Vec::new());
     for (class, (piece, token)) in pieces.iter().zip(tokens).enumerate() {
-        let of_words = if let Unit::Word = unit { piece.bytes(|text| in_case(model.case(), text)) } else { Vec::new() };
-        let of_phrases = if phrases.is_some() { piece.bytes(|text| folding.apply(text)) } else { Vec::new() };
+        let of_words = if let Unit::Word = unit { word_bytes(piece, model) } else { Vec::new() };
+        let of_phrases = if phrases.is_some() { folding.bytes(piece) } else { Vec::new() };
         if of_words.len().max(of_phrases.len()) > MAX_TEXT_BYTES {
             return Err(Error::option("pieces", format!("has more than {MAX_TEXT_BYTES} bytes for class {class}")));
         }
         // Inside a word, the model's credit only falls.
         let letters = of_phrases.iter().filter(|&&byte| is_letter(byte)).count() as f32;
-        let most_gain = match token != NO_TOKEN || of_words.contains(&SPACE) || of_phrases.contains(&SPACE) {
+        let most_gain = match token != NO_TOKEN || of_words.contains(&SPACE.into()) || of_phrases.contains(&SPACE) {
             true => f32::INFINITY,
             false => letters * phrases.as_ref().map_or(0.0, |phrases| phrases.most_weight),
         };
         let lengths = (of_phrases.len() << 16 | of_words.len()) as u32;
         spellings.push(Spelling { first: (first_byte + bytes.len()) as u32, lengths, token, most_gain });
-        bytes.extend(of_words.into_iter().chain(of_phrases).map(u32::from));
+        bytes.extend(of_words.into_iter().chain(of_phrases.into_iter().map(u32::from)));
     }
     // A GPU loads a node at once.
     bytes.resize(bytes.len().next_multiple_of(4), 0);

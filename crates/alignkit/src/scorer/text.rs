@@ -3,6 +3,7 @@
 use unicode_normalization::UnicodeNormalization;
 
 use crate::ngram::lookup::Case;
+use crate::{Error, Result};
 
 /// The byte that stands for the end of a word.
 pub(crate) const SPACE: u8 = b' ';
@@ -13,8 +14,29 @@ fn ends_word(character: char) -> bool {
 
 /// A model that writes punctuation attaches it to a word, which a phrase must still match. Apostrophes and hyphens
 /// belong to their word.
-fn is_punctuation(character: char) -> bool {
+pub(super) fn is_punctuation(character: char) -> bool {
     ".,;:!?\"()¿¡«»“”„…。、，！？：；،؟।".contains(character)
+}
+
+/// Chinese, Japanese, Thai, Lao, Burmese and Khmer put no spaces between words, so a phrase may end anywhere.
+fn is_unspaced(character: char) -> bool {
+    matches!(
+        u32::from(character),
+        0xe00..=0xeff | 0x1000..=0x109f | 0x1780..=0x17ff | 0x3000..=0x9fff | 0xf900..=0xfaff | 0x20000..=0x3ffff
+    )
+}
+
+/// Refuses pieces that mark words as GPT-2's, WordPiece's or subword-nmt's do, which would be read as letters.
+pub(super) fn check_word_marks(texts: &[impl AsRef<str>]) -> Result<()> {
+    for mark in ["Ġ", "##", "@@"] {
+        let is_marked = |text: &&str| text.len() > mark.len() && (text.starts_with(mark) || text.ends_with(mark));
+        let count = texts.iter().map(AsRef::as_ref).filter(is_marked).count();
+        if count > texts.len() / 10 {
+            let problem = format!(r#"has {count} with the mark "{mark}", but only a space, "|" or "▁" can end a word"#);
+            return Err(Error::option("pieces", problem));
+        }
+    }
+    Ok(())
 }
 
 /// What a class adds to a text.
@@ -36,6 +58,7 @@ impl Piece {
         match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
             Some(byte) if !byte.is_ascii() => Self::Byte(byte),
             Some(byte) => Self::of_text(&char::from(byte).to_string()),
+            None if text.eq_ignore_ascii_case("<space>") => Self::of_text(" "),
             None if text.is_empty() || inside('<', '>').or(inside('[', ']')).is_some() => Self::Nothing,
             None => Self::of_text(text),
         }
@@ -55,9 +78,11 @@ impl Piece {
     }
 }
 
-/// The UTF-8 bytes that a class with this text adds to a transcript, with a space for each end of a word.
-pub fn piece_bytes(text: &str) -> Vec<u8> {
-    Piece::read(text).bytes(str::to_owned)
+/// The UTF-8 bytes that each class adds to a transcript, with a space for each end of a word. `pieces` is as a
+/// [`Scorer`](crate::Scorer) takes it.
+pub fn piece_bytes(pieces: &[impl AsRef<str>]) -> Result<Vec<Vec<u8>>> {
+    check_word_marks(pieces)?;
+    Ok(pieces.iter().map(|text| Piece::read(text.as_ref()).bytes(str::to_owned)).collect())
 }
 
 /// In the case of a language model's letters. A piece is not a whole word, so no letter's form may depend on its place.
@@ -72,25 +97,35 @@ pub(super) fn in_case(case: Case, text: &str) -> String {
 /// The form in which phrases are matched.
 #[derive(Clone, Copy)]
 pub(super) struct Folding {
-    /// For pieces that never end a word, as in Chinese or Japanese: each character then counts as one.
+    /// For pieces that never end a word: each character then counts as one.
     pub splits_characters: bool,
     /// Bytes spell composed characters, and cannot be taken apart.
     pub decomposes: bool,
 }
 
 impl Folding {
-    pub fn apply(self, text: &str) -> String {
+    pub fn bytes(self, piece: &Piece) -> Vec<u8> {
+        match *piece {
+            // These begin a character, and the second range a Chinese or a Japanese one.
+            Piece::Byte(byte @ 0xc0..) if self.splits_characters || (0xe3..=0xe9).contains(&byte) => vec![SPACE, byte],
+            _ => piece.bytes(|text| self.apply(text)),
+        }
+    }
+
+    fn apply(self, text: &str) -> String {
         let mut folded = String::new();
         for character in text.nfc() {
             // Going through upper case makes one of ß and ss, and of both Greek sigmas.
             let lower = character.to_uppercase().flat_map(char::to_lowercase);
+            let space = (self.splits_characters || is_unspaced(character)).then_some(' ');
+            folded.extend(space);
             match character {
                 '’' => folded.push('\''),
                 _ if is_punctuation(character) => folded.push(' '),
                 _ if self.decomposes => folded.extend(lower.nfd()),
                 _ => folded.extend(lower),
             }
-            folded.extend(self.splits_characters.then_some(' '));
+            folded.extend(space);
         }
         folded
     }

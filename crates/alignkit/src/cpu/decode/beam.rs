@@ -135,9 +135,11 @@ impl<'a> Beam<'a> {
         family.clear();
         family.resize(prefixes.len(), [NOBODY; 2]);
         candidates.clear();
-        let (blank, mut worst, mut best) = (frame.score(self.blank), f64::INFINITY, NONE);
+        let least = frame.least(&self.search);
+        let taken = |class| Some(frame.score(class)).filter(|&score| score >= least).unwrap_or(NONE);
+        let (blank, mut worst, mut best) = (taken(self.blank), f64::INFINITY, NONE);
         for (index, prefix) in prefixes.iter().enumerate() {
-            let repeat = frame.score(prefix.last as usize);
+            let repeat = taken(prefix.last as usize);
             let mut own = Prefix { blank: prefix.total + blank, label: prefix.label + repeat, ..*prefix };
             let mut others = probes(prefix.parent_hash).map(|place| table[place]).take_while(|&other| other != NOBODY);
             if let Some(parent) = others.find(|&other| prefixes[other as usize].hash == prefix.parent_hash) {

@@ -65,10 +65,16 @@ impl<'a, R: Real> Frame<'a, R> {
         self.reaching(self.top).next().unwrap_or(0)
     }
 
+    /// The lowest score that a beam search takes from this frame.
+    #[inline(always)]
+    pub fn least(&self, search: &Search) -> f64 {
+        search.token_threshold.min(self.score_of(self.top)).max(ABSENT_BELOW)
+    }
+
     /// Replaces `offers` by this frame's, in no order.
     #[inline(always)]
     pub fn offer(&self, search: &Search, blank: usize, offers: &mut Vec<Offer>) {
-        let least = search.token_threshold.min(self.score_of(self.top)).max(ABSENT_BELOW);
+        let least = self.least(search);
         // Rounded down, so that the exact test that follows decides.
         let entry = (least - self.shift[1]) + self.shift[0];
         offers.clear();

@@ -6,12 +6,13 @@
 template <class Real> struct alignas(16) FrameSummary {
     Real top, log_inverse;  // A class's score is (its entry - top) + log_inverse.
     Real blank, best;
+    Real least;  // A beam search takes no lower score.
     int best_class, offer_count;
-    char padding[4 * sizeof(Real) - 8];
+    char padding[3 * sizeof(Real) - 8];
 
     DEVICE Real score(Real entry) const {
         const Real value = (entry - top) + log_inverse;
-        return value >= Real(ABSENT_BELOW) ? value : -infinity<Real>();
+        return value >= least ? value : -infinity<Real>();
     }
 };
 
@@ -98,6 +99,7 @@ template <class T> DEVICE void summarise_frames(const DecodeArguments& a) {
     best.take({blank, a.blank});
 
     FrameSummary<Real> summary = {};
+    summary.least = ABSENT_BELOW;
     if (a.is_logits && best.score > -infinity<Real>()) {
         Real rest = 0;
 #pragma unroll 4
@@ -105,9 +107,11 @@ template <class T> DEVICE void summarise_frames(const DecodeArguments& a) {
             rest += other == best.label ? 0 : fast_exp(widen(row[other]) - best.score);
         summary.top = best.score, summary.log_inverse = -log1p(group_sum<WARP>(rest));
     }
-    summary.blank = summary.score(blank), summary.best = summary.score(best.score), summary.best_class = best.label;
-
+    summary.best = summary.score(best.score), summary.best_class = best.label;
     const f64 least = max(min(a.token_threshold, f64(summary.best)), ABSENT_BELOW);
+    summary.least = sizeof(Real) == 4 ? __double2float_ru(least) : least;
+    summary.blank = summary.score(blank);
+
     while (summary.offer_count < a.offered && summary.score(label.score) >= least) {
         if (lane == 0) a.offers<Real>(b, t)[summary.offer_count] = {summary.score(label.score), label.label};
         ++summary.offer_count;

@@ -19,7 +19,7 @@ struct NoScorer {
 
 struct Scorer {
     static constexpr bool HAS_GAINS = true;
-    static constexpr unsigned SPACE = ' ', OFF_LEXICON = 1u << 31, BETWEEN_WORDS = 1u << 31;
+    static constexpr unsigned SPACE = ' ', IN_PUNCTUATION = 1 << 8, OFF_LEXICON = 1u << 31, BETWEEN_WORDS = 1u << 31;
     enum Unit { NO_MODEL, WORD, TOKEN };
 
     struct alignas(16) Header {
@@ -53,12 +53,12 @@ struct Scorer {
         const Spelling own = tables.get<Spelling>(sizeof(Header) / sizeof(Spelling) + label);
         const unsigned of_words = min(own.lengths & 0xffff, unsigned(MAX_TEXT_BYTES)),
                        of_phrases = min(own.lengths >> 16, unsigned(MAX_TEXT_BYTES));
-        auto byte = [&](unsigned index) { return tables.get<unsigned>(i64(own.first) + index) & 0xff; };
+        auto byte = [&](unsigned index) { return tables.get<unsigned>(i64(own.first) + index); };
         f32 gain = header.unit == TOKEN && own.token != NO_WORD ? predict(state, own.token) : 0;
 #pragma unroll 1
         for (unsigned index = 0; index < of_words; ++index) gain += spell_word(state, byte(index));
 #pragma unroll 1
-        for (unsigned index = 0; index < of_phrases; ++index) gain += spell_phrase(state, byte(of_words + index));
+        for (unsigned index = 0; index < of_phrases; ++index) gain += spell_phrase(state, byte(of_words + index) & 0xff);
         return gain;
     }
 
@@ -82,7 +82,8 @@ struct Scorer {
         return __fmul_rn(header.lm_weight, model.advance(state.context, word)) + header.word_bonus - penalty;
     }
 
-    DEVICE f32 spell_word(State& state, unsigned byte) const {
+    DEVICE f32 spell_word(State& state, unsigned flagged) const {
+        const unsigned byte = flagged & 0xff;
         const f32 before = state.word_credit;
         const bool is_known = !(state.word & OFF_LEXICON);
         if (byte == SPACE) {
@@ -93,7 +94,7 @@ struct Scorer {
         }
         if (f32 best; is_known && model.letter(state.word, byte, best)) {
             state.word_credit = __fmul_rn(header.lookahead_weight, best);
-        } else {
+        } else if (!(flagged & IN_PUNCTUATION)) {
             state.word = OFF_LEXICON;
             state.word_credit = min(before + header.unknown_letter_credit, header.unknown_credit);
         }

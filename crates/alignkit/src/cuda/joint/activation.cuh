@@ -111,8 +111,12 @@ template <class T, class Real> DEVICE Tangent<Real> tanh_gated(Real x, Real p, R
 }
 
 template <class T, class Real> DEVICE Tangent<Real> gelu(Real x) {
-    if constexpr (IS_HALF<T>) {
-        // A minimax fit, within 3e-5 in value and 1.2e-4 in slope. The usual cubic form errs 15 times as much.
+    if constexpr (IS_HALF<T> && !IS_F16<T>) {
+        // A minimax fit, within 2.8e-4 in value and 9e-4 in slope, which is about the error of the hardware's tanh.
+        constexpr f32 A = 0.80015708f, B = 0.03470089f;
+        return tanh_gated<T>(x, x * fma(x * x, B, A), fma(min(x * x, 49.0f), 3 * B, A));
+    } else if constexpr (IS_HALF<T>) {
+        // One more term brings that within 3e-5 and 1.2e-4.
         constexpr f32 A = 0.7976276f, B = 0.036925543f, C = -0.00034117435f;
         const f32 square = min(x * x, 49.0f);
         return tanh_gated<T>(x, x * fma(fma(square, C, B), square, A), fma(fma(square, 5 * C, 3 * B), square, A));
@@ -127,9 +131,16 @@ template <class T, class Real> DEVICE Tangent<Real> silu(Real x) { return tanh_g
 
 // With e = exp(x), tanh(ln(1 + e)) is e (e + 2) / (e (e + 2) + 2). It is 1 in any type long before that overflows.
 template <class T, class Real> DEVICE Tangent<Real> mish(Real x) {
-    const Real bounded = min(x, Real(30)), e = exponential<T>(bounded);
-    const Real inverse = reciprocal<T>(fma(e, e + 2, Real(2))), share = e * inverse, gate = (e + 2) * share;
-    return {x * gate, fma(4 * bounded * share, share + inverse, gate)};
+    if constexpr (IS_HALF<T>) {
+        // One minus the gate takes fewer instructions, and what cancels is below half precision's rounding.
+        const Real e = exponential<T>(x), rest = reciprocal<T>(fma(fma(e, 0.5f, 1.0f), e, 1.0f));
+        const Real share = min(e, 1e18f) * rest;
+        return {fma(-x, rest, x), fma(x * share, share + rest, 1 - rest)};
+    } else {
+        const Real bounded = min(x, Real(30)), e = exp(bounded);
+        const Real inverse = 1 / fma(e, e + 2, Real(2)), share = e * inverse, gate = (e + 2) * share;
+        return {x * gate, fma(4 * bounded * share, share + inverse, gate)};
+    }
 }
 
 // The activations x * gate(x). Their derivative needs x, so the backward pass forms the sums a second time.

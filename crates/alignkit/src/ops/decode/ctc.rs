@@ -26,7 +26,7 @@ pub struct DecodeOptions {
     pub fused_log_softmax: bool,
     /// A hypothesis whose score is further below the best one's is dropped. Default: 10.
     pub beam_threshold: f64,
-    /// A label with a lower log-probability begins no new hypothesis, unless it is its frame's best class. Default: -8.
+    /// A class with a lower log-probability is left out of its frame, unless it is the best there. Default: -8.
     pub token_threshold: f64,
 }
 

@@ -12,6 +12,9 @@
 //! from the labels that the frame offers: see [`Search::offered`]. The best by score then stay, and equal scores are
 //! ordered by [`extended_hash`]. A token's frame moves to the present one whenever the alignments that enter it now
 //! outweigh both kinds that entered it earlier.
+//!
+//! The token threshold holds for the blank and for repeats too. Otherwise a hypothesis whose next letter a scorer
+//! charges heavily would rather take one improbable blank after another, to the end of the recording.
 
 mod allocating;
 pub(super) mod calls;

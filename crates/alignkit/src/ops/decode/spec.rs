@@ -36,7 +36,7 @@ pub(super) const BEAM_THRESHOLD: OptionSpec =
 pub(super) const TOKEN_THRESHOLD: OptionSpec = OptionSpec::number(
     "token_threshold",
     -8.0,
-    "A label with a lower log-probability begins no new hypothesis, unless it is its frame's best class.",
+    "A class with a lower log-probability is left out of its frame, unless it is the best there.",
 );
 
 /// The most labels that a frame offers.
