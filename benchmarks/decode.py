@@ -95,6 +95,7 @@ def on_a_gpu(clips: Clips, model: LanguageModel, settings: Namespace) -> Iterato
     log_probs, lengths = clips.batch(GPU_ITEMS, "cuda")
     scorer = Scorer(clips.pieces, blank=0, lm=model, phrases=phrases(clips, model, settings.lm)[1])
     make_peer = settings.flexctc and runpy.run_path(str(settings.flexctc))["ctc_beam"]
+    rows = []
     for beam in (None, *GPU_BEAMS):
         row, times = {"Beam": str(beam or "Greedy")}, []
         for name, own in {"No scorer": None, f"Trigram and {UNSAID_WORDS:,} phrases": scorer}.items():
@@ -111,10 +112,13 @@ def on_a_gpu(clips: Clips, model: LanguageModel, settings: Namespace) -> Iterato
             times.append(milliseconds(step, "cuda"))
             shown = against(times[-1], times[0]) if own else figure(times[0])
             row[name] = f"{shown} / {clips.errors(texts(clips, step()))[0]}"
+        rows.append((beam, row, times[0]))
+    # The peer comes last, since it overwrites the interpreter's shared b" " with a NUL, and with it our texts' spaces.
+    for beam, row, ours in rows:
         peer = None
         if make_peer and beam in GPU_BEAMS[:2]:
             peer = milliseconds(partial(make_peer(len(clips.pieces), beam), log_probs.roll(-1, 2), lengths), "cuda")
-        yield row | {"NeMo's FlexCTC, no scorer": against(peer, times[0])}
+        yield row | {"NeMo's FlexCTC, no scorer": against(peer, ours)}
 
 
 def run(settings: Namespace, report: Report) -> None:

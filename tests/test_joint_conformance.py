@@ -128,8 +128,9 @@ def test_many_items(device):
 @pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
 @each_activation
 def test_no_less_accurate_than_the_unfused_computation(device, dtype, activation):
-    # An item's posteriors err together, so it takes several items to show which computation errs less.
-    problem = joiner([60, 45] * 6, [20, 15] * 6, 200, 256, dtype).to(device)
+    # A few near ties between paths make up much of either error, so it takes many items to show which is smaller.
+    count = 6 if device == "cpu" else 48
+    problem = joiner([60, 45] * count, [20, 15] * count, 200, 256, dtype).to(device)
     inputs = [torch.randn_like(each) for each in problem.inputs[:2]] + problem.inputs[2:]
     options = {"blank": 0, "activation": activation, "reduction": "sum"}
     exact = unfused_in_f64(None, inputs, problem.batch, **options)[1:]
