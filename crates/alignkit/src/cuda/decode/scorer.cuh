@@ -58,7 +58,8 @@ struct Scorer {
 #pragma unroll 1
         for (unsigned index = 0; index < of_words; ++index) gain += spell_word(state, byte(index));
 #pragma unroll 1
-        for (unsigned index = 0; index < of_phrases; ++index) gain += spell_phrase(state, byte(of_words + index) & 0xff);
+        for (unsigned index = 0; index < of_phrases; ++index)
+            gain += spell_phrase(state, byte(of_words + index) & 0xff);
         return gain;
     }
 
