@@ -77,6 +77,8 @@ def test_forward_probs():
         jax.jit(function, static_argnames="blank_id")(*arguments, blank_id=5)
         for function in (ctc_loss_with_forward_probs, optax.ctc_loss_with_forward_probs)
     )
+    # Older versions of optax leave logarithms above 0 at padded labels.
+    expected = [expected[0], *(numpy.minimum(each, 0) for each in expected[1:])]
     for got, wanted in zip(actual, map(numpy.asarray, expected), strict=True):
         # Where no path leads, optax has some multiple of `log_epsilon`, less the scores on the way.
         wanted = numpy.where(abs(wanted) < 9e4, wanted, numpy.sign(wanted) * numpy.float32(1e5))
