@@ -111,7 +111,7 @@ def on_a_gpu(clips: Clips, model: LanguageModel, settings: Namespace) -> Iterato
                 raise SystemExit(f"the GPU's results at beam {beam} are not the CPU's, so they are not timed")
             times.append(milliseconds(step, "cuda"))
             shown = against(times[-1], times[0]) if own else figure(times[0])
-            row[name] = f"{shown} / {clips.errors(texts(clips, step()))[0]}"
+            row[name] = f"{shown} / {clips.errors(texts(clips, found))[0]}"
         rows.append((beam, row, times[0]))
     # The peer comes last, since it overwrites the interpreter's shared b" " with a NUL, and with it our texts' spaces.
     for beam, row, ours in rows:

@@ -47,8 +47,10 @@ def _words(spelled: list[bytes], frames: list[int], scores: list[float], frame_s
     words: list[list[tuple[bytes, int]]] = [[]]
     for index, piece in enumerate(spelled):
         for number, part in enumerate(piece.split(b" ")):
-            words += [[]] * (number > 0)
-            words[-1] += [(part, index)] * bool(part)
+            if number > 0:
+                words.append([])
+            if part:
+                words[-1].append((part, index))
     return [
         TimedWord(
             b"".join(part for part, _ in parts).decode(errors="replace"),
@@ -63,7 +65,7 @@ def _words(spelled: list[bytes], frames: list[int], scores: list[float], frame_s
 
 @lru_cache(maxsize=4)
 def _piece_bytes(pieces: tuple[str, ...]) -> list[bytes]:
-    return _core.piece_bytes(list(pieces))
+    return _core.piece_bytes(pieces)
 
 
 def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float = 1.0) -> list[list[Transcript]]:
@@ -83,9 +85,10 @@ def transcripts(hypotheses: Any, pieces: Sequence[str], *, frame_seconds: float 
         raise ValueError(f"frame_seconds is {frame_seconds}, but must be positive and finite")
     names = ("lengths", "score", "acoustic_score", "tokens", "frames", "token_scores")
     check_fields("hypotheses", hypotheses, *names)
-    of_classes, arrays = _piece_bytes(tuple(as_pieces(pieces))), [getattr(hypotheses, name) for name in names]
-    longest = max((length for item in hypotheses.lengths.tolist() for length in item), default=0)
-    fields = [each.tolist() for each in (*arrays[:3], *(each[..., :longest] for each in arrays[3:]))]
+    of_classes = _piece_bytes(tuple(as_pieces(pieces)))
+    fields = [getattr(hypotheses, name).tolist() for name in names[:3]]
+    longest = max((length for item in fields[0] for length in item), default=0)
+    fields += [getattr(hypotheses, name)[..., :longest].tolist() for name in names[3:]]
     found: list[list[Transcript]] = []
     for item, rows in enumerate(zip(*fields, strict=True)):
         found.append([])
