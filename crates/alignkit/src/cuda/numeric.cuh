@@ -149,6 +149,12 @@ template <class T> DEVICE T running_sum(T value) {
     return running(value, [](T a, T b) { return a + b; });
 }
 
+// Reads through a pointer that came by a shuffle or from memory, whose address space the compiler has lost track of.
+template <class T> DEVICE T load_global(const T* from) {
+    __builtin_assume(__isGlobal(from));
+    return *from;
+}
+
 DEVICE i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 // Reverses the order of the blocks, for a first pass over logits. Whatever touched those last went in address order,

@@ -7,9 +7,10 @@
 template <class T, class Normaliser> DEVICE void additive_gradient(const AdditiveArguments& a) {
     typedef RealOf<T> Real;
     constexpr int THREADS = ADDITIVE_THREADS, DEPTH = ADDITIVE_DEPTH;
-    struct alignas(8) Node {
+    struct alignas(16) Node {
         Real top, factor, label_weight, label_gradient;
-        int label, partner;
+        const T* partner;  // The other side's row.
+        int label;
     };
     __shared__ Node nodes[THREADS];
     __shared__ int counts[THREADS / WARP];
@@ -42,22 +43,25 @@ template <class T, class Normaliser> DEVICE void additive_gradient(const Additiv
         const int partner = first + threadIdx.x, t = side ? partner : index, u = side ? index : partner;
         const int label = lattice.label_of(item, u);
         const Flow<Real> flow = partner < partners ? lattice.flow<Real>(item, t, u) : Flow<Real>{};
+        // These loads do not wait to learn whether the node is live. Only the block that has an arc's class needs its
+        // logit.
+        auto logit = [&](int v) {
+            return a.joint_logit<T>(b, t, u,
+                                    partner < partners && unsigned(v - block_class) < THREADS * DEPTH ? v : -1);
+        };
+        const RowSum<Real> sum = partner < partners ? lattice.row_sum<Real>(item, t, u) : RowSum<Real>{};
+        const Real label_logit = logit(label), blank_logit = logit(a.blank);
         const bool is_live = flow.is_live(a.options.skip_below);
         const unsigned mask = __ballot_sync(ALL_LANES, is_live);
         __syncthreads();  // The last round's nodes have been read.
         if (threadIdx.x % WARP == 0) counts[threadIdx.x / WARP] = __popc(mask);
         if (is_live) {
-            const RowSum<Real> sum = lattice.row_sum<Real>(item, t, u);
-            // Only the block that has an arc's class needs its gradient.
-            auto logit = [&](int v) {
-                return a.joint_logit<T>(b, t, u, unsigned(v - block_class) < THREADS * DEPTH ? v : -1);
-            };
-            const Real label_logit = logit(label), blank_logit = logit(a.blank);
             auto rule = RowRule<Real, Normaliser>::of(flow, a.options, 1);
             if (label == a.blank) rule.merge_arcs();
             const int place = threadIdx.x / WARP * WARP + __popc(mask & ((1u << threadIdx.x % WARP) - 1));
             const Real label_gradient = rule.of_label(sum, label_logit);
-            nodes[place] = {sum.top, sum.inverse() * rule.summed(), rule.label, label_gradient, label, partner};
+            nodes[place] = {sum.top,        sum.inverse() * rule.summed(), rule.label,
+                            label_gradient, a.row<T>(other, b, partner),   label};
             labels += rule.label, blanks += rule.blank;
             of_label += label_gradient, of_blank += rule.of_blank(sum, blank_logit);
         }
@@ -67,11 +71,12 @@ template <class T, class Normaliser> DEVICE void additive_gradient(const Additiv
 #pragma unroll 4
                 for (int place = warp * WARP; place < warp * WARP + counts[warp]; ++place) {
                     const Node node = nodes[place];
-                    const T* row = a.row<T>(other, b, node.partner);
+                    const T* row = node.partner + first_class;
                     if (labels_differ && node.label != leader) rival_labels += node.label_weight;
 #pragma unroll
                     for (int i = 0; i < DEPTH; ++i) {
-                        const Real power = fast_exp((own[i] + widen(row[class_of(i)])) - node.top);
+                        const T logit = first_class + i * THREADS < a.classes ? load_global(row + i * THREADS) : T{};
+                        const Real power = fast_exp((own[i] + widen(logit)) - node.top);
                         const bool is_label = labels_differ && node.label == class_of(i);
                         joint[i] = is_label ? joint[i] + node.label_gradient : fma(power, node.factor, joint[i]);
                         if (is_label) taken[i] += node.label_weight;

@@ -10,7 +10,9 @@ template <class T, class Normaliser> DEVICE void additive_score(const AdditiveAr
     constexpr int SIDE = ADDITIVE_SQUARE, NODES = SIDE * SIDE;
     const Lattice& lattice = a.lattice;
     const unsigned across = (lattice.padded_width + SIDE - 1) / SIDE, down = (lattice.max_frames + SIDE - 1) / SIDE;
-    const unsigned long long square = global_thread() / WARP, line = square / across, b = line / down;
+    // Knowing that the rows are the whole warp's saves a third of the registers.
+    const unsigned long long square = i64(blockIdx.x) * (ADDITIVE_THREADS / WARP) + uniform(threadIdx.x / WARP);
+    const unsigned long long line = square / across, b = line / down;
     if (b >= lattice.item_count) return;
     const Item& item = lattice.items[b];
     const int first_frame = (line - b * down) * SIDE, first_column = (square - line * across) * SIDE,

@@ -16,6 +16,8 @@ use crate::{Arcs, DType, Result, View};
 const HEADER: &str = "rnnt/score.cuh";
 /// A row of raw scores is read at its label and its blank.
 const RAW_CLASSES: usize = 2;
+/// Half precision has the most work for each byte, and needs this many blocks on a multiprocessor to fill its memory bus.
+const HALF_BLOCKS: u32 = 10;
 
 device_structs! {
     struct ScoreLogitsArguments {
@@ -53,7 +55,8 @@ fn jumps_kernel(dtype: DType) -> Kernel<ScoreJumpsArguments> {
 }
 
 fn logits_kernel(dtype: DType, mapping: Mapping, normaliser: Normaliser) -> Kernel<ScoreLogitsArguments> {
-    mapping.kernel(HEADER, "score_logits", dtype).with(normaliser)
+    let blocks = if dtype.size() == 2 && normaliser == Normaliser::LogSoftmax { HALF_BLOCKS } else { 0 };
+    mapping.kernel(HEADER, "score_logits", dtype).with(normaliser).with_min_blocks(blocks)
 }
 
 fn short_kernel(form: ShortRows, normaliser: Normaliser) -> Kernel<ScoreShortLogitsArguments> {
