@@ -65,7 +65,8 @@ def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
-    ("labels", "classes"), [(31, 5), (32, 40), (33, 5), (255, 5), (256, 300), (257, 5), (511, 9), (512, 9), (1024, 9)]
+    ("labels", "classes"),
+    [(31, 5), (32, 40), (33, 5), (255, 5), (256, 300), (257, 5), (511, 9), (512, 9), (1023, 9), (1024, 9)],
 )
 def test_labels_on_both_sides_of_block_boundaries(device, dtype, labels, classes):
     problem = ctc([labels * 3 // 2 + 5, labels * 3 // 2, 9], [labels, labels - 1, 3], classes, dtype).to(device)

@@ -8,8 +8,9 @@
 #include "scaled.cuh"
 
 template <class Number, int CHUNK> struct Relay {
+    static constexpr int MAX_WARPS = 32;
     // The values that wait between warps, indexed by the chunk's parity, the receiving warp and the step.
-    typedef Number Buffer[2][SWEEP_THREADS / WARP + 1][CHUNK];
+    typedef Number Buffer[2][MAX_WARPS + 1][CHUNK];
 
     Buffer& buffer;
     int threads;  // Those that take part: whole warps.

@@ -13,8 +13,6 @@ use crate::ops::ctc::spec::{CARRY, LATTICE, LINKS, MIDDLE, ROW_SUMS, TABLE};
 use crate::ops::workspace::Workspace;
 use crate::{CtcLossPlan, DType, Result, View, ViewMut};
 
-/// The widest strips of the sweep's two forms. The narrow one has more registers for each thread, and is faster.
-const STRIP_THREADS: [u32; 2] = [256, 512];
 /// In float32 so many of the gradient's blocks fit a multiprocessor without spills, and are faster than fewer.
 const GRADIENT_BLOCKS: u32 = 9;
 
@@ -98,6 +96,11 @@ fn score_kernel(dtype: DType, mapping: Mapping) -> Kernel<ScoreArguments> {
     mapping.kernel("ctc/score.cuh", "ctc_score", dtype)
 }
 
+/// The widest strips of the sweep's forms. A narrower one has more registers for each thread, and is faster.
+fn strip_forms(real: DType) -> &'static [u32] {
+    if real == DType::F64 { &[256, 512] } else { &[256, 512, 1024] }
+}
+
 fn sweep_kernels(real: DType, max_threads: u32) -> [Kernel<Frames>; 2] {
     [false, true].map(|is_second| {
         let parameters = [Parameter::Type(real), Parameter::Number(is_second.into()), Parameter::Number(max_threads)];
@@ -125,7 +128,7 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         scores.into_iter().chain([false, true].map(|is_flat| gradient_kernel(dtype, is_flat).variant))
     };
     let of_real = |real| {
-        let sweeps = STRIP_THREADS.into_iter().flat_map(move |threads| sweep_kernels(real, threads));
+        let sweeps = strip_forms(real).iter().flat_map(move |&threads| sweep_kernels(real, threads));
         sweeps.map(|kernel| kernel.variant).chain([collect_kernel(real).variant])
     };
     DType::FLOATS.into_iter().flat_map(of_storage).chain([DType::F32, DType::F64].into_iter().flat_map(of_real))
@@ -144,9 +147,11 @@ pub(super) fn sweep(cuda: &Cuda, plan: &CtcLossPlan, workspace: &Workspace) -> R
         return Ok(());
     }
     let (real, with_gradient) = (plan.logits.dtype().accumulator(), plan.options.loss.with_gradient);
-    let ([narrow, wide], columns) = (STRIP_THREADS, (batch.max_labels + 1).next_multiple_of(WARP) as u32);
-    let ([first, second], threads) =
-        (sweep_kernels(real, if columns > narrow { wide } else { narrow }), columns.min(wide));
+    // Strips are equally wide, so that one label more than fills a strip does not double the sweep's time.
+    let (forms, columns) = (strip_forms(real), batch.max_labels as u32 + 1);
+    let widest = forms[forms.len() - 1];
+    let threads = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(WARP as u32);
+    let [first, second] = sweep_kernels(real, forms.iter().copied().find(|&form| form >= threads).unwrap_or(widest));
     cuda.launch(&first, batch.items * (2 + usize::from(with_gradient)), threads, &frames)?;
     // Without a gradient, one warp finds the total.
     let (blocks, threads) = if with_gradient { (batch.items * 2, threads) } else { (batch.items, WARP as u32) };
