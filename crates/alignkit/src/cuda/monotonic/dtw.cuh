@@ -33,15 +33,15 @@ template <class T> DEVICE void dtw_align(const DtwArguments& a) {
     typedef Passed<f64> Number;
     constexpr int CHUNK = 8;
     __shared__ typename Relay<Number, CHUNK>::Buffer buffer;
-    __shared__ f64 least;
     __shared__ int length;
     const Grid& grid = a.grid;
     const int b = blockIdx.x, lag = threadIdx.x;
     const Item& item = grid.items[b];
     const int rows = item.frames, columns = item.labels;
     const Relay<Number, CHUNK> relay = {buffer, strip_threads(rows)};
-    if (threadIdx.x == 0) least = rows == 0 && columns == 0 ? 0 : infinity<f64>();
-    __syncthreads();
+    // The last row's thread learns the cost, and then traces the path.
+    const bool traces = lag == max(rows - 1, 0) % relay.threads;
+    f64 least = rows == 0 && columns == 0 ? 0 : infinity<f64>();
     bool has_diverged = false;
     for (int first = 0; first < rows && columns > 0 && threadIdx.x < relay.threads; first += relay.threads) {
         const int row = first + lag, own_columns = row < rows ? columns : 0;
@@ -82,7 +82,7 @@ template <class T> DEVICE void dtw_align(const DtwArguments& a) {
         if (row == rows - 1) least = left;
     }
     const bool is_lost = __syncthreads_or(has_diverged) || item.flags || !(least > -infinity<f64>());
-    if (threadIdx.x == 0) {
+    if (traces) {
         int count = 0;
         if (a.is_like_whisper ? !item.flags : !is_lost && least < infinity<f64>())
             trace_warping(a, b, item, [&](int, int) { ++count; });
