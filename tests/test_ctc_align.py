@@ -79,6 +79,21 @@ def test_random_problems_full_of_ties(device, seed):
     check(problem, max_workspace_bytes=pick.choice([None, least_budget(problem, **options)]), **options)
 
 
+@pytest.mark.parametrize("scale", [1e-44, 1e-38, 1e-20, 1e3])
+def test_scores_of_both_signs_and_any_size_decide_the_path(device, scale):
+    """The smallest are subnormal, or zeros of either sign."""
+    problem = ctc([150, 90], [40, 7], 5)
+    problem.logits = (problem.logits.double() * scale).float()
+    check(problem.to(device), return_trellis=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_the_code_of_gpus_that_are_slow_in_float64():
+    command = ["-m", "pytest", __file__, "-m", "gpu", "-k", "conformance or ties or both_signs or no_path"]
+    assert " passed" in python(*command, env={**os.environ, "ALIGNKIT_ARCHITECTURE": "86"}).stdout
+
+
 @pytest.mark.parametrize("items", [1, 40])
 def test_the_budget_never_changes_the_result(device, items):
     """With many items a GPU also takes its wider tiles."""

@@ -156,7 +156,7 @@ def test_tf32_only_where_torch_allows_it(monkeypatch, classes, depth):
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["75", "80"])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_the_code_of_older_gpus(architecture, dtype):
     chosen = f"(torch.{dtype} or tf32)" if dtype == "float32" else f"torch.{dtype}"
     command = ["-m", "pytest", __file__, "-m", "gpu", "-k", f"{chosen} and not older"]

@@ -83,3 +83,17 @@ def test_ranks_that_start_together_share_the_kernel_cache(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(loss, range(4))) == pytest.approx([2.1972] * 4, abs=1e-4)
     assert {path.suffix for path in tmp_path.iterdir()} == {".kernel"}
+
+
+@pytest.mark.gpu
+def test_a_joiners_forward_pass_compiles_the_backward_pass_beside_it(tmp_path):
+    program = (
+        "import os, torch, alignkit.torch as a\n"
+        "shapes = (1, 3, 8), (1, 2, 8), (4, 8), (4,)\n"
+        "inputs = [torch.randn(each, device='cuda', requires_grad=True) for each in shapes]\n"
+        "count = lambda: len(os.listdir(os.environ['ALIGNKIT_CACHE_DIR']))\n"
+        "loss, before = a.joint_rnnt_loss(*inputs, torch.tensor([[1]]).cuda(), blank=0, activation='tanh'), count()\n"
+        "loss.backward()\n"
+        "print(count() - before)"
+    )
+    assert int(python("-c", program, env={**os.environ, "ALIGNKIT_CACHE_DIR": str(tmp_path)}).stdout) == 0

@@ -93,7 +93,7 @@ fn prepare_kernel() -> Kernel<PrepareArguments> {
     Kernel::new(HEADER, "prepare", &[], THREADS)
 }
 
-fn finish_kernel() -> Kernel<FinishArguments> {
+pub(super) fn finish_kernel() -> Kernel<FinishArguments> {
     Kernel::new(HEADER, "finish", &[], REDUCE_THREADS)
 }
 

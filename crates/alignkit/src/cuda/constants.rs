@@ -66,11 +66,15 @@ shared! {
     /// The nodes of one of the joiner's tiles.
     TILE_ROWS: usize = 128;
     TILE_THREADS: u32 = 256;
+    /// The elements for each row of the joiner's half-precision inputs that `joiner.cuh` leaves between rows.
+    ROW_GAP: usize = 8;
     MARK_THREADS: u32 = 256;
-    /// The shared memory of `feed.cuh` on Hopper: nearly all that it has.
+    /// The shared memory of `bulk_feed.cuh`, on Hopper: nearly all that it has.
     BULK_RING_BYTES: u32 = 224 << 10;
-    /// The shared memory of `feed.cuh` on other GPUs: what every supported one has.
+    /// The shared memory of `thread_feed.cuh`: what every supported GPU has.
     THREAD_RING_BYTES: u32 = 64 << 10;
+    /// That for the large stages of `products.cuh`: what every GPU from Ampere on has.
+    WIDE_RING_BYTES: u32 = 96 << 10;
 
     /// The threads of a transducer's search, and the rows that it multiplies at a time.
     SEARCH_THREADS: u32 = 256;

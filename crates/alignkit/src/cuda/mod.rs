@@ -22,8 +22,6 @@ mod sources;
 pub(crate) mod transducer;
 
 use std::ffi::c_void;
-use std::num::NonZeroUsize;
-use std::sync::OnceLock;
 
 pub use inventory::{DriverInfo, GpuInfo, NvrtcInfo, driver_info, nvrtc_info};
 pub use runtime::cache::cache_folder;
@@ -31,11 +29,10 @@ pub use runtime::gpu::take_fault;
 pub use runtime::search::add_library_folder;
 
 use crate::Result;
-use crate::cpu::Threads;
 use crate::driver::context::Shared;
 use crate::driver::library::Driver;
 use runtime::gpu::Gpu;
-use runtime::kernel::Kernel;
+use runtime::kernel::{Kernel, images};
 use runtime::target::Target;
 
 /// The number of NVIDIA GPUs, or an error that says what to install.
@@ -48,7 +45,7 @@ pub fn device_count() -> Result<usize> {
 /// joiner that has two of these is left to its first call: `hat`, a gated activation, and windows or log-probabilities.
 pub fn compile_all(architecture: u32) -> Result<usize> {
     let (target, mut variants) = (Target::new(architecture)?, Vec::new());
-    let of_joiner = joint::variants(target.is_hopper());
+    let of_joiner = joint::variants(target);
     for variant in batch::variants()
         .into_iter()
         .chain(rnnt::variants())
@@ -64,19 +61,7 @@ pub fn compile_all(architecture: u32) -> Result<usize> {
             variants.push(variant);
         }
     }
-    let failure = OnceLock::new();
-    Threads(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)).each(
-        variants.len(),
-        usize::MAX,
-        |index| {
-            if failure.get().is_none()
-                && let Err(error) = variants[index].image(target)
-            {
-                failure.get_or_init(|| error);
-            }
-        },
-    );
-    failure.into_inner().map_or(Ok(variants.len()), Err)
+    Ok(images(&variants, target)?.len())
 }
 
 /// A stream on a GPU. Only [`Backend::cuda`](crate::Backend::cuda) makes one, under its contract.

@@ -71,23 +71,29 @@ template <class T, bool HAS_TRELLIS> DEVICE void align_advance(const AdvanceArgu
     const int least = last - 1 - (min(arguments.goal, item.frames) - end);
     const bool is_idle = first > last || (!HAS_TRELLIS && (first > end || first + int(blockDim.x) <= least));
     Column column = Column::unreachable();
-    f64 shared_sum = before.shared_sum();
+    const f64 shared_before = before.shared_sum();
+    f64 so_far = shared_before, shared = 0;
     if (!is_idle || (tile == 0 && arguments.from.level == 0)) {
         column = run_viterbi<T>(a, memory, b, u, before.get(u), start, end - start,
                                 [&](int i, Column now, int blank_move, int label_move) {
-                                    shared_sum += memory.frames[i].shared;
-                                    if (!HAS_TRELLIS || !is_own) return;
+                                    if (!HAS_TRELLIS) return;
+                                    so_far += memory.frames[i].shared;
+                                    if (!is_own) return;
                                     const int t = start + i;
                                     auto write = [&](int state, f64 score, int move) {
-                                        *arguments.trellis.at<RealOf<T>>(b, t, state) = score + shared_sum;
+                                        *arguments.trellis.at<RealOf<T>>(b, t, state) = score + so_far;
                                         *arguments.backpointers.at<signed char>(b, t, state) = t == 0 ? 0 : move;
                                     };
                                     if (u <= item.labels) write(2 * u, now.blank, blank_move);
                                     if (u < item.labels) write(2 * u + 1, now.label, label_move);
                                 });
+        if (tile == 0 && threadIdx.x < WARP) {
+            for (int i = threadIdx.x; i < end - start; i += WARP) shared += memory.frames[i].shared;
+            shared = group_sum<WARP>(shared);
+        }
     }
     if (is_own) after.row[u - after.origin] = column;
-    if (tile == 0 && threadIdx.x == 0) after.shared_sum() = shared_sum;
+    if (tile == 0 && threadIdx.x == 0) after.shared_sum() = shared_before + shared;
 }
 
 struct ConcludeArguments {
@@ -177,8 +183,8 @@ template <class T> DEVICE void align_describe(const DescribeArguments& arguments
         const int* path = a.path_of(b);
         const int state = path[t], u = state / 2;
         label = state % 2 ? a.targets(b)[u] : a.blank;
-        const StagedFrame frame = StagedFrame::of(a.frame<Real>(b, t));
-        score = frame.score(widen(a.scores.at<T>(b, t)[label])) + frame.shared;
+        const Frame<Real> frame = a.frame<Real>(b, t);
+        score = frame.rule().score(widen(a.scores.at<T>(b, t)[label])) + frame.shared;
         if (state % 2 && (t == 0 || path[t - 1] != state)) *arguments.starts.at<i64>(b, u) = t;
         if (state % 2 && (t + 1 == frames || path[t + 1] != state)) *arguments.ends.at<i64>(b, u) = t + 1;
     }

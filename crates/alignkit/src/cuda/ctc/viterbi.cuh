@@ -7,6 +7,7 @@
 // Among equal scores, the earlier term wins.
 #pragma once
 #include "item.cuh"
+#include "path_score.cuh"
 
 struct alignas(16) Column {
     f64 blank, label;
@@ -14,9 +15,11 @@ struct alignas(16) Column {
     DEVICE static Column unreachable() { return {-infinity<f64>(), -infinity<f64>()}; }
 };
 
-// A class's score is (logit - top) + shared. The first part decides the path, and is exact on every back end.
+// See `FrameRule`.
 template <class Real> struct alignas(2 * sizeof(Real)) Frame {
     Real top, shared;
+
+    DEVICE FrameRule rule() const { return FrameRule::of(top, shared); }
 };
 
 // One of a level's rows. `ops/ctc/schedule.rs` describes the levels.
@@ -58,14 +61,9 @@ struct Aligner {
     }
 };
 
-struct alignas(16) StagedFrame {
-    f64 top, least, blank, shared;
-
-    template <class Real> DEVICE static StagedFrame of(Frame<Real> frame) {
-        return {frame.top, ABSENT_BELOW - frame.shared, 0, frame.shared};
-    }
-
-    DEVICE f64 score(f64 logit) const { return logit - top < least ? -infinity<f64>() : logit - top; }
+struct StagedFrame {
+    FrameRule rule;
+    f64 blank, shared;
 };
 
 template <int THREADS> struct ViterbiMemory {
@@ -99,12 +97,12 @@ DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory<THREADS>& memory, int 
             if (first + i >= count) break;
             memory.labels[i % 2][threadIdx.x + 1] = column.label;
             const StagedFrame frame = memory.frames[first + i];
-            const f64 label_score = frame.score(widen(chunk[i]));
-            const bool label_moves = column.blank > column.label;
+            const f64 label_score = frame.rule.score(widen(chunk[i]));
+            const bool label_moves = exceeds(column.blank, column.label);
             const f64 unskipped = label_moves ? column.blank : column.label;
             __syncthreads();  // The neighbour has written. The other parity keeps it from overwriting too early.
             const f64 left = memory.labels[i % 2][threadIdx.x];
-            const bool blank_moves = left > column.blank, skips = may_skip && left > unskipped;
+            const bool blank_moves = exceeds(left, column.blank), skips = may_skip && exceeds(left, unskipped);
             column = {(blank_moves ? left : column.blank) + frame.blank, (skips ? left : unskipped) + label_score};
             visit(first + i, column, int(blank_moves), skips ? 2 : int(label_moves));
         }
@@ -115,9 +113,9 @@ DEVICE Column run_viterbi(const Aligner& a, ViterbiMemory<THREADS>& memory, int 
     for (int i = 0; i < CHUNK; ++i) even[i] = odd[i] = narrow<T>(-infinity<RealOf<T>>());
     load(even);
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
-        StagedFrame frame = StagedFrame::of(a.frame<RealOf<T>>(b, start + i));
-        frame.blank = frame.score(widen(a.scores.at<T>(b, start + i)[a.blank]));
-        memory.frames[i] = frame;
+        const Frame<RealOf<T>> frame = a.frame<RealOf<T>>(b, start + i);
+        const FrameRule rule = frame.rule();
+        memory.frames[i] = {rule, rule.score(widen(a.scores.at<T>(b, start + i)[a.blank])), frame.shared};
     }
     if (threadIdx.x < 2) memory.labels[threadIdx.x][0] = -infinity<f64>();
     __syncthreads();  // The frames are staged.

@@ -38,7 +38,7 @@ struct GraphAdvanceArguments {
 // A block takes a tile of the nodes that can still matter through a block of frames, and recomputes what it needs of
 // its neighbours. A graph whose edges reach too far for that is one tile.
 template <class T> DEVICE void graph_advance(const GraphAdvanceArguments& arguments) {
-    __shared__ ViterbiRows memory;
+    __shared__ ViterbiRows<RealOf<T>> memory;
     const GraphAligner& a = arguments.aligner;
     const int b = blockIdx.x / arguments.tiles, tile = blockIdx.x % arguments.tiles;
     const int cursor = a.cursors[b], blocks = a.blocks(b), done = arguments.block + 1;
@@ -88,7 +88,7 @@ template <class Real> DEVICE void graph_conclude(const GraphResultArguments& arg
 // A block per item recomputes the cone behind the path's node with each node's best edge, and one thread follows those.
 // It leaves each frame's node in the labels, and its edge in the arcs.
 template <class T> DEVICE void graph_trace(const GraphResultArguments& arguments) {
-    __shared__ ViterbiRows memory;
+    __shared__ ViterbiRows<RealOf<T>> memory;
     const GraphAligner& a = arguments.aligner;
     const int b = blockIdx.x;
     int node = a.cursors[b];

@@ -8,18 +8,12 @@
 // memory. A wider one is read from the table, with its rows in device memory. Nodes outside count as unreachable.
 #pragma once
 #include "graph/table.cuh"
+#include "path_score.cuh"
 #include "predicated.cuh"
 
-// A class's score is (logit - top) + shared. The first part decides the path, and is exact on every back end.
-// With a fused softmax the top is the best logit, and otherwise it and the shared part are 0.
+// With a fused softmax the top of a `FrameRule` is the best logit, and otherwise it and the shared part are 0.
 template <class Real> struct alignas(2 * sizeof(Real)) BestFrame {
     Real best, shared;
-};
-
-struct alignas(16) FrameRule {
-    f64 top, least;
-
-    DEVICE f64 score(f64 logit) const { return logit - top < least ? -infinity<f64>() : logit - top; }
 };
 
 // An alignment's workspace. `ops/graph/spec.rs` describes the regions.
@@ -34,7 +28,7 @@ struct GraphAligner {
         return static_cast<BestFrame<Real>*>(graphs.row_sums)[i64(b) * graphs.max_frames + t];
     }
     template <class Real> DEVICE FrameRule rule(BestFrame<Real> frame) const {
-        return {graphs.is_fused ? f64(frame.best) : 0, ABSENT_BELOW - frame.shared};
+        return FrameRule::of(graphs.is_fused ? frame.best : 0, frame.shared);
     }
     DEVICE f64* row(int b, int index) const { return kept_rows + (b * row_count + index) * graphs.max_nodes; }
     DEVICE int blocks(int b) const { return (graphs.items[b].frames + GRAPH_BLOCK_FRAMES - 1) / GRAPH_BLOCK_FRAMES; }
@@ -50,7 +44,7 @@ struct Offer {
 
     DEVICE static Offer none() { return {-infinity<f64>(), 0}; }
     DEVICE void take(f64 other, int other_edge) {
-        if (other > score) score = other, edge = other_edge;
+        if (exceeds(other, score)) score = other, edge = other_edge;
     }
 
     // Returns the best of this offer and of the edges in `range`. `row` has the scores of the nodes of `window`.
@@ -117,9 +111,9 @@ struct BestNode {
     }
 };
 
-struct ViterbiRows {
+template <class Real> struct ViterbiRows {
     FrameRule rules[GRAPH_BLOCK_FRAMES];
-    f64 best_logits[GRAPH_BLOCK_FRAMES];
+    Real best_logits[GRAPH_BLOCK_FRAMES];
     f64 rows[2][GRAPH_THREADS];
 };
 
@@ -127,7 +121,7 @@ struct ViterbiRows {
 // after frame i of the block of frames.
 template <class T> struct Viterbi {
     const GraphAligner& a;
-    ViterbiRows& memory;
+    ViterbiRows<RealOf<T>>& memory;
     int b;
     Table table;
     Range window, frames;
@@ -180,7 +174,7 @@ template <class T> struct Viterbi {
                     const int i = first + s;
                     if (i >= count) break;
                     f64* const after = memory.rows[1 - s % 2];
-                    const f64 score = memory.rules[i].score(is_any ? memory.best_logits[i] : f64(widen(chunk[s])));
+                    const f64 score = memory.rules[i].score(is_any ? memory.best_logits[i] : widen(chunk[s]));
                     const Offer best = held.best(edges, memory.rows[s % 2], window);
                     after[threadIdx.x] = best.score + score;
                     if (slot >= 0) visit(i, node, best.edge);
@@ -213,7 +207,7 @@ template <class T> struct Viterbi {
                 f64 score = -infinity<f64>();
                 if (const int slot = __ldg(node_slots + node); slot >= 0) {
                     const int own_class = __ldg(classes + slot);
-                    const f64 logit = own_class < 0 ? memory.best_logits[i] : f64(widen(logits[own_class]));
+                    const RealOf<T> logit = own_class < 0 ? memory.best_logits[i] : widen(logits[own_class]);
                     const Offer best = Offer::none().with(edges, edges.of(node), row, window);
                     score = best.score + memory.rules[i].score(logit);
                     visit(i, node, best.edge);

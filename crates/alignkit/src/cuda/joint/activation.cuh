@@ -1,7 +1,8 @@
 // The joiner's activations and their derivatives.
 //
-// A kernel takes one of two families as a template argument, and chooses within it as it runs. A family has
-// `apply(joiner, fragment)`, and IS_GATED.
+// A kernel takes a family as a template argument, and chooses within it as it runs. A family has
+// `apply<IS_ROUGH>(joiner, fragment)`, `activation(joiner)`, `has_dropout(joiner)` and IS_GATED. IS_ROUGH says that the
+// products round their operands to 11 bits or fewer, which hides the error of the hardware's tanh.
 #pragma once
 #include "joint/joiner.cuh"
 #include "joint/multiply.cuh"
@@ -44,8 +45,8 @@ template <class T> DEVICE void rectify(Octet<T>& octet) {
 }
 
 // The hardware's approximations err less than rounding to half precision does.
-template <class T> DEVICE RealOf<T> hyperbolic_tangent(RealOf<T> x) {
-    if constexpr (IS_HALF<T>) asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+template <class T, bool IS_ROUGH = IS_HALF<T>> DEVICE RealOf<T> hyperbolic_tangent(RealOf<T> x) {
+    if constexpr (IS_ROUGH) asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     else x = tanh(x);
     return x;
 }
@@ -57,26 +58,54 @@ template <class T> DEVICE RealOf<T> reciprocal(RealOf<T> x) {
 }
 template <class T> DEVICE RealOf<T> logistic(RealOf<T> x) { return reciprocal<T>(1 + exponential<T>(-x)); }
 
-template <class T, class Function> DEVICE void map_fragment(Fragment<T>& fragment, Function function) {
-    each_octet<T>([&](int half, int group) {
+template <class T, int GROUPS, class Function>
+DEVICE void map_fragment(Fragment<T, GROUPS>& fragment, Function function) {
+    each_octet<T, GROUPS>([&](int half, int group) {
         map_octet(fragment.octets[half][group], [&](RealOf<T> x, int) { return function(x); });
     });
+}
+
+template <bool IS_ROUGH, class T, int GROUPS> DEVICE void apply_tanh(Fragment<T, GROUPS>& sums) {
+    map_fragment(sums, [](RealOf<T> x) { return hyperbolic_tangent<T, IS_ROUGH>(x); });
+}
+template <class T, int GROUPS> DEVICE void apply_relu(Fragment<T, GROUPS>& sums) {
+    each_octet<T, GROUPS>([&](int half, int group) { rectify(sums.octets[half][group]); });
 }
 
 // The activations whose derivative follows from their value, by `Slope`.
 struct Ungated {
     static constexpr bool IS_GATED = false;
+    DEVICE static int activation(const Joiner& joiner) { return joiner.activation; }
+    DEVICE static bool has_dropout(const Joiner& joiner) { return joiner.has_dropout; }
 
-    template <class T> DEVICE static void apply(const Joiner& joiner, Fragment<T>& sums) {
-        if (joiner.activation == TANH) map_fragment(sums, [](RealOf<T> x) { return hyperbolic_tangent<T>(x); });
-        else if (joiner.activation == RELU)
-            each_octet<T>([&](int half, int group) { rectify(sums.octets[half][group]); });
+    template <bool IS_ROUGH, class T, int GROUPS>
+    DEVICE static void apply(const Joiner& joiner, Fragment<T, GROUPS>& sums) {
+        if (joiner.activation == TANH) apply_tanh<IS_ROUGH>(sums);
+        else if (joiner.activation == RELU) apply_relu(sums);
         else if (joiner.activation == SIGMOID) map_fragment(sums, [](RealOf<T> x) { return logistic<T>(x); });
     }
 };
 
-// An activation's derivative, times a factor, from its value. One formula serves all, so that there is no branch.
-template <class Real> struct Slope {
+// The usual joiners are each a family alone. That compiles sooner, and without branches the compiler can interleave the
+// activations with the products.
+template <Activation ONLY, bool DROPS> struct Alone {
+    static constexpr bool IS_GATED = false;
+    DEVICE static int activation(const Joiner&) { return ONLY; }
+    DEVICE static bool has_dropout(const Joiner&) { return DROPS; }
+
+    template <bool IS_ROUGH, class Sums> DEVICE static void apply(const Joiner&, Sums& sums) {
+        if constexpr (ONLY == TANH) apply_tanh<IS_ROUGH>(sums);
+        else apply_relu(sums);
+    }
+};
+typedef Alone<TANH, false> Tanh;
+typedef Alone<TANH, true> DroppedTanh;
+typedef Alone<RELU, false> Relu;
+typedef Alone<RELU, true> DroppedRelu;
+
+// An ungated activation's derivative, times a factor, from its value. One formula serves all, so that there is no
+// branch.
+template <class Real, class Activations> struct Slope {
     Real constant, linear, square;
     RealInteger<Real> closed_bits;  // Values with at most these bits, as a signed integer, pass no gradient.
 
@@ -91,6 +120,13 @@ template <class Real> struct Slope {
     DEVICE Real at(Real value) const {
         return bits_of(value) <= closed_bits ? 0 : fma(fma(square, value, linear), value, constant);
     }
+};
+
+template <class Real> struct Slope<Real, Tanh> {
+    int activation;
+    Real factor;
+
+    DEVICE Real at(Real value) const { return fma(-factor * value, value, factor); }
 };
 
 // An activation and its derivative at one point. The compiler drops the one that is not used.
@@ -147,6 +183,7 @@ template <class T, class Real> DEVICE Tangent<Real> mish(Real x) {
 // The activations x * gate(x). Their derivative needs x, so the backward pass forms the sums a second time.
 struct Gated {
     static constexpr bool IS_GATED = true;
+    DEVICE static bool has_dropout(const Joiner& joiner) { return joiner.has_dropout; }
 
     // Calls `visit` with the function from x to its `Tangent`.
     template <class T, class Visit> DEVICE static void with_function(const Joiner& joiner, Visit visit) {
@@ -158,7 +195,7 @@ struct Gated {
         visit([=](Real x) { return Tangent<Real>{x > 0 ? x : x * below, x > 0 ? 1 : below}; });
     }
 
-    template <class T> DEVICE static void apply(const Joiner& joiner, Fragment<T>& sums) {
+    template <bool, class T, int GROUPS> DEVICE static void apply(const Joiner& joiner, Fragment<T, GROUPS>& sums) {
         with_function<T>(joiner,
                          [&](auto function) { map_fragment(sums, [&](RealOf<T> x) { return function(x).value; }); });
     }

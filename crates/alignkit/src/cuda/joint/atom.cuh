@@ -35,6 +35,9 @@ template <class T> struct alignas(16) Atom {
     DEVICE static int position(unsigned row, int column) {
         return row % SIDE * SIDE + (column ^ row % 8 * Pack<T, true>::WIDTH);
     }
+    // The position `rows` down and `columns` across from `position`. `rows` is a multiple of 8, and the columns have no
+    // bit in common. If `rows` is a constant it becomes an instruction's offset, which saves registers.
+    DEVICE static int beside(int position, int rows, int columns) { return (position ^ columns) + rows * SIDE; }
     DEVICE T* at(int row, int column) { return elements + position(row, column); }
     DEVICE const T* at(int row, int column) const { return elements + position(row, column); }
 };
@@ -98,18 +101,23 @@ template <class T> struct Octet {
     DEVICE unsigned word(int i) const { return const_cast<Octet*>(this)->word(i); }
 };
 
-// Calls `visit(half, group)` for each of a lane's octets in one atom's columns.
-template <class T, class Visit> DEVICE void each_octet(Visit visit) {
+template <int COUNT, class Visit> DEVICE void each_index(Visit visit) {
 #pragma unroll
-    for (int group = 0; group < Atom<T>::GROUPS; ++group) {
+    for (int i = 0; i < COUNT; ++i) visit(i);
+}
+
+// Calls `visit(half, group)` for each of a lane's octets in one atom's columns.
+template <class T, int GROUPS = Atom<T>::GROUPS, class Visit> DEVICE void each_octet(Visit visit) {
+#pragma unroll
+    for (int group = 0; group < GROUPS; ++group) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) visit(half, group);
     }
 }
 
-// A lane's part of a left operand: its two rows, in one atom's columns.
-template <class T> struct Fragment {
-    Octet<T> octets[2][Atom<T>::GROUPS];
+// A lane's part of a left operand: its two rows, in one atom's columns unless GROUPS says otherwise.
+template <class T, int GROUPS = Atom<T>::GROUPS> struct Fragment {
+    Octet<T> octets[2][GROUPS];
 
     DEVICE static Fragment load(const Atom<T>* atom) {
         Fragment fragment;
@@ -123,6 +131,9 @@ template <class T> struct Fragment {
         each_octet<T>([&](int half, int group) { octets[half][group].store(atom, own_row(half), own_column(group)); });
     }
 };
+
+// One group of 32 columns of each of TILES tiles.
+template <class T, int TILES> using Slice = Fragment<T, TILES>;
 
 // A lane's part of a product: its two rows in one atom's columns, in the order in which tensor cores hold them.
 template <class T> struct Piece {

@@ -20,7 +20,8 @@ struct Gains {
 struct Summary {
     f64 layer_gain;  // NaN if an item has diverged.
     int live_count;
-    unsigned arrivals;  // For `Worker::meet_all`.
+    unsigned arrivals;              // For `Worker::meet_all`.
+    unsigned long long drawn_jobs;  // For `gather`.
 };
 
 struct Backward {

@@ -6,23 +6,25 @@
 #include "joint/logit_gradient.cuh"
 #include "joint/sum_product.cuh"
 
-template <class T, bool IS_TF32, int RESIDENT, int PIECES, class Normaliser, class Activations>
+template <class T, bool IS_TF32, int RESIDENT, int TILES, int PIECES, class Normaliser, class Activations>
 DEVICE void joint_chunks(const Backward& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
         unsigned* const arrivals = &a.summary->arrivals;
 #pragma unroll 1
         for (int index = 0; index * a.chunk_rows < uniform(a.summary->live_count); ++index) {
             const Chunk chunk = {a, index};
-            GradientPass<T, Normaliser> pass = {chunk, chunk.rows()};
-            Logits<T, RESIDENT, Activations>{a.joiner}.run(worker, pass, divide_up(pass.row_count, TILE_ROWS));
+            if (global_thread() == 0) a.summary->drawn_jobs = 0;
+            const GradientPass<T, Normaliser> pass = {chunk, chunk.rows()};
+            Logits<T, RESIDENT, TILES, Activations>{a.joiner}.run(worker, pass, divide_up(pass.row_count, TILE_ROWS));
             worker.meet_all(arrivals);
             if (a.weight_gradient.tensor.data || a.bias_gradient.tensor.data) {
-                run_tasks<T, PIECES>(worker, LayerProduct<T, PIECES>(chunk));
+                run_tasks<T, TILES, PIECES>(worker, LayerProduct<T, TILES, PIECES>(chunk));
                 worker.meet_all(arrivals);
             }
             if (a.encoder_gradient.tensor.data || a.predictor_gradient.tensor.data) {
-                if constexpr (Activations::IS_GATED) run_tasks<T, PIECES>(worker, GatedSumProduct<T, PIECES>(chunk));
-                else run_tasks<T, PIECES>(worker, UngatedSumProduct<T, PIECES>(chunk));
+                if constexpr (Activations::IS_GATED)
+                    run_tasks<T, TILES, PIECES>(worker, GatedSumProduct<T, PIECES>(chunk));
+                else run_tasks<T, TILES, PIECES>(worker, UngatedSumProduct<T, TILES, PIECES, Activations>(chunk));
                 worker.meet_all(arrivals);
                 if constexpr (!decltype(worker)::IS_PRODUCER) gather<T>(chunk);
                 worker.meet_all(arrivals);

@@ -1,12 +1,13 @@
 // Copies the joiner's inputs into the form that the products read, whatever their strides and types.
 #pragma once
-#include "joint/joiner.cuh"
+#include "joint/activation.cuh"
 
 struct JointCopyArguments {
     Joiner joiner;
     AnyTensor encoder, predictor, weight, bias;
     int* first_nodes;      // Forward: each item's first among the valid nodes, and then their count.
     void* predictor_sums;  // Backward: to be cleared.
+    i64 is_tf32;
 };
 
 // The elements of `row` in the columns `column(i)`, or zeros past `depth`.
@@ -53,9 +54,10 @@ template <class T> DEVICE void joint_copy(const JointCopyArguments& a) {
         const int source = interleaved(row), depth = source < joiner.classes ? joiner.depth : 0;
         a.weight.with_row(source, 0, [&](auto* from) {
             for (int first = lane * OCTET; first < padded_depth; first += WARP * OCTET) {
-                read_octet<T>(from, a.weight.tensor.strides[1], depth, false, [=](int i) {
-                    return interleaved(first + i);
-                }).store(joiner.weight<T>().holding(row, first / SIDE), row, first % SIDE);
+                Octet<T> octet = read_octet<T>(from, a.weight.tensor.strides[1], depth, false,
+                                               [=](int i) { return interleaved(first + i); });
+                if (sizeof(T) == 4 && a.is_tf32) map_octet(octet, [](Real x, int) { return Real(for_tf32(x)); });
+                octet.store(joiner.weight<T>().holding(row, first / SIDE), row, first % SIDE);
             }
         });
         Real bias = row < joiner.classes ? 0 : -infinity<Real>();

@@ -32,10 +32,7 @@ template <class T> struct Gatherer {
         for (int i = 0; i < COUNT; ++i) {
             Real values[OCTET];
             octets[i].unpack(values);
-#pragma unroll
-            for (int j = 0; j < OCTET; ++j) {
-                if (batch >> i & 1) sums[j] += values[j];
-            }
+            each_index<OCTET>([&](int j) { sums[j] = batch >> i & 1 ? sums[j] + values[j] : sums[j]; });
         }
     }
 
@@ -130,29 +127,34 @@ template <class T> struct Gatherer {
     }
 };
 
+// The work is cut into jobs, each a slab of a column or of a run of frames. Their lengths differ widely, so warps draw
+// them from a counter. The last item comes first, since its rows are still in the cache, and an item's frames follow
+// its columns, which read the same rows.
 template <class T> DEVICE void gather(const Chunk& chunk) {
+    constexpr int RUNS_A_WARP = 4;
     const Backward& a = chunk.a;
     const Lattice& lattice = a.joiner.lattice;
-    const int rows = chunk.rows();
+    const int rows = chunk.rows(), warps = gridDim.x * (TILE_THREADS / WARP);
     const Place first = chunk.node(0), last = chunk.node(rows - 1);
     const int first_frame = first.b * lattice.max_frames + first.t,
-              end_frame = last.b * lattice.max_frames + last.t + 1;
-    // The warps that share a slab share out its lines. Neighbours are in different blocks, which evens out the load.
-    const int slabs = divide_up(a.joiner.padded_depth<T>(), Gatherer<T>::SLAB),
-              warps = gridDim.x * (TILE_THREADS / WARP);
-    const int warp = threadIdx.x / WARP * gridDim.x + blockIdx.x, sharers = max(warps / slabs, 1),
-              sharer = warp % sharers;
+              end_frame = last.b * lattice.max_frames + last.t + 1, frames = end_frame - first_frame;
+    const unsigned slabs = divide_up(a.joiner.padded_depth<T>(), Gatherer<T>::SLAB);
+    const int run = min(divide_up(frames, divide_up(RUNS_A_WARP * warps, slabs)), WARP);
+    const unsigned columns = a.predictor_gradient.tensor.data ? lattice.padded_width : 0;
+    const unsigned runs = a.encoder_gradient.tensor.data ? divide_up(min(lattice.max_frames, frames), run) : 0;
+    const unsigned long long jobs = i64(last.b - first.b + 1) * (columns + runs) * slabs;
+    // Neighbours are in different blocks, which evens out the load.
 #pragma unroll 1
-    for (int slab = warp / sharers; slab < slabs; slab += warps) {
+    for (unsigned long long job = uniform(threadIdx.x / WARP) * gridDim.x + blockIdx.x; job < jobs;) {
+        const unsigned line = job / slabs, slab = job - i64(line) * slabs, own = line % (columns + runs);
+        const int b = last.b - line / (columns + runs);
         const Gatherer<T> gatherer = {a, chunk, rows, int(slab * Gatherer<T>::SLAB + threadIdx.x % WARP * OCTET)};
-        const int columns = a.predictor_gradient.tensor.data ? (last.b - first.b + 1) * lattice.padded_width : 0;
-#pragma unroll 1
-        for (int line = sharer; line < columns; line += sharers)
-            gatherer.of_column(first.b + line / lattice.padded_width, line % lattice.padded_width, first_frame,
-                               end_frame);
-        // Frames are dealt out from the other end, so that the warps with fewer columns get the full shares.
-        const int share = divide_up(end_frame - first_frame, sharers),
-                  own = first_frame + (sharers - 1 - sharer) * share;
-        if (a.encoder_gradient.tensor.data) gatherer.of_frames(own, min(own + share, end_frame));
+        const int from = max(b * lattice.max_frames, first_frame), to = min((b + 1) * lattice.max_frames, end_frame);
+        const int start = from + (own - columns) * run;
+        if (own < columns) gatherer.of_column(b, own, from, to);
+        else gatherer.of_frames(start, min(start + run, to));
+        if (jobs <= warps) return;
+        if (threadIdx.x % WARP == 0) job = atomicAdd(&a.summary->drawn_jobs, 1);
+        job = warps + __shfl_sync(ALL_LANES, job, 0);
     }
 }

@@ -1,10 +1,11 @@
 //! How the joiner's sizes map onto the kernels' atoms and tiles (`atom.cuh`), and where its scratch is.
 //!
-//! A plan cannot ask a GPU anything, so all of this suits every GPU, and is tuned for an H100's multiprocessors.
+//! A plan cannot ask a GPU anything, so it makes the room that an H100 needs. A launch then chooses its chunks and
+//! splits within that room, for the GPU that it has.
 
 use std::ops::Range;
 
-use crate::cuda::constants::{TILE_ROWS, WARP};
+use crate::cuda::constants::{ROW_GAP, TILE_ROWS, WARP};
 use crate::ops::joint::{Carver, Joint, Pass, ScratchSizes};
 use crate::{DType, Error, Result};
 
@@ -12,7 +13,8 @@ use crate::{DType, Error, Result};
 pub(super) const RESIDENT_DEPTHS: [usize; 6] = [2, 4, 5, 6, 8, 10];
 /// The most atoms of columns that a task of `products.cuh` has registers for on Hopper.
 const MAX_PIECES: usize = 5;
-const MULTIPROCESSORS: usize = 132;
+/// The multiprocessors that a plan makes room for.
+const PLANNED_MULTIPROCESSORS: usize = 132;
 /// A split of the layer's product is not worth its accumulators with fewer nodes.
 const MIN_SPLIT_NODES: usize = 512;
 /// Kernels count nodes in 32 bits, with room for a chunk past the last. So many fill 40 GiB.
@@ -29,7 +31,15 @@ pub(super) struct Geometry {
     pub depth_atoms: usize,
     pub words_per_frame: usize,
     pub words: usize,
-    pub splits: usize,
+    /// The most splits of the layer's product that there are accumulators for.
+    pub max_splits: usize,
+}
+
+/// What a block of `products.cuh` takes at once.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    pub tiles: usize,
+    pub pieces: usize,
 }
 
 /// The atoms of columns in a task of `products.cuh`.
@@ -52,16 +62,35 @@ impl Geometry {
         let words_per_frame = joint.width.div_ceil(WARP);
         let words = (batch.items * batch.max_frames).saturating_mul(words_per_frame);
         let class_atoms = joint.classes().div_ceil(side);
-        let mut geometry = Self { dtype, side, class_atoms, depth_atoms, words_per_frame, words, splits: 1 };
+        let mut geometry = Self { dtype, side, class_atoms, depth_atoms, words_per_frame, words, max_splits: 1 };
         // One wave of tasks, or two if one would leave many multiprocessors idle.
-        let tasks = joint.classes().div_ceil(TILE_ROWS) * geometry.depth_tiles();
-        let waves = if MULTIPROCESSORS % tasks > MULTIPROCESSORS / 5 { 2 } else { 1 };
-        geometry.splits = (waves * MULTIPROCESSORS / tasks).min(batch.nodes() / MIN_SPLIT_NODES).max(1);
+        let (groups, blocks) = (geometry.layer_groups(geometry.planned_group()), PLANNED_MULTIPROCESSORS);
+        let waves = if blocks % groups > blocks / 5 { 2 } else { 1 };
+        geometry.max_splits = (waves * blocks / groups).min(batch.nodes() / MIN_SPLIT_NODES).max(1);
         geometry
     }
 
-    fn depth_tiles(&self) -> usize {
-        self.depth_atoms.div_ceil(pieces(self.dtype, self.depth_atoms, true))
+    fn planned_group(&self) -> Group {
+        Group { tiles: 1, pieces: pieces(self.dtype, self.depth_atoms, true) }
+    }
+
+    /// The groups of one split of the layer's product.
+    fn layer_groups(&self, group: Group) -> usize {
+        self.padded_classes().div_ceil(group.tiles * TILE_ROWS) * self.depth_atoms.div_ceil(group.pieces)
+    }
+
+    /// The fewest splits with which `blocks` finish the layer's product soonest: in the fewest waves for each split.
+    pub fn splits(&self, group: Group, blocks: usize) -> usize {
+        let waves = |splits: usize| (splits * self.layer_groups(group)).div_ceil(blocks);
+        (1..=self.max_splits).min_by(|&a, &b| (waves(a) * b).cmp(&(waves(b) * a))).unwrap_or(1)
+    }
+
+    /// The tiles in a chunk: at most `room`, and whole waves of the sums' product unless one chunk takes all nodes.
+    pub fn chunk_tiles(&self, joint: &Joint, room: usize, group: Group, blocks: usize) -> usize {
+        let batch = joint.lattice.batch();
+        let all = batch.nodes().max(batch.items * joint.width).div_ceil(TILE_ROWS).max(1);
+        let wave = (blocks / self.depth_atoms.div_ceil(group.pieces)).max(1) * group.tiles;
+        if room >= all || room < wave { room.min(all) } else { room / wave * wave }
     }
 
     pub fn padded_classes(&self) -> usize {
@@ -77,7 +106,7 @@ impl Geometry {
 pub(crate) const SCRATCH_SIZES: ScratchSizes =
     ScratchSizes { bytes: |joint, pass, tiles| Parts::new(joint, pass, tiles).bytes, chunk_tiles };
 
-/// The tiles in a chunk: at most `affordable`, and whole waves of the product that has the fewest tasks.
+/// The tiles that a chunk has room for, which are at most `affordable`.
 fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
     let batch = joint.lattice.batch();
     let nodes = batch.all_nodes().max(batch.items * joint.width);
@@ -85,10 +114,9 @@ fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
         let problem = format!("and predictor make {nodes} nodes with their padding, but a GPU's limit is {MAX_NODES}");
         return Err(Error::shape("encoder", problem));
     }
-    let nodes = batch.nodes().max(batch.items * joint.width);
-    let (all, wave) = (nodes.div_ceil(TILE_ROWS).max(1), (MULTIPROCESSORS / Geometry::of(joint).depth_tiles()).max(1));
     let affordable = affordable.min(MAX_HIDDEN_BYTES / (TILE_ROWS * (joint.depth + 128) * size_of::<f64>())).max(1);
-    Ok(if affordable >= all || affordable < wave { affordable.min(all) } else { affordable / wave * wave })
+    let geometry = Geometry::of(joint);
+    Ok(geometry.chunk_tiles(joint, affordable, geometry.planned_group(), PLANNED_MULTIPROCESSORS))
 }
 
 /// The parts of a scratch. `joiner.cuh` and `backward.cuh` describe them; a pass's unused ones are empty.
@@ -109,22 +137,45 @@ impl Parts {
     pub fn new(joint: &Joint, pass: Pass, tiles: usize) -> Self {
         let (geometry, batch) = (Geometry::of(joint), joint.lattice.batch());
         let (classes, depth, splits) =
-            (geometry.padded_classes(), geometry.depth_atoms * geometry.side, geometry.splits);
+            (geometry.padded_classes(), geometry.depth_atoms * geometry.side, geometry.max_splits);
         let (size, real) = (geometry.dtype.size(), geometry.dtype.accumulator().size());
         let (frames, columns) = (batch.items * batch.max_frames, batch.items * joint.width);
+        let pitch = depth + if size == 2 { ROW_GAP } else { 0 };
         let mut carver = Carver::default();
-        let copies = [[frames, depth, size], [columns, depth, size], [classes, depth, size], [classes, 1, real]]
+        let copies = [[frames, pitch, size], [columns, pitch, size], [classes, depth, size], [classes, 1, real]]
             .map(|factors| carver.take(&factors));
         let backward = usize::from(pass == Pass::Backward);
         let first_nodes = carver.take(&[1 - backward, batch.items + 1, size_of::<i32>()]);
         let mut take = |[count, each, bytes]: [usize; 3]| carver.take(&[backward, count, each, bytes]);
         let words = geometry.words.saturating_add(1);
-        let live = [[words, 2, 4], [geometry.groups(), 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 2, 8]]
+        let live = [[words, 2, 4], [geometry.groups(), 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 3, 8]]
             .map(&mut take);
         let chunk =
             [[depth, size], [classes, size], [1, real]].map(|[each, bytes]| take([tiles * TILE_ROWS, each, bytes]));
         let sums = [[2, depth, real], [columns, depth, real], [splits * classes, depth, real], [splits, classes, real]]
             .map(take);
         Self { copies, first_nodes, live, chunk, sums, bytes: carver.bytes }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_fill_the_multiprocessors_that_there_are() {
+        // V=500 and D=512 make 8 groups a split.
+        let geometry = Geometry {
+            dtype: DType::F16,
+            side: 64,
+            class_atoms: 8,
+            depth_atoms: 8,
+            words_per_frame: 0,
+            words: 0,
+            max_splits: 16,
+        };
+        let splits = |blocks| geometry.splits(Group { tiles: 2, pieces: 2 }, blocks);
+        // An H100, an A100, an L4, and a GPU too large for the room.
+        assert_eq!([132, 108, 58, 188].map(splits), [16, 13, 7, 16]);
     }
 }

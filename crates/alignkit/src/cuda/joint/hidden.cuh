@@ -1,65 +1,33 @@
 // The activations of a lane's two nodes, formed in registers.
-//
-// Dropout's scale is left to the sums, where it costs no rounding. A dropped activation is -0 and a kept ungated
-// one never is, so that one's derivative needs no second draw.
 #pragma once
 #include "joint/activation.cuh"
-
-// `Dropout` in `ops/joint/options.rs` defines these numbers.
-struct DropoutKey {
-    unsigned low, high;
-
-    DEVICE static DropoutKey of(unsigned long long seed, Place node) {
-        auto mix = [](unsigned long long x) {
-            x += 0x9e3779b97f4a7c15;
-            x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-            x = (x ^ x >> 27) * 0x94d049bb133111eb;
-            return x ^ x >> 31;
-        };
-        const unsigned long long of_item = node.b * 0x9e3779b9u;
-        const unsigned long long key = mix(mix(seed + (of_item << 32)) ^ (i64(node.t) << 32 | node.u));
-        return {unsigned(key), unsigned(key >> 32)};
-    }
-
-    // Two draws, in the low 15 bits of each half: those of the columns from 2 * `pair` on.
-    DEVICE unsigned draws(unsigned pair) const {
-        auto fold = [](unsigned x, unsigned multiplier) {
-            const unsigned long long product = (unsigned long long)x * multiplier;
-            return unsigned(product >> 32) ^ unsigned(product);
-        };
-        return fold(fold(low + pair / 2 * 0x9e3779b9, 0xd2511f53) ^ high, pair % 2 ? 0x85ebca6b : 0xcd9e8d57);
-    }
-
-    // The key whose column 0 is this one's `column`, a multiple of 4.
-    DEVICE DropoutKey from(unsigned column) const { return {low + column / 4 * 0x9e3779b9, high}; }
-
-    template <class T> DEVICE void drop(Octet<T>& octet, int drop_below) const {
-        // Adding this sets the top bit of each half that is kept.
-        auto kept = [&](int pair) { return (draws(pair) & 0x7fff7fff) + (0x8000 - drop_below) * 0x10001u; };
-        if constexpr (IS_HALF<T>) {
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                unsigned mask;
-                asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(mask) : "r"(kept(i)));
-                octet.word(i) = (octet.word(i) & mask) | (0x80008000 & ~mask);
-            }
-        } else {
-            map_octet(octet, [&](T x, int i) { return kept(i / 2) & 0x8000 << i % 2 * 16 ? x : T(-0.0); });
-        }
-    }
-};
+#include "joint/dropout.cuh"
 
 // Returns `value` from the lane of the quad that looks after row `half`.
 template <class Value> DEVICE Value of_row(int half, Value value) { return __shfl_sync(ALL_LANES, value, half, 4); }
+
+template <class T, int GROUPS = Atom<T>::GROUPS> struct Addends {
+    Fragment<T, GROUPS> encoder, predictor;
+
+    DEVICE Fragment<T, GROUPS> sum() const {
+        Fragment<T, GROUPS> sum = encoder;
+        each_octet<T, GROUPS>(
+            [&](int half, int group) { add_octet(sum.octets[half][group], predictor.octets[half][group]); });
+        return sum;
+    }
+};
 
 template <class T, class Activations> struct Hidden {
     const T *encoder[2], *predictor[2];
     DropoutKey keys[2];
 
+    Hidden() = default;
+
     // The even lanes of a quad give the node of its first row, and the odd ones that of its second.
     DEVICE Hidden(const Joiner& joiner, Place node) {
         DropoutKey key = {};
-        if (joiner.has_dropout) key = DropoutKey::of(joiner.device_seed ? *joiner.device_seed : joiner.host_seed, node);
+        if (Activations::has_dropout(joiner))
+            key = DropoutKey::of(joiner.device_seed ? *joiner.device_seed : joiner.host_seed, node);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int b = of_row(half, node.b);
@@ -69,35 +37,26 @@ template <class T, class Activations> struct Hidden {
         }
     }
 
-    struct Inputs {
-        Fragment<T> encoder, predictor;
-
-        DEVICE Fragment<T> sum() const {
-            Fragment<T> sum = encoder;
-            each_octet<T>(
-                [&](int half, int group) { add_octet(sum.octets[half][group], predictor.octets[half][group]); });
-            return sum;
-        }
-    };
-
-    DEVICE Inputs load(int atom) const {
-        Inputs inputs;
-        each_octet<T>([&](int half, int group) {
-            const int column = atom * Atom<T>::SIDE + group * 32;
-            inputs.encoder.octets[half][group] = Octet<T>::load(encoder[half] + column);
-            inputs.predictor.octets[half][group] = Octet<T>::load(predictor[half] + column);
-        });
+    DEVICE Addends<T> load(int atom) const {
+        Addends<T> inputs;
+        each_octet<T>([&](int half, int group) { load(inputs, half, group, atom * Atom<T>::SIDE + group * 32); });
         return inputs;
     }
 
+    // Loads one octet of each side, in the 32 columns from `column` on.
+    template <int GROUPS> DEVICE void load(Addends<T, GROUPS>& inputs, int half, int group, int column) const {
+        inputs.encoder.octets[half][group] = Octet<T>::load(encoder[half] + column);
+        inputs.predictor.octets[half][group] = Octet<T>::load(predictor[half] + column);
+    }
+
     // Turns an atom's sums into activations.
-    DEVICE void activate(const Joiner& joiner, Fragment<T>& sums, int atom) const {
-        Activations::apply(joiner, sums);
+    template <bool IS_ROUGH> DEVICE void activate(const Joiner& joiner, Fragment<T>& sums, int atom) const {
+        Activations::template apply<IS_ROUGH>(joiner, sums);
         drop(joiner, sums, atom);
     }
 
     DEVICE void drop(const Joiner& joiner, Fragment<T>& values, int atom) const {
-        if (!joiner.has_dropout) return;
+        if (!Activations::has_dropout(joiner)) return;
         each_octet<T>([&](int half, int group) {
             keys[half].from(atom * Atom<T>::SIDE + group * 32).drop(values.octets[half][group], joiner.drop_below);
         });
@@ -107,7 +66,7 @@ template <class T, class Activations> struct Hidden {
     // ahead as those allow.
     template <int COUNT> DEVICE void form(const Joiner& joiner, Fragment<T> (&fragments)[COUNT]) const {
         constexpr int ROOM = COUNT < 10 ? 10 : 11;  // In fragments.
-        Inputs inputs[COUNT];
+        Addends<T> inputs[COUNT];
 #pragma unroll
         for (int done = 0; done <= COUNT; ++done) {
             if (done > 0) fragments[done - 1] = inputs[done - 1].sum();
@@ -115,7 +74,34 @@ template <class T, class Activations> struct Hidden {
             for (int atom = 0; atom < COUNT; ++atom) {
                 if (max(2 * (atom + 1) - ROOM, 0) == done) inputs[atom] = load(atom);
             }
-            if (done > 0) activate(joiner, fragments[done - 1], done - 1);
+            // This branch is always taken. Without one, the compiler starts all loads at once, and spills them.
+            if (done > 0 && (COUNT <= ROOM / 2 || blockIdx.z <= done))
+                activate<true>(joiner, fragments[done - 1], done - 1);
         }
+    }
+};
+
+// The activations of a lane's nodes in each of TILES tiles, which can be formed a slice at a time.
+template <class T, int TILES, class Activations> struct HiddenTiles {
+    Hidden<T, Activations> tiles[TILES];
+
+    DEVICE HiddenTiles(const Joiner& joiner, const Place (&nodes)[TILES]) {
+        each_index<TILES>([&](int tile) { tiles[tile] = {joiner, nodes[tile]}; });
+    }
+
+    DEVICE Addends<T, TILES> load(int column) const {
+        Addends<T, TILES> inputs;
+        each_octet<T, TILES>([&](int half, int tile) { tiles[tile].load(inputs, half, tile, column); });
+        return inputs;
+    }
+
+    DEVICE Slice<T, TILES> form(const Joiner& joiner, const Addends<T, TILES>& inputs, int column) const {
+        Slice<T, TILES> slice = inputs.sum();
+        Activations::template apply<true>(joiner, slice);
+        if (!Activations::has_dropout(joiner)) return slice;
+        each_octet<T, TILES>([&](int half, int tile) {
+            tiles[tile].keys[half].from(column).drop(slice.octets[half][tile], joiner.drop_below);
+        });
+        return slice;
     }
 };

@@ -56,11 +56,16 @@ struct Joiner {
     // The classes before any durations.
     DEVICE int tokens() const { return classes - lattice.jump_count(); }
     template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }
+    // Neighbouring quads read rows that are four apart. In half precision each reads half of a cache line, and a gap
+    // after every four rows puts those halves in different banks.
+    template <class T> DEVICE T* row_of(void* copy, unsigned row) const {
+        return static_cast<T*>(copy) + i64(row) * padded_depth<T>() + i64(row / 4) * (IS_HALF<T> ? 4 * ROW_GAP : 0);
+    }
     template <class T> DEVICE T* encoder(int b, int t) const {
-        return static_cast<T*>(encoder_data) + i64(b * lattice.max_frames + t) * padded_depth<T>();
+        return row_of<T>(encoder_data, b * lattice.max_frames + t);
     }
     template <class T> DEVICE T* predictor(int b, int u) const {
-        return static_cast<T*>(predictor_data) + i64(b * lattice.padded_width + u) * padded_depth<T>();
+        return row_of<T>(predictor_data, b * lattice.padded_width + u);
     }
     template <class T> DEVICE Matrix<T> weight() const { return {static_cast<Atom<T>*>(weight_data), depth_atoms}; }
     template <class T> DEVICE RealOf<T>* bias() const { return static_cast<RealOf<T>*>(bias_data); }

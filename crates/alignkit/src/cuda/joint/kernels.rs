@@ -1,12 +1,15 @@
 //! The joiner's kernels, their arguments, and the choice among their variants.
 
-use super::geometry::{RESIDENT_DEPTHS, pieces};
+use super::geometry::{Group, RESIDENT_DEPTHS, pieces};
 use crate::cuda::arguments::{AnyTensor, Strided};
-use crate::cuda::constants::{BULK_RING_BYTES, MARK_THREADS, REDUCE_THREADS, THREAD_RING_BYTES, TILE_THREADS};
+use crate::cuda::constants::{
+    BULK_RING_BYTES, MARK_THREADS, REDUCE_THREADS, THREAD_RING_BYTES, TILE_THREADS, WIDE_RING_BYTES,
+};
 use crate::cuda::rnnt::{DeviceGradientOptions, DeviceLattice, SOFTMAXES};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::Mirror;
 use crate::cuda::runtime::mirror::device_structs;
+use crate::cuda::runtime::target::Target;
 use crate::ops::rnnt::Normaliser;
 use crate::{Activation, DType};
 
@@ -48,6 +51,7 @@ device_structs! {
         pub bias: AnyTensor,
         pub first_nodes: u64,
         pub predictor_sums: u64,
+        pub is_tf32: i64,
     }
 
     pub(super) struct ScoreArguments {
@@ -93,37 +97,44 @@ device_structs! {
     }
 }
 
-/// Its family in `activation.cuh`.
-impl From<Activation> for Parameter {
-    fn from(activation: Activation) -> Self {
-        Self::Name(if activation.is_gated() { "Gated" } else { "Ungated" })
-    }
+/// What a joiner's products are compiled for, apart from their types and sizes.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    pub normaliser: Normaliser,
+    pub activation: Activation,
+    pub has_dropout: bool,
 }
 
 /// The kernels of one problem on one GPU.
 #[derive(Clone, Copy)]
 pub(super) struct Kernels {
     dtype: DType,
-    is_tf32: bool,
+    pub is_tf32: bool,
     has_warpgroups: bool,
+    has_wide_ring: bool,
     resident: usize,
-    pieces: usize,
+    pub group: Group,
 }
 
 impl Kernels {
-    pub fn choose(dtype: DType, depth_atoms: usize, is_tf32: bool, is_hopper: bool) -> Self {
-        let has_warpgroups = is_hopper && dtype.size() == 2;
+    pub fn choose(dtype: DType, depth_atoms: usize, is_tf32: bool, target: Target) -> Self {
+        let (is_tf32, has_warpgroups) =
+            (is_tf32 && target.is_ampere_or_newer(), target.is_hopper() && dtype.size() == 2);
         let resident = if has_warpgroups && RESIDENT_DEPTHS.contains(&depth_atoms) { depth_atoms } else { 0 };
-        Self { dtype, is_tf32, has_warpgroups, resident, pieces: pieces(dtype, depth_atoms, has_warpgroups) }
+        // See `Multiplier::add`. Turing lacks the shared memory for two tiles.
+        let is_paired = !has_warpgroups && target.is_ampere_or_newer() && (dtype.size() == 2 || is_tf32);
+        let group = Group { tiles: if is_paired { 2 } else { 1 }, pieces: pieces(dtype, depth_atoms, has_warpgroups) };
+        Self { dtype, is_tf32, has_warpgroups, has_wide_ring: target.is_ampere_or_newer(), resident, group }
     }
 
-    fn product<A: Mirror>(self, header: &'static str, function: &'static str, atoms: &[usize]) -> Kernel<A> {
-        let types = [Parameter::Type(self.dtype), Parameter::Number(self.is_tf32.into())];
-        let parameters: Vec<_> =
-            types.into_iter().chain(atoms.iter().map(|&atoms| Parameter::Number(atoms as u32))).collect();
+    /// `ring_bytes` is the shared memory that it needs on other GPUs than Hopper.
+    fn product<A: Mirror>(self, header: &'static str, function: &'static str, ring_bytes: u32) -> Kernel<A> {
+        let [is_tf32, resident, tiles] =
+            [self.is_tf32.into(), self.resident as u32, self.group.tiles as u32].map(Parameter::Number);
+        let parameters = [Parameter::Type(self.dtype), is_tf32, resident, tiles];
         let (threads, shared_bytes) = match self.has_warpgroups {
             true => (TILE_THREADS + PRODUCER_THREADS, BULK_RING_BYTES + BARRIER_BYTES),
-            false => (TILE_THREADS, THREAD_RING_BYTES),
+            false => (TILE_THREADS, ring_bytes),
         };
         Kernel::new(header, function, &parameters, threads).with_shared_bytes(shared_bytes)
     }
@@ -136,9 +147,24 @@ impl Kernels {
         self.plain("joint/copy.cuh", "joint_copy")
     }
 
-    pub fn score(self, normaliser: Normaliser, activation: Activation, is_plain: bool) -> Kernel<ScoreArguments> {
-        let kernel = self.product("joint/score.cuh", "joint_score", &[self.resident]);
-        kernel.with(normaliser).with(activation).with(Parameter::Number(is_plain.into()))
+    /// The family in `activation.cuh`. The usual joiners have their own, but only for the usual loss, and only
+    /// where that is faster: not where Hopper forms the activations again for each step.
+    fn family(self, form: Form, is_plain: bool) -> Parameter {
+        let is_usual =
+            is_plain && form.normaliser == Normaliser::LogSoftmax && (self.resident > 0 || self.group.tiles > 1);
+        Parameter::Name(match (form.activation, form.has_dropout) {
+            (Activation::Tanh, false) if is_usual => "Tanh",
+            (Activation::Tanh, true) if is_usual => "DroppedTanh",
+            (Activation::Relu, false) if is_usual => "Relu",
+            (Activation::Relu, true) if is_usual => "DroppedRelu",
+            (activation, _) if activation.is_gated() => "Gated",
+            _ => "Ungated",
+        })
+    }
+
+    pub fn score(self, form: Form, is_plain: bool) -> Kernel<ScoreArguments> {
+        let kernel = self.product("joint/score.cuh", "joint_score", THREAD_RING_BYTES).with(form.normaliser);
+        kernel.with(self.family(form, is_plain)).with(Parameter::Number(is_plain.into()))
     }
 
     /// For the items, and for the nodes.
@@ -161,10 +187,12 @@ impl Kernels {
         ]
     }
 
-    pub fn chunks(self, normaliser: Normaliser, activation: Activation) -> Kernel<Backward> {
-        self.product("joint/chunks.cuh", "joint_chunks", &[self.resident, self.pieces])
-            .with(normaliser)
-            .with(activation)
+    pub fn chunks(self, form: Form) -> Kernel<Backward> {
+        let ring_bytes = if self.has_wide_ring { WIDE_RING_BYTES } else { THREAD_RING_BYTES };
+        self.product("joint/chunks.cuh", "joint_chunks", ring_bytes)
+            .with(Parameter::Number(self.group.pieces as u32))
+            .with(form.normaliser)
+            .with(self.family(form, true))
             .cooperative()
     }
 
@@ -174,27 +202,28 @@ impl Kernels {
     }
 }
 
-pub(in crate::cuda) fn variants(is_hopper: bool) -> impl Iterator<Item = Variant> {
+pub(in crate::cuda) fn variants(target: Target) -> impl Iterator<Item = Variant> {
     let types = DType::FLOATS.map(|dtype| (dtype, false)).into_iter().chain([(DType::F32, true)]);
     // Deeper ones differ only in their pieces, which these cover.
     let depths = || RESIDENT_DEPTHS.into_iter().chain([12, 15]);
     let all = types
-        .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, is_hopper)));
+        .flat_map(move |(dtype, is_tf32)| depths().map(move |atoms| Kernels::choose(dtype, atoms, is_tf32, target)));
     all.flat_map(|kernels| {
         let backward = kernels.live().into_iter().chain(kernels.results());
         // The normaliser, the family and a pass's extras share no code, so each is listed with the others' usual form.
-        let forms = SOFTMAXES.map(|normaliser| (normaliser, Activation::Tanh));
-        let products = forms.into_iter().chain([(Normaliser::LogSoftmax, Activation::Gelu)]).flat_map(
-            move |(normaliser, activation)| {
-                [kernels.score(normaliser, activation, true).variant, kernels.chunks(normaliser, activation).variant]
-            },
-        );
+        let usual = Form { normaliser: Normaliser::LogSoftmax, activation: Activation::Tanh, has_dropout: false };
+        let activations = [Activation::Tanh, Activation::Relu, Activation::Sigmoid, Activation::Gelu];
+        let families =
+            activations.map(|activation| [false, true].map(|has_dropout| Form { activation, has_dropout, ..usual }));
+        let forms =
+            SOFTMAXES.map(|normaliser| Form { normaliser, ..usual }).into_iter().chain(families.into_iter().flatten());
+        let products = forms.flat_map(move |form| [kernels.score(form, true).variant, kernels.chunks(form).variant]);
         let upstream = kernels.upstream().map(|kernel| kernel.variant);
         backward
             .map(|kernel| kernel.variant)
             .chain(upstream)
             .chain([kernels.copy().variant])
             .chain(products)
-            .chain([kernels.score(Normaliser::LogSoftmax, Activation::Tanh, false).variant])
+            .chain([kernels.score(usual, false).variant])
     })
 }

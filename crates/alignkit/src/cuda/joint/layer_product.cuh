@@ -3,9 +3,10 @@
 #include "joint/products.cuh"
 
 // A chunk's rows are split among several accumulators, so that there are tasks for all blocks.
-template <class T, int PIECES> struct LayerProduct {
+template <class T, int TILES, int PIECES> struct LayerProduct {
     typedef RealOf<T> Real;
     static constexpr int SIDE = Atom<T>::SIDE, PER_TILE = Atom<T>::PER_TILE;
+    static constexpr bool MULTIPLIES_WEIGHT = false;
 
     const Backward& a;
     bool is_first;  // The first chunk sets the accumulators.
@@ -19,7 +20,7 @@ template <class T, int PIECES> struct LayerProduct {
 
     DEVICE LayerProduct(const Chunk& chunk)
         : a(chunk.a), is_first(chunk.index == 0), row_atoms(divide_up(chunk.rows(), SIDE)),
-          class_tiles(divide_up(a.joiner.class_atoms, PER_TILE)),
+          class_tiles(divide_up(a.joiner.class_atoms, PER_TILE * TILES) * TILES),
           depth_tiles(a.weight_gradient.tensor.data ? divide_up(a.joiner.depth_atoms, PIECES) : 1),
           task_count(a.splits * class_tiles * depth_tiles) {}
 
@@ -38,6 +39,11 @@ template <class T, int PIECES> struct LayerProduct {
     DEVICE int left_step() const { return a.joiner.class_atoms; }
     DEVICE int left_gap() const { return 1; }
 
+    // Whether this warp has any classes of the task.
+    DEVICE bool has_rows(int index) const {
+        return uniform(locate(index).class_atom * SIDE + threadIdx.x / WARP * 16) < a.joiner.classes;
+    }
+
     DEVICE void begin(int index) {
         sums_bias = a.bias_gradient.tensor.data && locate(index).depth_atom == 0;
         bias_sums[0] = bias_sums[1] = 0;
@@ -49,6 +55,7 @@ template <class T, int PIECES> struct LayerProduct {
 
     DEVICE void observe(const Fragment<T>& fragment) {
         if (!sums_bias) return;
+        if constexpr (IS_HALF<T> && TILES > 1) return add_row_sums(bias_sums, fragment);
         each_octet<T>([&](int half, int group) {
             Real x[OCTET];
             fragment.octets[half][group].unpack(x);
@@ -65,7 +72,7 @@ template <class T, int PIECES> struct LayerProduct {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const i64 row = i64(task.split) * padded_classes + first_class + half * 8;
-            const Real bias_sum = group_sum<4>(bias_sums[half]);
+            const Real bias_sum = IS_HALF<T> && TILES > 1 ? bias_sums[half] : group_sum<4>(bias_sums[half]);
             Real* bias = static_cast<Real*>(a.bias_sums_data) + row;
             if (sums_bias && quad_lane() == 0) *bias = is_first ? bias_sum : *bias + bias_sum;
             if (!a.weight_gradient.tensor.data) continue;

@@ -19,6 +19,7 @@ template <class Real> DEVICE void joint_mark(const Backward& a) {
             const Item& item = lattice.items[b];
             is_live = t < item.frames && u <= item.labels && lattice.reaches(item, t, u) &&
                       item.gradient_kind(true) == POSTERIOR_GRADIENT &&
+                      (lattice.records_data || lattice.may_be_live<Real>(item, t, u, a.options.skip_below)) &&
                       lattice.flow<Real>(item, t, u).is_live(a.options.skip_below);
         }
         const unsigned mask = __ballot_sync(ALL_LANES, is_live);

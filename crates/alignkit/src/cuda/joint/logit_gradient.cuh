@@ -6,7 +6,7 @@
 template <class T, class Normaliser> struct GradientPass {
     typedef RealOf<T> Real;
     typedef RowRule<Real, Normaliser> Rule;
-    static constexpr bool CAN_SPLIT_TILES = true;
+    static constexpr bool CAN_SPLIT_TILES = true, KEEPS = true;
     // The stored arcs hold the shares of a plain softmax. Any other needs the arcs' logits, which costs time.
     static constexpr bool PICKS_ARCS = !Normaliser::SUMS_BLANK;
 
@@ -76,8 +76,10 @@ template <class T, class Normaliser> struct GradientPass {
         return narrow<T>(has_label_arc() ? own.of_label(sum, logit) : own.of_blank(sum, logit));
     }
 
-    DEVICE void keep(const Fragment<T>& hidden, int atom) const {
-        hidden.store(chunk.a.hidden<T>().holding(first_row, atom));
+    DEVICE void after_loads() const {}
+
+    DEVICE void keep(const Octet<T>& hidden, int half, int group, int atom) const {
+        hidden.store(chunk.a.hidden<T>().holding(first_row, atom), own_row(half), own_column(group));
     }
 
     DEVICE void take(Piece<T>& logits, int atom) {

@@ -11,15 +11,16 @@ pub(super) use kernels::variants;
 use super::Cuda;
 use super::arguments::AnyTensor;
 use super::arguments::Strided;
+use super::batch::finish_kernel;
 use super::constants::{TILE_ROWS, WARP};
-use super::rnnt::{DeviceLattice, score_jumps, score_tensors, share_out};
-use super::runtime::kernel::Kernel;
+use super::rnnt::{DeviceLattice, score_jumps, score_tensors, share_out, sweep_variant};
+use super::runtime::kernel::{Kernel, Variant};
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch};
 use crate::ops::rnnt::{Classes, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
 use crate::{Device, Joiner, JoinerGradients, Result, View, ViewMut};
 use geometry::{Geometry, Parts};
-use kernels::{Backward, CopyArguments, DeviceJoiner, Kernels, ScoreArguments, THREADS, UpstreamArguments};
+use kernels::{Backward, CopyArguments, DeviceJoiner, Form, Kernels, ScoreArguments, THREADS, UpstreamArguments};
 
 /// One pass on one GPU.
 struct Call<'a> {
@@ -27,6 +28,7 @@ struct Call<'a> {
     joint: &'a Joint,
     geometry: Geometry,
     kernels: Kernels,
+    form: Form,
     parts: Parts,
     scratch: u64,
 }
@@ -34,10 +36,11 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn new(cuda: &'a Cuda, joint: &'a Joint, pass: Pass, scratch: &Scratch) -> Self {
         let geometry = Geometry::of(joint);
-        let kernels =
-            Kernels::choose(geometry.dtype, geometry.depth_atoms, joint.allows_tf32, cuda.gpu.target.is_hopper());
+        let kernels = Kernels::choose(geometry.dtype, geometry.depth_atoms, joint.allows_tf32, cuda.gpu.target);
         let parts = Parts::new(joint, pass, scratch.tiles);
-        Self { cuda, joint, geometry, kernels, parts, scratch: scratch.memory.as_view().as_ptr().addr() as u64 }
+        let (normaliser, activation) = (joint.lattice.normaliser, joint.activation);
+        let form = Form { normaliser, activation, has_dropout: joint.dropout.is_some() };
+        Self { cuda, joint, geometry, kernels, form, parts, scratch: scratch.memory.as_view().as_ptr().addr() as u64 }
     }
 
     fn address(&self, part: &Range<usize>) -> u64 {
@@ -50,6 +53,18 @@ impl<'a> Call<'a> {
 
     fn launch<A>(&self, kernel: &Kernel<A>, blocks: usize, arguments: &A) -> Result<()> {
         self.cuda.launch(kernel, blocks, kernel.variant.max_threads, arguments)
+    }
+
+    /// On a first step, compiles the kernels of both passes side by side, which takes as long as the slowest alone.
+    fn load_kernels(&self, score: Variant) -> Result<()> {
+        let (Self { joint, kernels, .. }, gpu) = (self, self.cuda.gpu);
+        let forward = || [kernels.copy().variant, sweep_variant(&joint.lattice), finish_kernel().variant];
+        if !joint.with_gradient {
+            return gpu.load_together(score, forward);
+        }
+        let backward = || kernels.live().into_iter().chain(kernels.results()).map(|kernel| kernel.variant);
+        let chunks = kernels.chunks(self.form).variant;
+        gpu.load_together(chunks, || [score].into_iter().chain(forward()).chain(backward()))
     }
 
     /// The blocks that give a warp to each row of the encoder and the predictor, and to `more`.
@@ -93,6 +108,7 @@ impl<'a> Call<'a> {
             bias,
             first_nodes: self.address(&self.parts.first_nodes),
             predictor_sums: self.address(&self.parts.sums[1]),
+            is_tf32: self.kernels.is_tf32.into(),
         };
         self.launch(&self.kernels.copy(), self.row_blocks(self.geometry.padded_classes()), &arguments)?;
         Ok(joiner)
@@ -127,14 +143,15 @@ impl JointStages for Cuda {
         workspace: &mut Workspace,
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
-        let joiner = call.copy_inputs(joiner, workspace)?;
         let (first_nodes, [label_scores, blank_scores]) = (call.address(&call.parts.first_nodes), score_tensors(sink));
-        let arguments = ScoreArguments { joiner, first_nodes, label_scores, blank_scores };
         let is_plain = joint.lattice.batch().windows.is_none() && blank_scores.data == 0 && joint.lattice.kept.lattice;
+        let score = call.kernels.score(call.form, is_plain);
+        call.load_kernels(score.variant)?;
+        let joiner = call.copy_inputs(joiner, workspace)?;
         call.launch(
-            &call.kernels.score(joint.lattice.normaliser, joint.activation, is_plain),
+            &score,
             self.resident_blocks()?,
-            &arguments,
+            &ScoreArguments { joiner, first_nodes, label_scores, blank_scores },
         )?;
 
         let lattice = &joint.lattice;
@@ -155,7 +172,10 @@ impl JointStages for Cuda {
         workspace: &mut Workspace,
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Backward, &scratch);
-        let (Call { geometry, kernels, parts, .. }, chunk_rows) = (&call, scratch.tiles * TILE_ROWS);
+        let Call { geometry, kernels, parts, .. } = &call;
+        // These decide the order of the sums. They follow the whole GPU, so that a green context gives the same bits.
+        let splits = geometry.splits(kernels.group, self.multiprocessors());
+        let chunk_rows = geometry.chunk_tiles(joint, scratch.tiles, kernels.group, self.multiprocessors()) * TILE_ROWS;
         let [encoder_gradient, predictor_gradient, weight_gradient, bias_gradient] =
             gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default());
         let [words, group_starts, live_nodes, gains, summary] = call.addresses(&parts.live);
@@ -186,12 +206,12 @@ impl JointStages for Cuda {
             skip_nan: skip_nan.into(),
             words_per_frame: geometry.words_per_frame as i32,
             word_count: geometry.words as i32,
-            splits: geometry.splits as i32,
+            splits: splits as i32,
             chunk_rows: chunk_rows as i32,
         };
         let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
-        call.launch(&kernels.chunks(joint.lattice.normaliser, joint.activation), self.resident_blocks()?, &arguments)?;
+        call.launch(&kernels.chunks(call.form), self.resident_blocks()?, &arguments)?;
 
         let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
         let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);

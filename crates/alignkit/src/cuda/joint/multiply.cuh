@@ -1,61 +1,12 @@
-// A warp's product of a fragment with atoms in shared memory, by the best instructions that the GPU has for the type.
+// A warp's product of fragments with atoms in shared memory, by the best instructions that the GPU has for the type.
 #pragma once
-#include "joint/atom.cuh"
-#include "staging.cuh"
+#include "joint/mma.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <class T> constexpr bool USES_WARPGROUPS = IS_HALF<T>;
 #else
 template <class T> constexpr bool USES_WARPGROUPS = false;
 #endif
-
-template <class T> constexpr bool IS_F16 = false;
-template <> constexpr bool IS_F16<f16> = true;
-
-// Which of an atom's axes is summed over.
-enum Axis { ALONG_ROWS, ALONG_COLUMNS };
-
-// Loads four 8 x 8 matrices with ldmatrix. Lanes 8i to 8i + 7 give the addresses of the rows of the i-th.
-template <bool IS_TRANSPOSED> DEVICE void load_matrices(const void* row, unsigned (&words)[4]) {
-#define LOAD_MATRICES(OPTION)                                                                                          \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" OPTION ".shared.b16 {%0, %1, %2, %3}, [%4];"                          \
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                                      \
-                 : "r"(shared_address(row))                                                                            \
-                 : "memory")
-    if constexpr (IS_TRANSPOSED) LOAD_MATRICES(".trans");
-    else LOAD_MATRICES("");
-}
-
-// Loads the fragment whose rows are the atom's 16 columns from `first` on. Quad q gets rows q and q + 8.
-template <class T> DEVICE Fragment<T> load_transposed(const Atom<T>* atom, int first) {
-    const int lane = threadIdx.x % WARP;
-    Fragment<T> fragment;
-    if constexpr (IS_HALF<T>) {
-#pragma unroll
-        for (int step = 0; step < 4; ++step) {
-            unsigned words[4];
-            load_matrices<true>(atom->at(step * 16 + lane / 16 * 8 + lane % 8, first + (lane & 8)), words);
-#pragma unroll
-            for (int i = 0; i < 4; ++i) fragment.octets[i % 2][step / 2].word(step % 2 * 2 + i / 2) = words[i];
-        }
-    } else {
-        each_octet<T>([&](int half, int group) {
-            T values[OCTET];
-#pragma unroll
-            for (int i = 0; i < OCTET; ++i)
-                values[i] = *atom->at(interleaved(own_column(group) + i), first + half * 8 + lane / 4);
-            fragment.octets[half][group] = Octet<T>::of(values);
-        });
-    }
-    return fragment;
-}
-
-// The operands of the 16 columns of step `STEP`.
-#define FRAGMENT_WORDS(a, STEP)                                                                                        \
-    "r"(a.octets[0][STEP / 2].word(STEP % 2 * 2)), "r"(a.octets[1][STEP / 2].word(STEP % 2 * 2)),                      \
-        "r"(a.octets[0][STEP / 2].word(STEP % 2 * 2 + 1)), "r"(a.octets[1][STEP / 2].word(STEP % 2 * 2 + 1))
-#define FOUR_SUMS(c, AT) "+f"(c[AT]), "+f"(c[AT + 1]), "+f"(c[AT + 2]), "+f"(c[AT + 3])
-#define SIXTEEN_SUMS(c, AT) FOUR_SUMS(c, AT), FOUR_SUMS(c, AT + 4), FOUR_SUMS(c, AT + 8), FOUR_SUMS(c, AT + 12)
 
 // Hopper's wgmma, which four warps start together and which runs on after the call.
 template <Axis AXIS, class T>
@@ -75,74 +26,6 @@ DEVICE void multiply_in_warpgroup(Piece<T>& c, const Fragment<T>& a, const Atom<
     for (int step = 0; step < 4; ++step) {
         if constexpr (IS_F16<T>) WGMMA("f16");
         else WGMMA("bf16");
-    }
-}
-
-// Multiplies half-precision operands with mma.sync.
-template <Axis AXIS, class T> DEVICE void multiply_half(Piece<T>& c, const Fragment<T>& a, const Atom<T>* b) {
-#if __CUDA_ARCH__ >= 800
-#define MMA(TYPE)                                                                                                      \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32"                                                  \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
-        : FOUR_SUMS(sums, 0)                                                                                           \
-        : FRAGMENT_WORDS(a, step), "r"(words[2 * i]), "r"(words[2 * i + 1]))
-#else
-#define MMA(TYPE)                                                                                                      \
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"         \
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"         \
-        : FOUR_SUMS(sums, 0)                                                                                           \
-        : FRAGMENT_WORDS(a, step), "r"(words[2 * i]), "r"(words[2 * i + 1]))
-#endif
-    const int lane = threadIdx.x % WARP;
-#pragma unroll
-    for (int step = 0; step < 4; ++step) {
-#pragma unroll
-        for (int block = 0; block < 4; ++block) {
-            const int k = step * 16 + (lane & 8), n = block * 16 + lane / 16 * 8;
-            unsigned words[4];
-            load_matrices<AXIS == ALONG_COLUMNS>(AXIS == ALONG_ROWS ? b->at(n + lane % 8, k) : b->at(k + lane % 8, n),
-                                                 words);
-#pragma unroll
-            for (int i = 0; i < 2; ++i) {
-                f32* sums = c.values + block * 8 + i * 4;
-                if constexpr (IS_F16<T>) MMA("f16");
-                else MMA("bf16");
-            }
-        }
-    }
-}
-
-// Two elements that are adjacent in an atom's row.
-template <class T> struct alignas(2 * sizeof(T)) Pair {
-    T elements[2];
-
-    DEVICE static Pair at(const Atom<T>* atom, int row, int column) {
-        return *reinterpret_cast<const Pair*>(atom->at(row, column));
-    }
-};
-
-// Multiplies f32 operands with mma.sync, rounded to TensorFloat-32. Both operands take the summed axis in the same
-// permuted order, which leaves the product as it is.
-template <Axis AXIS> DEVICE void multiply_tf32(Piece<f32>& c, const Fragment<f32>& a, const Atom<f32>* b) {
-    // The instruction drops the low 13 bits.
-    auto rounded = [](f32 x) {
-        return __float_as_uint(fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000u), 0x1p-11f, x));
-    };
-    f32 rows[2][OCTET];
-    each_octet<f32>([&](int half, int group) { a.octets[half][group].unpack(rows[half]); });
-#pragma unroll
-    for (int step = 0; step < 4; ++step) {
-#pragma unroll
-        for (int block = 0; block < 4; ++block) {
-            const int k = step * 8 + quad_lane() * 2, n = block * 8 + threadIdx.x % WARP / 4;
-            const Pair<f32> pair =
-                AXIS == ALONG_ROWS ? Pair<f32>::at(b, n, k) : Pair<f32>{*b->at(k, n), *b->at(k + 1, n)};
-            asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : FOUR_SUMS(c.values, block * 4)
-                : "r"(rounded(rows[0][2 * step])), "r"(rounded(rows[1][2 * step])), "r"(rounded(rows[0][2 * step + 1])),
-                  "r"(rounded(rows[1][2 * step + 1])), "r"(rounded(pair.elements[0])), "r"(rounded(pair.elements[1])));
-        }
     }
 }
 
@@ -181,7 +64,9 @@ DEVICE void multiply_scalars(Piece<T> (&c)[PIECES], const Fragment<T>& a, const 
 // Products are made in batches: `begin`, any `add`s, and `finish`, after which the sums may be read
 // and the fragments and atoms changed.
 template <class T, bool IS_TF32> struct Multiplier {
-    // A block's two warpgroups take turns at the tensor cores, so that each does its other work during the other's.
+    static constexpr bool IS_ROUGH = IS_HALF<T> || IS_TF32;
+
+    // Hopper's two warpgroups take turns at the tensor cores, so that each does its other work during the other's.
     DEVICE static int warpgroup() { return threadIdx.x / (TILE_THREADS / 2); }
     DEVICE static void pass_turn() {
         if (USES_WARPGROUPS<T>) asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup()), "n"(TILE_THREADS));
@@ -199,39 +84,40 @@ template <class T, bool IS_TF32> struct Multiplier {
             asm volatile("" : "+f"(c[i / Piece<T>::COUNT].values[i % Piece<T>::COUNT])::"memory");
     }
 
-    template <int PIECES> DEVICE static void begin(Piece<T> (&c)[PIECES]) {
+    template <int TILES, int PIECES> DEVICE static void begin(Piece<T> (&c)[TILES][PIECES]) {
         if constexpr (USES_WARPGROUPS<T>) {
-            pin(c);
+            pin(c[0]);
             asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup()), "n"(TILE_THREADS));
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
         }
     }
 
-    // Adds the products of `a` with the first `count` of the atoms from `b` on. The other sums become unspecified.
-    template <Axis AXIS, int PIECES>
-    DEVICE static void add(Piece<T> (&c)[PIECES], const Fragment<T>& a, const Atom<T>* b, int count = PIECES) {
-        constexpr bool HAS_TENSOR_CORES = __CUDA_ARCH__ >= 800 ? IS_HALF<T> || IS_TF32 : IS_F16<T>;
-        if constexpr (HAS_TENSOR_CORES) {
-#pragma unroll
-            for (int i = 0; i < PIECES; ++i) {
-                if constexpr (USES_WARPGROUPS<T>) multiply_in_warpgroup<AXIS>(c[i], a, b + i, true);
-                else if (i >= count) break;
-                else if constexpr (IS_HALF<T>) multiply_half<AXIS>(c[i], a, b + i);
-                else multiply_tf32<AXIS>(c[i], a, b + i);
-            }
+    // Adds the products of each tile's `a` with the first `count` of the atoms from `b` on. The other sums become
+    // unspecified. mma.sync reads `b` through registers, and two tiles that share it halve that traffic.
+    template <Axis AXIS, bool IS_WEIGHT, int TILES, int PIECES>
+    DEVICE static void add(Piece<T> (&c)[TILES][PIECES], const Fragment<T> (&a)[TILES], const Atom<T>* b, int count) {
+        if constexpr (USES_WARPGROUPS<T>) {
+            static_assert(TILES == 1);
+            each_index<PIECES>([&](int i) { multiply_in_warpgroup<AXIS>(c[0][i], a[0], b + i, true); });
+        } else if constexpr (__CUDA_ARCH__ >= 800 ? IS_HALF<T> : IS_F16<T>) {
+            multiply_half<AXIS>(c, a, b, count);
+        } else if constexpr (IS_TF32) {
+            multiply_tf32<AXIS, IS_WEIGHT>(c, a, b, count);
         } else {
-            multiply_scalars<AXIS>(c, a, b, count);
+            static_assert(TILES == 1);
+            multiply_scalars<AXIS>(c[0], a[0], b, count);
         }
     }
 
     // `meanwhile` is work to do while the products are made.
-    template <int PIECES, class Work> DEVICE static void finish(Piece<T> (&c)[PIECES], Work meanwhile) {
+    template <int TILES, int PIECES, class Work>
+    DEVICE static void finish(Piece<T> (&c)[TILES][PIECES], Work meanwhile) {
         if constexpr (USES_WARPGROUPS<T>) {
             asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
             pass_turn();
             meanwhile();
             asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-            pin(c);
+            pin(c[0]);
         } else {
             meanwhile();
         }

@@ -1,8 +1,12 @@
 // Runs a chunk's second and third products: its logits' gradients times the activations, and times the weight.
 //
-// A task is TILE_ROWS rows and PIECES atoms of columns of the result. Both operands stream through shared memory. A
-// product has `task_count`, `operands(task)`, `left_step()` and `left_gap()` (the atoms from one step to the next, and
-// between those of one step), `begin(task)`, `fragment(atom)`, `observe(fragment)` and `end(task, sums)`.
+// A task is TILE_ROWS rows and PIECES atoms of columns of the result, and a line of `depth_tiles` tasks has all of
+// those rows' columns. A block takes a group of TILES tasks at once, which are in adjacent lines and share their right
+// operand. Both operands stream through shared memory.
+//
+// A product has `task_count`, `depth_tiles`, `operands(task)`, `left_step()` and `left_gap()` (the atoms from one step
+// to the next, and between those of one step), MULTIPLIES_WEIGHT, `has_rows(task)`, `begin(task)`, `fragment(atom)`,
+// `observe(fragment)` and `end(task, sums)`.
 #pragma once
 #include "joint/backward.cuh"
 #include "joint/worker.cuh"
@@ -14,49 +18,88 @@ template <class T> struct Operands {
     int left_count, right_count, steps;
 };
 
-template <class T, class Product> struct TaskSource {
-    Product product;
-    int task;
-    Operands<T> next;
+// The i-th task of this block's group in a wave, which may not exist. Every other wave is dealt out from the last
+// block, since the last groups are the lightest: they may have only the blank's class.
+template <int TILES, class Product> DEVICE int task_of(const Product& product, int wave, int i) {
+    const unsigned group = wave * gridDim.x + (TILES > 1 && wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    return group + (group / product.depth_tiles * (TILES - 1) + i) * product.depth_tiles;
+}
 
-    DEVICE void find_task() {
-        for (; next.steps == 0 && task < product.task_count; task += gridDim.x) next = product.operands(task);
+template <class T, int TILES, int PIECES, class Product> struct TaskSource {
+    static constexpr int PER_TILE = Atom<T>::PER_TILE;
+    Product product;
+    int wave;
+    Operands<T> next[TILES];  // The first has the right operand and the steps of all.
+
+    DEVICE void find_group() {
+        for (; next[0].steps == 0 && task_of<TILES>(product, wave, 0) < product.task_count; ++wave) {
+            each_index<TILES>([&](int i) {
+                const int task = task_of<TILES>(product, wave, i);
+                next[i] = product.operands(task);
+                if (i > 0 && task >= product.task_count) next[i].left_count = 0;
+            });
+        }
     }
 
     DEVICE bool is_done() {
-        find_task();
-        return next.steps == 0;
+        find_group();
+        return next[0].steps == 0;
     }
 
     template <class Copy> DEVICE void issue(Copy copy) {
-#pragma unroll
-        for (int i = 0; i < Atom<T>::PER_TILE; ++i) {
-            if (i < next.left_count) copy(i, next.left + i * product.left_gap(), 1);
+        each_index<TILES>([&](int tile) {
+            each_index<PER_TILE>([&](int i) {
+                if (i < next[tile].left_count) copy(tile * PER_TILE + i, next[tile].left + i * product.left_gap());
+            });
+            next[tile].left += product.left_step();
+        });
+        if constexpr (USES_WARPGROUPS<T>) {
+            copy(TILES * PER_TILE, next[0].right, next[0].right_count);
+        } else {
+            each_index<PIECES>([&](int i) {
+                if (i < next[0].right_count) copy(TILES * PER_TILE + i, next[0].right + i);
+            });
         }
-        copy(Atom<T>::PER_TILE, next.right, next.right_count);
-        next.left += product.left_step(), next.right += product.a.joiner.depth_atoms, --next.steps;
+        next[0].right += product.a.joiner.depth_atoms, --next[0].steps;
     }
 };
 
-template <class T, int PIECES, class Worker, class Product> DEVICE void run_tasks(Worker& worker, Product product) {
+template <class T, int TILES, int PIECES, class Worker, class Product>
+DEVICE void run_tasks(Worker& worker, const Product& product) {
     typedef typename Worker::Products Products;
-    worker.template stream<Atom<T>::PER_TILE + PIECES>(
-        TaskSource<T, Product>{product, int(blockIdx.x)}, [&](auto& feed) {
+    constexpr int PER_TILE = Atom<T>::PER_TILE;
+    const TaskSource<T, TILES, PIECES, Product> source = {product};
+    worker.template stream<TILES * PER_TILE + PIECES>(source, [&](auto& feed) {
+        Copies<Product, TILES> products = {product};
 #pragma unroll 1
-            for (int task = blockIdx.x; task < product.task_count; task += gridDim.x) {
-                const Operands<T> operands = product.operands(task);
-                Piece<T> sums[PIECES] = {};
-                product.begin(task);
+        for (int wave = 0; task_of<TILES>(product, wave, 0) < product.task_count; ++wave) {
+            auto each_task = [&](auto visit) {
+                each_index<TILES>([&](int i) {
+                    if (const int task = task_of<TILES>(product, wave, i); i == 0 || task < product.task_count)
+                        visit(i, task);
+                });
+            };
+            const Operands<T> operands = product.operands(task_of<TILES>(product, wave, 0));
+            const bool has_rows = USES_WARPGROUPS<T> || product.has_rows(task_of<TILES>(product, wave, 0));
+            Piece<T> sums[TILES][PIECES] = {};
+            each_task([&](int i, int task) { products.each[i].begin(task); });
 #pragma unroll 1
-                for (int step = 0; step < operands.steps; ++step) {
-                    const Atom<T>* stage = feed.acquire();
-                    const Fragment<T> left = product.fragment(stage + own_row(0) / Atom<T>::SIDE);
-                    Products::begin(sums);
-                    Products::template add<ALONG_COLUMNS>(sums, left, stage + Atom<T>::PER_TILE, operands.right_count);
-                    Products::finish(sums, [&] { product.observe(left); });
+            for (int step = 0; step < operands.steps; ++step) {
+                const Atom<T>* stage = feed.acquire();
+                if (!has_rows) {
                     feed.release();
+                    continue;
                 }
-                product.end(task, sums);
+                Fragment<T> left[TILES];
+                each_index<TILES>(
+                    [&](int i) { left[i] = product.fragment(stage + i * PER_TILE + own_row(0) / Atom<T>::SIDE); });
+                Products::begin(sums);
+                Products::template add<ALONG_COLUMNS, Product::MULTIPLIES_WEIGHT>(sums, left, stage + TILES * PER_TILE,
+                                                                                  operands.right_count);
+                Products::finish(sums, [&] { each_index<TILES>([&](int i) { products.each[i].observe(left[i]); }); });
+                feed.release();
             }
-        });
+            each_task([&](int i, int task) { products.each[i].end(task, sums[i]); });
+        }
+    });
 }

@@ -11,7 +11,7 @@ struct JointScoreArguments {
 // A plain pass has no windows, and writes no tensors. Asking for those at run time would cost it a twentieth.
 template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
     typedef RealOf<T> Real;
-    static constexpr bool CAN_SPLIT_TILES = false;
+    static constexpr bool CAN_SPLIT_TILES = false, KEEPS = false;
     // Nodes are taken column by column in strips of this many frames, so that a tile reads few distinct input rows.
     // Windows have that order as they are stored.
     static constexpr int STRIP = 8;
@@ -65,14 +65,15 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
     }
 
     // The label is first needed here, so it loads while the activations are formed.
-    DEVICE void keep(const Fragment<T>&, int atom) {
-        if (atom > 0) return;
+    DEVICE void after_loads() {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int own = of_row(half, label);
             rows[half] = {lowest<Real>(), 0, own >= 0 ? 0 : -infinity<Real>(), 0, own};
         }
     }
+
+    DEVICE void keep(const Octet<T>&, int, int, int) const {}
 
     // Leaves the durations' logits for `score_jumps`.
     DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
@@ -156,10 +157,10 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
     }
 };
 
-template <class T, bool IS_TF32, int RESIDENT, class Normaliser, class Activations, bool IS_PLAIN>
+template <class T, bool IS_TF32, int RESIDENT, int TILES, class Normaliser, class Activations, bool IS_PLAIN>
 DEVICE void joint_score(const JointScoreArguments& a) {
     take_roles<T, IS_TF32>([&](auto worker) {
-        ScorePass<T, Normaliser, IS_PLAIN> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
-        Logits<T, RESIDENT, Activations>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
+        const ScorePass<T, Normaliser, IS_PLAIN> pass = {a, a.first_nodes[a.joiner.lattice.item_count]};
+        Logits<T, RESIDENT, TILES, Activations>{a.joiner}.run(worker, pass, divide_up(pass.node_count, TILE_ROWS));
     });
 }

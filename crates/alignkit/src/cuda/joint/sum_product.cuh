@@ -8,6 +8,8 @@
 template <class T, int PIECES> struct SumProduct {
     typedef RealOf<T> Real;
 
+    static constexpr bool MULTIPLIES_WEIGHT = true;
+
     const Backward& a;
     int depth_tiles, task_count;
     Real gains[2];
@@ -37,12 +39,16 @@ template <class T, int PIECES> struct SumProduct {
             gains[half] = IS_F16<T> ? static_cast<Real*>(a.sum_gains_data)[first_row(task) + own_row(half)] : 1;
     }
 
-    DEVICE Fragment<T> fragment(const Atom<T>* atom) const { return Fragment<T>::load(atom); }
+    DEVICE Fragment<T> fragment(const Atom<T>* atom) const {
+        if constexpr (IS_HALF<T> && !USES_WARPGROUPS<T>) return moved(Fragment<T>::load(atom));
+        else return Fragment<T>::load(atom);
+    }
+    DEVICE bool has_rows(int) const { return true; }
     DEVICE void observe(const Fragment<T>&) const {}
 };
 
 // Takes the derivative from the stored activations.
-template <class T, int PIECES> struct UngatedSumProduct : SumProduct<T, PIECES> {
+template <class T, int TILES, int PIECES, class Activations> struct UngatedSumProduct : SumProduct<T, PIECES> {
     typedef SumProduct<T, PIECES> Base;
     typedef RealOf<T> Real;
     using Base::a, Base::gains, Base::first_row, Base::own_atoms, Base::piece_count;
@@ -60,18 +66,23 @@ template <class T, int PIECES> struct UngatedSumProduct : SumProduct<T, PIECES> 
             prefetch_if(piece < count, atoms[piece].at(row, 0));
     }
 
+    DEVICE void load_ahead(int task) {
+        each_index<2>([&](int i) { ahead[i] = Fragment<T>::load(own_atoms(task) + min(i, piece_count(task) - 1)); });
+    }
+
     DEVICE void begin(int task) {
         // A task of few steps is too short to cover the latency.
-        prefetch(a.joiner.class_atoms < 4 ? task + gridDim.x : task);
+        prefetch(TILES == 1 && a.joiner.class_atoms < 4 ? task + gridDim.x : task);
         this->load_gains(task);
-#pragma unroll
-        for (int piece = 0; piece < 2; ++piece)
-            ahead[piece] = Fragment<T>::load(own_atoms(task) + min(piece, piece_count(task) - 1));
+        // Two tiles' sums leave no registers to hold these during the products.
+        if (TILES == 1) load_ahead(task);
     }
 
     DEVICE void end(int task, Piece<T> (&sums)[PIECES]) {
+        if (TILES > 1) load_ahead(task);
         Atom<T>* atoms = own_atoms(task);
-        const Slope<Real> slopes[2] = {{a.joiner.activation, gains[0]}, {a.joiner.activation, gains[1]}};
+        const int activation = Activations::activation(a.joiner);
+        const Slope<Real, Activations> slopes[2] = {{activation, gains[0]}, {activation, gains[1]}};
         const int count = piece_count(task);
 #pragma unroll
         for (int piece = 0; piece < PIECES; ++piece) {

@@ -1,7 +1,19 @@
 // The roles of a block's warps. TILE_THREADS threads multiply. On Hopper a third warpgroup gives them its registers,
 // and its first warp runs the same program as their producer, with all but the feeding left out.
 #pragma once
-#include "joint/feed.cuh"
+#include "joint/bulk_feed.cuh"
+#include "joint/thread_feed.cuh"
+
+// A pass or a product keeps the state of one tile, so a warp has a copy of it for each of the tiles that it takes at
+// once.
+template <class State, int TILES> struct Copies {
+    State each[1];
+    DEVICE Copies(const State& state) : each{state} {}
+};
+template <class State> struct Copies<State, 2> {
+    State each[2];
+    DEVICE Copies(const State& state) : each{state, state} {}
+};
 
 template <class T, bool IS_TF32, bool PRODUCES> struct Worker {
     typedef Multiplier<T, IS_TF32> Products;
@@ -17,6 +29,7 @@ template <class T, bool IS_TF32, bool PRODUCES> struct Worker {
         } else {
             ThreadFeed<T, STAGE_ATOMS, Source> feed(source);
             consume(feed);
+            feed.close();
         }
     }
 

@@ -5,6 +5,7 @@
 //
 // No back-pointers are stored: one warp traces back from (T, U), and finds each node's best move again.
 #pragma once
+#include "path_score.cuh"
 #include "rnnt/moves.cuh"
 #include "rnnt/sweep.cuh"
 
@@ -32,7 +33,7 @@ struct alignas(8) BestScore {
     DEVICE BestScore of_lane_before() const { return {__shfl_up_sync(ALL_LANES, value, 1)}; }
     DEVICE BestScore operator*(BestScore other) const { return {BestPath::then(value, other.value)}; }
     // No score is NaN, and a comparison is quicker than `max`, which must look for one.
-    DEVICE BestScore operator+(BestScore other) const { return select(value >= other.value, *this, other); }
+    DEVICE BestScore operator+(BestScore other) const { return select(exceeds(other.value, value), other, *this); }
 };
 
 // A node's `Arcs`, as `take_logarithms` leaves them.

@@ -27,6 +27,15 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
         .chain(gradient::variants())
 }
 
+/// The kernel that sweeps a loss's lattice.
+pub(super) fn sweep_variant(lattice: &Lattice) -> Variant {
+    if lattice.goes_by_moves() {
+        moves::sweep_variant(lattice)
+    } else {
+        sweep::kernel(lattice.dtype.accumulator(), lattice.topology).variant
+    }
+}
+
 impl RnntStages for Cuda {
     fn prepare_band(&self, lattice: &Lattice, starts: &View, workspace: &mut Workspace) -> Result<()> {
         starts::prepare_band(self, lattice, starts, workspace)

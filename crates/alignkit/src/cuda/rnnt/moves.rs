@@ -118,6 +118,10 @@ pub(super) fn variants() -> impl Iterator<Item = Variant> {
     })
 }
 
+pub(super) fn sweep_variant(lattice: &Lattice) -> Variant {
+    Kernels::of(lattice).sweep().variant
+}
+
 /// A sweep's threads, which are enough for the usual step. A wider step takes several turns.
 fn sweep_threads(lattice: &Lattice) -> u32 {
     let batch = lattice.batch();

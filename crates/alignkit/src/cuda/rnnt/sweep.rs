@@ -22,7 +22,7 @@ impl From<Topology> for Parameter {
     }
 }
 
-fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
+pub(super) fn kernel(accumulator: DType, topology: Topology) -> Kernel<DeviceLattice> {
     Kernel::new("rnnt/sweep.cuh", "sweep", &[Parameter::Type(accumulator), topology.into()], SWEEP_THREADS)
 }
 

@@ -2,7 +2,7 @@ use std::ffi::{CString, c_int};
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use super::kernel::{Kernel, Variant};
+use super::kernel::{Kernel, Variant, images};
 use super::mailbox::Mailbox;
 use super::target::{OLDEST_ARCHITECTURE, Target};
 use crate::driver::context::{Context, Shared};
@@ -65,14 +65,33 @@ impl Gpu {
         Ok(Self { context, mailbox, target, overlaps_launches, functions: RwLock::default() })
     }
 
-    fn function(&self, variant: &Variant) -> Result<Shared> {
-        let is_wanted = |(loaded, _): &&(Variant, Shared)| loaded == variant;
-        if let Some(&(_, function)) =
-            self.functions.read().unwrap_or_else(PoisonError::into_inner).iter().find(is_wanted)
-        {
-            return Ok(function);
+    fn loaded(&self, variant: &Variant) -> Option<Shared> {
+        let functions = self.functions.read().unwrap_or_else(PoisonError::into_inner);
+        functions.iter().find(|(loaded, _)| loaded == variant).map(|&(_, function)| function)
+    }
+
+    /// Unless `slowest` is loaded, compiles it and `others` side by side and loads them, ahead of their launches.
+    pub fn load_together<I: IntoIterator<Item = Variant>>(
+        &self,
+        slowest: Variant,
+        others: impl FnOnce() -> I,
+    ) -> Result<()> {
+        if self.loaded(&slowest).is_some() {
+            return Ok(());
         }
-        let image = variant.image(self.target)?;
+        let missing: Vec<_> =
+            [slowest].into_iter().chain(others()).filter(|each| self.loaded(each).is_none()).collect();
+        missing
+            .iter()
+            .zip(images(&missing, self.target)?)
+            .try_for_each(|(each, image)| self.load(each, &image).map(drop))
+    }
+
+    fn function(&self, variant: &Variant) -> Result<Shared> {
+        self.loaded(variant).map_or_else(|| self.load(variant, &variant.image(self.target)?), Ok)
+    }
+
+    fn load(&self, variant: &Variant, image: &[u8]) -> Result<Shared> {
         let entry = CString::new(variant.entry()).expect("names have no NUL");
         let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: the image is whole output of NVRTC. The module stays loaded for good.

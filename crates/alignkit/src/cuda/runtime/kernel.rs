@@ -1,16 +1,19 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 
 use super::cache;
 use super::mirror::{Mirror, assertions, mirror};
 use super::nvrtc::Nvrtc;
 use super::target::Target;
+use crate::cpu::Threads;
 use crate::cuda::constants;
 use crate::cuda::sources::with_includes;
 use crate::ops::item::{FaultRecord, Item};
 use crate::{DType, Result};
 
-const MAX_PARAMETERS: usize = 6;
+const MAX_PARAMETERS: usize = 7;
 
 mirror!(FaultRecord { kind, item, position, limit, value });
 mirror!(Item {
@@ -165,6 +168,21 @@ impl Variant {
         let key = cache::key(inputs.chain(headers.iter().map(|&(_, contents)| contents)));
         cache::get_or_build(cache::cache_folder().as_deref(), &key, || nvrtc.compile(&source, &headers, &options))
     }
+}
+
+/// The images of several variants, which are compiled on all cores and begun in this order.
+pub(crate) fn images(variants: &[Variant], target: Target) -> Result<Vec<Vec<u8>>> {
+    let (images, failure) = (vec![OnceLock::new(); variants.len()], OnceLock::new());
+    let threads = Threads(std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
+    threads.each(variants.len(), usize::MAX, |index| {
+        if failure.get().is_none() {
+            match variants[index].image(target) {
+                Ok(image) => drop(images[index].set(image)),
+                Err(error) => drop(failure.set(error)),
+            }
+        }
+    });
+    failure.into_inner().map_or_else(|| Ok(images.into_iter().filter_map(OnceLock::into_inner).collect()), Err)
 }
 
 #[cfg(test)]

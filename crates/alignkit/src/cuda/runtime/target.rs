@@ -4,6 +4,7 @@ use super::nvrtc::Nvrtc;
 use crate::{Error, Result};
 
 pub(crate) const OLDEST_ARCHITECTURE: u32 = 75;
+const AMPERE: u32 = 80;
 const HOPPER: u32 = 90;
 const OVERRIDE: &str = "ALIGNKIT_ARCHITECTURE";
 
@@ -34,6 +35,11 @@ impl Target {
     /// Whether kernels have `wgmma`, which no other architecture does.
     pub fn is_hopper(self) -> bool {
         self.architecture == HOPPER && self.newest == HOPPER
+    }
+
+    /// Whether kernels have asynchronous copies, tensor cores for bf16 and TF32, and at least 99 KiB of shared memory.
+    pub fn is_ampere_or_newer(self) -> bool {
+        self.newest >= AMPERE
     }
 
     /// Whether kernels wait for the one before them themselves: `follow_earlier_kernel` in `overlap.cuh`.
