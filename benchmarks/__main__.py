@@ -13,6 +13,7 @@ from benchmarks.report import Report
 SUITES = {
     "rnnt": "rnnt",
     "joint": "joint",
+    "joint-portable": "joint_portable",
     "joint-variants": "joint_variants",
     "joint-parakeet": "joint_parakeet",
     "step": "training_step",

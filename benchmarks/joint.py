@@ -11,12 +11,34 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from benchmarks import rnnt
-from benchmarks.measure import MIB, falling_lengths, milliseconds, peak_bytes, relative_error, require_close
+from benchmarks.measure import (
+    MIB,
+    falling_lengths,
+    graph_milliseconds,
+    milliseconds,
+    peak_bytes,
+    relative_error,
+    require_close,
+)
 from benchmarks.report import Report, Row, against, figure
 
-# D and the activation. B, T, U and V are those of the RNN-T loss.
-JOINERS = {"libri": (512, "tanh"), "parakeet": (640, "relu"), "chars": (320, "tanh"), "multilingual": (640, "relu")}
-HUGE = (128, 880, 450, 1025)
+# D and the activation.
+JOINERS = {
+    "libri": (512, "tanh"),
+    "parakeet": (640, "relu"),
+    "chars": (320, "tanh"),
+    "multilingual": (640, "relu"),
+    "emformer": (1024, "relu"),
+    "small-batch": (640, "relu"),
+}
+# B, T, U, V.
+SHAPES = rnnt.WORKLOADS | {
+    "emformer": (16, 300, 70, 4097),
+    "small-batch": (4, 200, 60, 1025),
+    "huge": (128, 880, 450, 1025),
+}
+# On a CPU the others would take many minutes, or repeat these.
+CPU_WORKLOADS = ("libri", "parakeet", "chars")
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 DROPOUT = 0.2
 
@@ -97,7 +119,7 @@ def untrained(frames: Tensor, labels: Tensor, classes: int, depth: int, activati
 
 
 def random_problem(name: str, dtype: torch.dtype, is_peaked: bool, settings: Namespace) -> Problem:
-    items, most_frames, most_labels, classes = HUGE if name == "huge" else rnnt.WORKLOADS[name]
+    items, most_frames, most_labels, classes = SHAPES[name]
     items = items if settings.device == "cuda" else rnnt.CPU_ITEMS
     frames, labels = (falling_lengths(max(size // settings.shrink, 2), items) for size in (most_frames, most_labels))
     problem = untrained(frames, labels, classes, *JOINERS.get(name, JOINERS["parakeet"]), settings.device)
@@ -128,8 +150,7 @@ def speed(settings: Namespace, peers: dict[str, rnnt.Loss]) -> Iterator[Row]:
     device = settings.device
     peer_name, peer = ("Apex" if device == "cuda" else "torchaudio"), None
     join = torch.compile(joiner, dynamic=False) if device == "cuda" and peer_name in peers else joiner
-    # On a CPU the largest workload would take many minutes.
-    for name in [name for name in JOINERS if device == "cuda" or name != "multilingual"]:
+    for name in JOINERS if device == "cuda" else CPU_WORKLOADS:
         for is_peaked in (False, True):
             for dtype_name, dtype in dtypes(settings).items():
                 problem = random_problem(name, dtype, is_peaked, settings)
@@ -137,6 +158,8 @@ def speed(settings: Namespace, peers: dict[str, rnnt.Loss]) -> Iterator[Row]:
                 time, product = milliseconds(problem.fused(), device), problem.product_milliseconds()
                 row = {"Workload": f"`{name}`", "Inputs": "peaked" if is_peaked else "untrained", "Dtype": dtype_name}
                 row |= {"alignkit": figure(time), "Live": f"{(share := problem.live_share()):.0%}"}
+                if device == "cuda":
+                    row["In a CUDA graph"] = figure(graph_milliseconds(problem.fused()))
                 row["In products (limit)"] = f"{time / product:.2f} ({1 + 3 * share:.2f})"
                 row[f"With dropout {DROPOUT}"] = f"{milliseconds(problem.fused(DROPOUT), device) / time - 1:+.0%}"
                 # The peers lack bf16, so the time of the row before stands for both.
@@ -188,4 +211,4 @@ def run(settings: Namespace, report: Report) -> None:
     report.table("Error of the gradients against f64: encoder / predictor / weight / bias", accuracy(settings))
     if settings.device == "cuda":
         report.table("`libri` in f32, untrained, ms", full_precision(settings))
-        report.table("B={}, T={}, U={}, V={}, D=640 in bf16, untrained".format(*HUGE), huge(settings))
+        report.table("B={}, T={}, U={}, V={}, D=640 in bf16, untrained".format(*SHAPES["huge"]), huge(settings))

@@ -10,7 +10,7 @@ import torch
 from alignkit import torch as native
 from torch import Tensor
 
-from benchmarks import joint
+from benchmarks import joint, rnnt
 from benchmarks.joint import Problem
 from benchmarks.measure import milliseconds, require_close
 from benchmarks.report import Report, Row, figure
@@ -33,7 +33,7 @@ def evaluation(problem: Problem, function: Callable[..., Any], **options: Any) -
 
 def problems(settings: Namespace, is_peaked: bool) -> Iterator[tuple[Row, Problem]]:
     dtype = torch.bfloat16 if settings.device == "cuda" else torch.float32
-    for name in joint.JOINERS if settings.device == "cuda" else ["libri", "chars"]:
+    for name in rnnt.WORKLOADS if settings.device == "cuda" else ["libri", "chars"]:
         yield {"Workload": f"`{name}`"}, joint.random_problem(name, dtype, is_peaked, settings)
 
 

@@ -1,10 +1,15 @@
 """Time and memory, as a user of PyTorch sees them."""
 
+import multiprocessing
+import os
 import re
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -12,6 +17,7 @@ from torch import Tensor
 MIB = 1 << 20
 # A dry run divides the time that each figure is given by this.
 haste = 1
+Result = TypeVar("Result")
 
 
 def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, seconds: float = 0.4) -> float:
@@ -32,6 +38,12 @@ def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, sec
     while len(times) < at_least or sum(times) < seconds * (1 if device == "cuda" else 4):
         times.append(once())
     return 1000 * statistics.median(times)
+
+
+def in_new_process(work: Callable[[], Result], **variables: str) -> Result:
+    """What `work` returns in a fresh process that has these environment variables too."""
+    with patch.dict(os.environ, variables), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work).result()
 
 
 def peak_bytes(step: Callable[[], object]) -> int:

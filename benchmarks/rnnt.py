@@ -3,14 +3,12 @@
 import csv
 import importlib.util
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +20,7 @@ from torch import Tensor
 from benchmarks.measure import (
     falling_lengths,
     graph_milliseconds,
+    in_new_process,
     kernel_milliseconds,
     milliseconds,
     peak_bytes,
@@ -134,8 +133,7 @@ def check(name: str, problem: Problem) -> None:
 def speed(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
     device = settings.device
     if device == "cuda":
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as profiled:
-            sweeps = profiled.submit(sweep_milliseconds, settings).result()
+        sweeps = in_new_process(partial(sweep_milliseconds, settings))
     for name in WORKLOADS:
         for dtype_name, dtype in DTYPES.items():
             problem = workload(name, dtype, settings)
