@@ -56,7 +56,7 @@ template <class T> struct PackLeader<T, true, true> {
         const unsigned words[4] = {pack.bits.x, pack.bits.y, pack.bits.z, pack.bits.w};
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            widen_pair(T(), min_pair(T(), held, words[i]), beaten + 2 * i);
+            widen_beaten(T(), min_pair(T(), held, words[i]), beaten + 2 * i);
             held = max_pair(T(), held, words[i]);
         }
     }
@@ -64,6 +64,14 @@ template <class T> struct PackLeader<T, true, true> {
     DEVICE f32 second() const { return min(half(0), half(1)); }
 
   private:
+    // As `widen_pair`. With its shift and mask for bf16, a row's loop would spill registers.
+    DEVICE static void widen_beaten(f16, unsigned word, f32* pair) { widen_pair(f16(), word, pair); }
+    DEVICE static void widen_beaten(bf16, unsigned word, f32* pair) {
+        asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; mov.b32 %0, {0, low}; mov.b32 %1, {0, high}; }"
+            : "=f"(pair[0]), "=f"(pair[1])
+            : "r"(word));
+    }
+
     DEVICE f32 half(int which) const {
         f32 pair[2];
         widen_pair(T(), held, pair);

@@ -34,14 +34,12 @@ DEVICE void trace_columns(const MonotonicAlignArguments& a, int b, const Item& i
 template <class T, class Sum> DEVICE void monotonic_align(const MonotonicAlignArguments& a) {
     typedef Passed<Sum> Number;
     __shared__ typename Relay<Number, GRID_CHUNK>::Buffer buffer;
-    __shared__ Sum best;
     const Grid& grid = a.grid;
     const int b = blockIdx.x;
     const Item& item = grid.items[b];
     const int frames = item.frames, columns = item.labels;
     const Relay<Number, GRID_CHUNK> relay = {buffer, strip_threads(columns)};
-    if (threadIdx.x == 0) best = frames == 0 && columns == 0 ? 0 : -infinity<Sum>();
-    __syncthreads();
+    Sum best = frames == 0 && columns == 0 ? 0 : -infinity<Sum>();
     bool has_diverged = false;
     for (int first = 0; first < columns && threadIdx.x < relay.threads; first += relay.threads) {
         const int u = first + threadIdx.x;
@@ -61,9 +59,9 @@ template <class T, class Sum> DEVICE void monotonic_align(const MonotonicAlignAr
                                          grid.scores.strides[1], step, keep);
         if (u == columns - 1) best = last.value;
     }
-    const bool is_lost = __syncthreads_or(has_diverged) || item.flags || !(best < infinity<Sum>());
-    const bool has_path = !is_lost && best > -infinity<Sum>();
-    if (threadIdx.x == 0) *a.score.at<RealOf<T>>(b) = is_lost ? not_a_number<Sum>() : best;
+    const bool is_lost = __syncthreads_or(has_diverged || !(best < infinity<Sum>())) || item.flags;
+    const bool has_path = __syncthreads_or(best > -infinity<Sum>()) && !is_lost;
+    if (takes_last(columns)) *a.score.at<RealOf<T>>(b) = is_lost ? not_a_number<Sum>() : best;
     for (int t = has_path * frames + threadIdx.x; t < grid.max_frames; t += blockDim.x) *a.labels.at<i64>(b, t) = -1;
     for (int u = has_path * columns + threadIdx.x; u < grid.max_columns; u += blockDim.x)
         *a.durations.at<i64>(b, u) = 0;

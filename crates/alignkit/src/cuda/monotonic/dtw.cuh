@@ -33,14 +33,11 @@ template <class T> DEVICE void dtw_align(const DtwArguments& a) {
     typedef Passed<f64> Number;
     constexpr int CHUNK = 8;
     __shared__ typename Relay<Number, CHUNK>::Buffer buffer;
-    __shared__ int length;
     const Grid& grid = a.grid;
     const int b = blockIdx.x, lag = threadIdx.x;
     const Item& item = grid.items[b];
     const int rows = item.frames, columns = item.labels;
     const Relay<Number, CHUNK> relay = {buffer, strip_threads(rows)};
-    // The last row's thread learns the cost, and then traces the path.
-    const bool traces = lag == max(rows - 1, 0) % relay.threads;
     f64 least = rows == 0 && columns == 0 ? 0 : infinity<f64>();
     bool has_diverged = false;
     for (int first = 0; first < rows && columns > 0 && threadIdx.x < relay.threads; first += relay.threads) {
@@ -82,11 +79,11 @@ template <class T> DEVICE void dtw_align(const DtwArguments& a) {
         if (row == rows - 1) least = left;
     }
     const bool is_lost = __syncthreads_or(has_diverged) || item.flags || !(least > -infinity<f64>());
-    if (traces) {
+    if (takes_last(rows)) {
         int count = 0;
         if (a.is_like_whisper ? !item.flags : !is_lost && least < infinity<f64>())
             trace_warping(a, b, item, [&](int, int) { ++count; });
-        *a.lengths.at<i64>(b) = length = count;
+        *a.lengths.at<i64>(b) = count;
         *a.cost.at<RealOf<T>>(b) = is_lost ? not_a_number<f64>() : least;
         if (count > 0) {
             trace_warping(a, b, item, [&](int i, int j) {
@@ -95,6 +92,7 @@ template <class T> DEVICE void dtw_align(const DtwArguments& a) {
         }
     }
     __syncthreads();  // The length is known.
+    const i64 length = *a.lengths.at<i64>(b);
     for (i64 place = length + threadIdx.x; place < grid.max_frames + grid.max_columns; place += blockDim.x)
         *a.rows.at<i64>(b, place) = *a.columns.at<i64>(b, place) = -1;
 }

@@ -43,6 +43,9 @@ template <> struct Loaded<bf16> : LoadedHalf<bf16> {};
 // The threads that sweep so many columns: whole warps, and at least one.
 DEVICE int strip_threads(int columns) { return min(int(blockDim.x), max((columns + WARP - 1) / WARP, 1) * WARP); }
 
+// Whether this thread sweeps the last of so many columns, and so learns the result. Without any it is thread 0.
+DEVICE bool takes_last(int columns) { return threadIdx.x == max(columns - 1, 0) % strip_threads(columns); }
+
 // Takes this thread's column of a strip through all frames. `inputs` is its input in the first step, or null past the
 // last column. `step(sent, received, input, s, bit)` returns what to send after step s, where `bit` is s % 32 as a
 // constant if a chunk is half of that. `after_chunk(s)` follows the chunk that began at step s.

@@ -29,13 +29,11 @@ template <class T> DEVICE void monotonic_sweep(const Grid& grid) {
     typedef RealOf<T> Real;
     typedef Total<Real> Number;
     __shared__ typename Relay<Number, TOTAL_CHUNK>::Buffer buffer;
-    __shared__ f64 log_total;
     const int b = blockIdx.x;
     Item& item = grid.items[b];
     const int frames = item.frames, columns = item.labels;
     const Relay<Number, TOTAL_CHUNK> relay = {buffer, strip_threads(columns)};
-    if (threadIdx.x == 0) log_total = frames == 0 && columns == 0 ? 0 : -infinity<f64>();
-    __syncthreads();
+    f64 log_total = frames == 0 && columns == 0 ? 0 : -infinity<f64>();
     bool has_diverged = false;
     for (int first = 0; first < columns && threadIdx.x < relay.threads; first += relay.threads) {
         const int u = first + threadIdx.x, stores = grid.cells && u < columns ? frames : 0;
@@ -60,7 +58,7 @@ template <class T> DEVICE void monotonic_sweep(const Grid& grid) {
         if (u == columns - 1) log_total = last.logarithm + log(f64(last.factor));
     }
     has_diverged = __syncthreads_or(has_diverged);
-    if (threadIdx.x == 0) item.set_unbounded_total(has_diverged ? not_a_number<f64>() : log_total);
+    if (takes_last(columns)) item.set_unbounded_total(has_diverged ? not_a_number<f64>() : log_total);
 }
 
 struct MonotonicGradientArguments {
