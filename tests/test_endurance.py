@@ -102,6 +102,8 @@ import gc
 
 def held():
     gc.collect()
+    # The interpreter's cache of attributes holds on to hundreds of names, and fills slowly.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     resident = 1024 * int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1])
     return resident, sys.getallocatedblocks(), torch.cuda.memory_allocated() if sys.argv[1] == "cuda" else 0
 
