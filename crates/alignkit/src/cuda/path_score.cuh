@@ -9,7 +9,7 @@
 // Those of the data centre: the A100, Hopper and the B200.
 constexpr bool HAS_FAST_F64 = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000;
 
-// Whether a > b. Neither is NaN, and b is not -0, which no sum that starts from 0 is.
+// Whether a > b. Neither may be NaN. 0 may count as above -0, which no sum that starts from 0 is.
 DEVICE bool exceeds(f64 a, f64 b) {
     if constexpr (HAS_FAST_F64) return a > b;
     const i64 first = __double_as_longlong(a), second = __double_as_longlong(b);

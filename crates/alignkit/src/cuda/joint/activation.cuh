@@ -2,7 +2,7 @@
 //
 // A kernel takes a family as a template argument, and chooses within it as it runs. A family has
 // `apply<IS_ROUGH>(joiner, fragment)`, `activation(joiner)`, `has_dropout(joiner)` and IS_GATED. IS_ROUGH says that the
-// products round their operands to 11 bits or fewer, which hides the error of the hardware's tanh.
+// products round their operands to 11 bits or fewer, which errs as much as the hardware's tanh.
 #pragma once
 #include "joint/joiner.cuh"
 #include "joint/multiply.cuh"

@@ -1,4 +1,4 @@
-// The feed on Hopper, where one more thread drives the copy engine (the tensor memory accelerator).
+// The feed of Hopper's wgmma, in which one more thread drives the copy engine (the tensor memory accelerator).
 #pragma once
 #include "joint/feed.cuh"
 

@@ -1,8 +1,8 @@
 // A feed brings a block's atoms into a ring of stages in shared memory, ahead of their use.
 //
 // A source says what goes into each stage: unless `is_done()`, `issue(copy)` calls `copy(place in the stage, atom)` and
-// moves on. On Hopper a third argument copies that many adjacent atoms. The block's TILE_THREADS threads `acquire` and
-// `release` every stage in that order.
+// moves on. In a `BulkFeed` a third argument copies that many adjacent atoms. The block's TILE_THREADS threads
+// `acquire` and `release` every stage in that order.
 #pragma once
 #include "joint/multiply.cuh"
 

@@ -127,7 +127,7 @@ impl Kernels {
         Self { dtype, is_tf32, has_warpgroups, has_wide_ring: target.is_ampere_or_newer(), resident, group }
     }
 
-    /// `ring_bytes` is the shared memory that it needs on other GPUs than Hopper.
+    /// `ring_bytes` is the shared memory that it needs without warpgroups.
     fn product<A: Mirror>(self, header: &'static str, function: &'static str, ring_bytes: u32) -> Kernel<A> {
         let [is_tf32, resident, tiles] =
             [self.is_tf32.into(), self.resident as u32, self.group.tiles as u32].map(Parameter::Number);

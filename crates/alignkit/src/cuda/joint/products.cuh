@@ -18,8 +18,8 @@ template <class T> struct Operands {
     int left_count, right_count, steps;
 };
 
-// The i-th task of this block's group in a wave, which may not exist. Every other wave is dealt out from the last
-// block, since the last groups are the lightest: they may have only the blank's class.
+// The i-th task of this block's group in a wave, which may not exist. Groups of several tiles are dealt out from the
+// last block in every other wave, since the last groups are the lightest: they may have only the blank's class.
 template <int TILES, class Product> DEVICE int task_of(const Product& product, int wave, int i) {
     const unsigned group = wave * gridDim.x + (TILES > 1 && wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     return group + (group / product.depth_tiles * (TILES - 1) + i) * product.depth_tiles;

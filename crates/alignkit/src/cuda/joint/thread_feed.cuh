@@ -1,4 +1,4 @@
-// The feed on other GPUs than Hopper, where the second warpgroup copies as well as multiplies.
+// The feed of the products that lack wgmma, in which the second warpgroup copies as well as multiplies.
 //
 // From Ampere on the copies are asynchronous. The first warpgroup has less to do, and so runs up to LEAD stages ahead.
 // That keeps the two out of step, so that one multiplies while the other copies or takes its exponentials. Each stage
