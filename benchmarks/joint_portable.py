@@ -1,7 +1,5 @@
 """The fused joiner's code for other GPUs than Hopper, beside the code that this GPU runs by itself."""
 
-import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -10,8 +8,8 @@ from itertools import product
 import torch
 
 from benchmarks import joint
-from benchmarks.measure import in_new_process, milliseconds
-from benchmarks.report import Report, Row, figure
+from benchmarks.measure import first_seconds, in_new_process, milliseconds, with_no_kernels
+from benchmarks.report import Report, Row, figure, older_architecture
 
 # Its code fits the least shared memory of any GPU from Ampere on.
 ARCHITECTURE = "86"
@@ -36,24 +34,16 @@ def speed(settings: Namespace) -> Iterator[Row]:
 
 
 def first_step_seconds(settings: Namespace) -> float:
-    step = joint.random_problem("small-batch", torch.bfloat16, False, settings).fused()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    step()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return first_seconds(joint.random_problem("small-batch", torch.bfloat16, False, settings).fused())
 
 
 def first_step(settings: Namespace) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as cache:
-        # NVRTC has a cache of its own, which would make the start less cold.
-        work = partial(first_step_seconds, settings)
-        yield {"Own code": figure(in_new_process(work, ALIGNKIT_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1"))}
+    yield {"Own code": figure(with_no_kernels(partial(first_step_seconds, settings)))}
 
 
 def run(settings: Namespace, report: Report) -> None:
-    if settings.device != "cuda":
-        print("this suite needs a GPU, so it is not run")
+    if settings.device != "cuda" or older_architecture():
+        print("this suite needs a GPU that runs its own code, so it is not run")
         return
     report.table("Forward + backward in f16, ms (and times the own code's)", speed(settings))
     report.table("The first step of `small-batch` in bf16, with no kernel compiled, s", first_step(settings))

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -44,6 +45,22 @@ def in_new_process(work: Callable[[], Result], **variables: str) -> Result:
     """What `work` returns in a fresh process that has these environment variables too."""
     with patch.dict(os.environ, variables), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work).result()
+
+
+def with_no_kernels(work: Callable[[], Result]) -> Result:
+    """What `work` returns in a fresh process that has to compile every kernel."""
+    with tempfile.TemporaryDirectory() as cache:
+        # NVRTC has a cache of its own, which would make the start less cold.
+        return in_new_process(work, ALIGNKIT_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
+
+
+def first_seconds(step: Callable[[], object]) -> float:
+    """The wall-clock time of one step on a GPU, without warm-up."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    step()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def peak_bytes(step: Callable[[], object]) -> int:

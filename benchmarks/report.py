@@ -1,5 +1,6 @@
 """A results page, printed as it grows."""
 
+import os
 import platform
 import re
 from collections.abc import Iterable
@@ -13,6 +14,11 @@ from alignkit import _core
 Row = dict[str, str]
 
 
+def older_architecture() -> str:
+    """The compute capability whose code the GPU has been told to run, if any."""
+    return os.environ.get("ALIGNKIT_ARCHITECTURE", "")
+
+
 def _hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
@@ -23,9 +29,10 @@ def _hardware(device: str) -> str:
 
 class Report:
     def __init__(self, suite: str, device: str) -> None:
-        self._name = f"{suite}-{device}"
+        older = older_architecture() if device == "cuda" else ""
+        self._name = f"{suite}-sm{older}" if older else f"{suite}-{device}"
         self._lines: list[str] = []
-        self._add(f"# `{suite}` on {_hardware(device)}", "")
+        self._add(f"# `{suite}` on {_hardware(device)}" + (f", with the code for sm_{older}" if older else ""), "")
         self._add(f"alignkit {alignkit.__version__}, PyTorch {torch.__version__}. Written by `python -m benchmarks`;")
         self._add("[docs/benchmarks.md](../../docs/benchmarks.md) gives the workloads and the method.")
 

@@ -2,16 +2,12 @@
 
 import csv
 import importlib.util
-import json
 import os
-import subprocess
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 from alignkit.torch import rnnt_logprobs, rnnt_loss, rnnt_posteriors
@@ -19,6 +15,7 @@ from torch import Tensor
 
 from benchmarks.measure import (
     falling_lengths,
+    first_seconds,
     graph_milliseconds,
     in_new_process,
     kernel_milliseconds,
@@ -27,6 +24,7 @@ from benchmarks.measure import (
     relative_error,
     require_close,
     training_step,
+    with_no_kernels,
 )
 from benchmarks.report import Report, Row, against, figure
 
@@ -182,17 +180,20 @@ def accuracy(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
         yield row
 
 
+def cold_start(batches: list[list[list[int]]]) -> tuple[float, int, int]:
+    """The seconds of the first batch's step, the kernels that it compiles, and those that the others do."""
+    seconds, kernels = [], []
+    for batch in map(torch.tensor, batches):
+        seconds.append(first_seconds(random_problem(batch[:, 0], batch[:, 1], 500, torch.float32, "cuda").step(ours)))
+        kernels.append(len(os.listdir(os.environ["ALIGNKIT_CACHE_DIR"])))
+    return seconds[0], kernels[0], kernels[-1] - kernels[0]
+
+
 def real_batches(settings: Namespace, peers: dict[str, Loss]) -> Iterator[Row]:
     with settings.shapes.open(newline="", encoding="utf-8-sig") as file:
         pairs = torch.tensor([[int(row["T"]), int(row["U"])] for row in csv.DictReader(file)])
     batches = [pairs[torch.randint(len(pairs), (int(items),))] for items in torch.randint(4, 41, (40,))]
-    sizes = [(len(batch), *batch.amax(0).tolist(), 500) for batch in batches]
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, str(Path(__file__).with_name("cold_start.py"))]
-        # NVRTC has a cache of its own, which would make the start less cold.
-        environment = {**os.environ, "ALIGNKIT_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-        output = subprocess.check_output(command, input=json.dumps(sizes), env=environment, text=True)
-    seconds, first, later = json.loads(output)
+    seconds, first, later = with_no_kernels(partial(cold_start, [batch.tolist() for batch in batches]))
     totals = dict.fromkeys(["alignkit", *peers.keys() & {"Apex"}], 0.0)
     for batch in batches[:10]:
         problem = random_problem(batch[:, 0], batch[:, 1], 500, torch.float32, "cuda")
