@@ -227,7 +227,7 @@ def multiblank_loss(draw):
 
 
 def joint(draw, function, extras, **options):
-    classes, depth = draw.size(2, 40, 300), draw.size(1, 40, 300)
+    classes, depth = draw.size(2, 130, 300), draw.size(1, 40, 300)
     blank = draw.randrange(classes)
     frames, labels = draw.lengths((classes + extras) * depth + 8, most_work=2_000_000)
     problem = joiner(frames, labels, classes, depth, draw.dtype, blank, draw.spare(), draw.choice([0.3, 1]))

@@ -130,11 +130,12 @@ sys.path.insert(0, "tests")
 from alignkit import torch as native
 from support import differentiate, joiner, same_bits
 
-problem = joiner([30, 22], [9, 12], 70, 128, torch.bfloat16, padding=0).to("cuda")
+problem, few = (joiner([30, 22], [9, 12], classes, 128, torch.bfloat16, padding=0).to("cuda") for classes in (70, 29))
 
 def step(encoder):
     inputs = [encoder, *problem.inputs[1:]]
     fused = differentiate(native.joint_rnnt_loss, inputs, problem.batch, blank=0, activation="tanh")
+    fused += differentiate(native.joint_rnnt_loss, [encoder, *few.inputs[1:]], few.batch, blank=0, activation="tanh")
     return fused + differentiate(native.ctc_loss, [encoder], problem.batch, blank=0)
 
 def late():

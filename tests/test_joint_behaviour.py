@@ -27,8 +27,8 @@ each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 tanh_loss = partial(joint_rnnt_loss, blank=0, activation="tanh")
 
 
-def small(device, dtype=torch.float32, **settings):
-    return joiner([9, 6, 7], [4, 5, 2], 13, 20, dtype, **settings).to(device)
+def small(device, dtype=torch.float32, classes=13, **settings):
+    return joiner([9, 6, 7], [4, 5, 2], classes, 20, dtype, **settings).to(device)
 
 
 def run(problem, upstream=None, function=tanh_loss, **options):
@@ -107,8 +107,9 @@ def test_dropout_under_activation_checkpointing(device, reentrant):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("wanted", ["0", "1", "2", "3", "01", "23", "12"])
-def test_only_the_wanted_gradients(backend, dtype, wanted):
-    problem = joiner([30, 22], [9, 12], 140, 400 if backend == "cuda" else 20, dtype).to(backend)
+@pytest.mark.parametrize("classes", [20, 140])
+def test_only_the_wanted_gradients(backend, dtype, wanted, classes):
+    problem = joiner([30, 22], [9, 12], classes, 400 if backend == "cuda" else 20, dtype).to(backend)
     everything = run(problem, reduction="sum")[1:]
     inputs = [each.requires_grad_(str(index) in wanted) for index, each in enumerate(problem.inputs)]
     tanh_loss(*inputs, *problem.batch, reduction="sum").backward()
@@ -128,8 +129,9 @@ def test_no_bias_is_a_zero_one(device, dtype):
 @each_dtype
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
 @pytest.mark.parametrize("where", ["encoder", "predictor"])
-def test_a_diverged_item_reaches_the_layer_unless_it_is_skipped(backend, dtype, activation, where):
-    problem = small(backend, dtype)
+@pytest.mark.parametrize("classes", [13, 70])
+def test_a_diverged_item_reaches_the_layer_unless_it_is_skipped(backend, dtype, activation, where, classes):
+    problem = small(backend, dtype, classes)
     clean = run(problem, torch.tensor([1.0, 0.0, 1.0]), activation=activation)
     getattr(problem, where)[1, 2, 3] = NAN
     loss, encoder, predictor, weight, bias = run(problem, activation=activation)
@@ -144,8 +146,9 @@ def test_a_diverged_item_reaches_the_layer_unless_it_is_skipped(backend, dtype, 
 
 
 @each_dtype
-def test_an_impossible_item_gives_nothing_whatever_its_upstream(device, dtype):
-    problem = joiner([9, 2, 0], [4, 5, 2], 13, 20, dtype).to(device)
+@pytest.mark.parametrize("classes", [13, 70])
+def test_an_impossible_item_gives_nothing_whatever_its_upstream(device, dtype, classes):
+    problem = joiner([9, 2, 0], [4, 5, 2], classes, 20, dtype).to(device)
     loss, encoder, predictor, *layer = check_joiner(
         tanh_loss, problem, torch.tensor([1, INF, NAN]), topology="modified"
     )
@@ -156,8 +159,9 @@ def test_an_impossible_item_gives_nothing_whatever_its_upstream(device, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("upstream", [INF, NAN])
-def test_an_upstream_that_is_not_finite_shows(device, dtype, upstream):
-    problem = small(device, dtype)
+@pytest.mark.parametrize("classes", [13, 70])
+def test_an_upstream_that_is_not_finite_shows(device, dtype, upstream, classes):
+    problem = small(device, dtype, classes)
     _, encoder, _, weight, bias = run(problem, torch.tensor([1, upstream, 1]))
     assert not any(each.isfinite().any() for each in (encoder[1, :6], weight, bias))
     assert not encoder[1, 6:].any()
@@ -242,8 +246,9 @@ def test_a_grad_scaler_backs_off_and_then_trains(device):
 
 
 @each_dtype
-def test_the_same_bits_every_time_and_at_any_thread_count(device, dtype):
-    problem, threads = joiner([90, 70], [30, 41], 150, 300, dtype).to(device), torch.get_num_threads()
+@pytest.mark.parametrize("classes", [29, 150])
+def test_the_same_bits_every_time_and_at_any_thread_count(device, dtype, classes):
+    problem, threads = joiner([90, 70], [30, 41], classes, 300, dtype).to(device), torch.get_num_threads()
     first = run(problem, dropout=0.1, seed=1)
     try:
         for count in (1, 3, 8):
@@ -333,8 +338,9 @@ def test_a_compiled_module_under_autocast_draws_new_masks(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_a_graph_replays_with_other_lengths_and_new_masks(dtype):
-    problems = [joiner(*lengths, 70, 64, dtype).to("cuda") for lengths in [([2, 40], [30, 1]), ([40, 33], [30, 25])]]
+@pytest.mark.parametrize("classes", [29, 70])
+def test_a_graph_replays_with_other_lengths_and_new_masks(dtype, classes):
+    problems = [joiner(*each, classes, 64, dtype).to("cuda") for each in [([2, 40], [30, 1]), ([40, 33], [30, 25])]]
     inputs, batch = (
         [each.clone().requires_grad_() for each in problems[0].inputs],
         problems[0].to("cpu").to("cuda").batch,

@@ -71,8 +71,9 @@ def test_an_alignment_wider_than_a_block(device, topology):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("activation", ["tanh", "gelu"])
-def test_log_probabilities_are_those_of_the_logits(device, dtype, activation):
-    problem = joiner([40, 25, 0, 3], [12, 7, 0, 0], 150, 70, dtype, spare=(1, 2), padding=0)
+@pytest.mark.parametrize("classes", [29, 150])
+def test_log_probabilities_are_those_of_the_logits(device, dtype, activation, classes):
+    problem = joiner([40, 25, 0, 3], [12, 7, 0, 0], classes, 70, dtype, spare=(1, 2), padding=0)
     check_joiner(joint_rnnt_logprobs, problem.to(device), upstreams(problem), of_logits, activation=activation)
 
 
@@ -88,8 +89,9 @@ def test_the_lattice_loss_of_them_is_the_fused_loss(backend, activation):
     torch.testing.assert_close(differentiate(in_two_steps, problem.inputs, problem.batch), expected)
 
 
-def test_float16_keeps_each_items_gradient_in_range(device):
-    problem = joiner([30, 30], [8, 8], 40, 32, torch.float16, padding=0)
+@pytest.mark.parametrize("classes", [40, 70])
+def test_float16_keeps_each_items_gradient_in_range(device, classes):
+    problem = joiner([30, 30], [8, 8], classes, 32, torch.float16, padding=0)
     upstream = upstreams(problem, torch.tensor([300, 0.01])[:, None, None])
     expected = of_logits(None, problem.inputs, problem.batch, upstream, **PLAIN)
     problem = problem.to(device)

@@ -205,8 +205,9 @@ def test_the_fused_joiner(device, dtype, classes, depth):
 
 
 @each_dtype
-def test_the_fused_joiner_with_dropout_and_many_tiles(device, dtype):
-    problem = tdt_joiner([60, 45], [20, 31], 40, 24, dtype, extras=32).to(device)
+@pytest.mark.parametrize("classes", [20, 40])
+def test_the_fused_joiner_with_dropout_and_many_tiles(device, dtype, classes):
+    problem = tdt_joiner([60, 45], [20, 31], classes, 24, dtype, extras=32).to(device)
     check_joiner(joint_tdt_loss, problem, durations=range(32), dropout=0.2, seed=3, activation="relu")
 
 

@@ -124,10 +124,10 @@ def test_the_joiner_gives_what_its_logits_would(device, lattice, max_window):
     assert check_joiner(function, problem.to(device), upstream, of_logits, **options)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_a_long_recording_in_little_memory(device, dtype):
+@pytest.mark.parametrize(("dtype", "classes"), [(torch.bfloat16, 20), (torch.bfloat16, 70), (torch.float32, 20)])
+def test_a_long_recording_in_little_memory(device, dtype, classes):
     """Its whole lattice would take 500 MiB. The budget also makes the backward pass take many chunks."""
-    problem = joiner([4000], [1600], 20, 16, dtype).to(device)
+    problem = joiner([4000], [1600], classes, 16, dtype).to(device)
     given = windows([4000], [1600], 1600, reach=6)
     options = {"durations": DURATIONS, "label_windows": given, "max_workspace_bytes": 7 << 20}
     problem.targets %= 16

@@ -64,7 +64,9 @@ def test_a_hat_of_logits_matches_the_reference(device, dtype, classes, blank):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("classes", "depth", "blank"), [(2, 8, 1), (29, 128, 0), (200, 72, 131), (700, 24, -1)])
+@pytest.mark.parametrize(
+    ("classes", "depth", "blank"), [(2, 8, 1), (29, 128, 0), (50, 72, 40), (200, 72, 131), (700, 24, -1)]
+)
 def test_a_hat_of_a_joiner_matches_the_reference(device, dtype, classes, depth, blank):
     problem = joiner([12, 7], [5, 2], classes, depth, dtype, blank, spare=(1, 1)).to(device)
     check_joiner(native.joint_rnnt_loss, problem, blank=blank, hat=True, fastemit_lambda=0.1, delay_penalty=0.05)

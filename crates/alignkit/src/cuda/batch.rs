@@ -50,7 +50,7 @@ impl Indices {
 }
 
 device_structs! {
-    struct PrepareArguments {
+    pub(super) struct PrepareArguments {
         items: u64,
         labels: u64,
         targets: Indices,
@@ -89,7 +89,7 @@ fn upload_kernel() -> Kernel<UploadArguments> {
     Kernel::new(HEADER, "upload", &[], THREADS)
 }
 
-fn prepare_kernel() -> Kernel<PrepareArguments> {
+pub(super) fn prepare_kernel() -> Kernel<PrepareArguments> {
     Kernel::new(HEADER, "prepare", &[], THREADS)
 }
 

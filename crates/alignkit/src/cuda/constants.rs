@@ -68,7 +68,8 @@ shared! {
     TILE_THREADS: u32 = 256;
     /// The elements for each row of the joiner's half-precision inputs that `joiner.cuh` leaves between rows.
     ROW_GAP: usize = 8;
-    MARK_THREADS: u32 = 256;
+    /// The frames of a block of `joint_mark`, which has as many warps.
+    MARK_FRAMES: usize = 8;
     /// The shared memory of `bulk_feed.cuh`, on Hopper: nearly all that it has.
     BULK_RING_BYTES: u32 = 224 << 10;
     /// The shared memory of `thread_feed.cuh`: what every supported GPU has.

@@ -45,6 +45,8 @@ DEVICE void prefetch_if(bool condition, const void* address) {
                  "r"(int(condition)));
 }
 
+DEVICE void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
 // Hides how a pointer was formed, so that the compiler keeps it instead of forming it again at each use.
 template <class T> DEVICE T* opaque(T* pointer) {
     asm("" : "+l"(pointer));

@@ -2,7 +2,8 @@
 //
 // A kernel takes a family as a template argument, and chooses within it as it runs. A family has
 // `apply<IS_ROUGH>(joiner, fragment)`, `activation(joiner)`, `has_dropout(joiner)` and IS_GATED. IS_ROUGH says that the
-// products round their operands to 11 bits or fewer, which errs as much as the hardware's tanh.
+// products round their operands to 11 bits or fewer, which errs as much as the hardware's tanh. Its
+// `with_function<T>(joiner, visit)` calls `visit` with the function from x to its `Tangent`.
 #pragma once
 #include "joint/joiner.cuh"
 #include "joint/multiply.cuh"
@@ -72,6 +73,19 @@ template <class T, int GROUPS> DEVICE void apply_relu(Fragment<T, GROUPS>& sums)
     each_octet<T, GROUPS>([&](int half, int group) { rectify(sums.octets[half][group]); });
 }
 
+// An activation and its derivative at one point. The compiler drops the one that is not used.
+template <class Real> struct Tangent {
+    Real value, slope;
+};
+
+template <class T, class Real> DEVICE Tangent<Real> tanh_tangent(Real x) {
+    const Real value = hyperbolic_tangent<T>(x);
+    return {value, fma(-value, value, Real(1))};
+}
+template <class Real> DEVICE Tangent<Real> leaky_relu(Real x, Real below) {
+    return {x > 0 ? x : x * below, x > 0 ? 1 : below};
+}
+
 // The activations whose derivative follows from their value, by `Slope`.
 struct Ungated {
     static constexpr bool IS_GATED = false;
@@ -83,6 +97,14 @@ struct Ungated {
         if (joiner.activation == TANH) apply_tanh<IS_ROUGH>(sums);
         else if (joiner.activation == RELU) apply_relu(sums);
         else if (joiner.activation == SIGMOID) map_fragment(sums, [](RealOf<T> x) { return logistic<T>(x); });
+    }
+
+    template <class T, class Visit> DEVICE static void with_function(const Joiner& joiner, Visit visit) {
+        typedef RealOf<T> Real;
+        if (joiner.activation == TANH) return visit([](Real x) { return tanh_tangent<T>(x); });
+        if (joiner.activation != SIGMOID)
+            return visit([below = Real(joiner.activation == IDENTITY)](Real x) { return leaky_relu(x, below); });
+        visit([](Real x) { return Tangent<Real>{logistic<T>(x), logistic<T>(x) * (1 - logistic<T>(x))}; });
     }
 };
 
@@ -96,6 +118,10 @@ template <Activation ONLY, bool DROPS> struct Alone {
     template <bool IS_ROUGH, class Sums> DEVICE static void apply(const Joiner&, Sums& sums) {
         if constexpr (ONLY == TANH) apply_tanh<IS_ROUGH>(sums);
         else apply_relu(sums);
+    }
+
+    template <class T, class Visit> DEVICE static void with_function(const Joiner&, Visit visit) {
+        visit([](RealOf<T> x) { return ONLY == TANH ? tanh_tangent<T>(x) : leaky_relu<RealOf<T>>(x, 0); });
     }
 };
 typedef Alone<TANH, false> Tanh;
@@ -123,15 +149,10 @@ template <class Real, class Activations> struct Slope {
 };
 
 template <class Real> struct Slope<Real, Tanh> {
-    int activation;
     Real factor;
 
+    DEVICE Slope(int, Real factor) : factor(factor) {}
     DEVICE Real at(Real value) const { return fma(-factor * value, value, factor); }
-};
-
-// An activation and its derivative at one point. The compiler drops the one that is not used.
-template <class Real> struct Tangent {
-    Real value, slope;
 };
 
 // The value and slope of x (1 + tanh(p(x))) / 2, from p(x) and p'(x). The hardware's tanh is one special-function
@@ -185,14 +206,13 @@ struct Gated {
     static constexpr bool IS_GATED = true;
     DEVICE static bool has_dropout(const Joiner& joiner) { return joiner.has_dropout; }
 
-    // Calls `visit` with the function from x to its `Tangent`.
     template <class T, class Visit> DEVICE static void with_function(const Joiner& joiner, Visit visit) {
         typedef RealOf<T> Real;
         if (joiner.activation == GELU) return visit([](Real x) { return gelu<T>(x); });
         if (joiner.activation == SILU) return visit([](Real x) { return silu<T>(x); });
         if (joiner.activation == MISH) return visit([](Real x) { return mish<T>(x); });
         const Real below = sizeof(Real) == 4 ? Real(joiner.narrow_negative_slope) : Real(joiner.negative_slope);
-        visit([=](Real x) { return Tangent<Real>{x > 0 ? x : x * below, x > 0 ? 1 : below}; });
+        visit([=](Real x) { return leaky_relu(x, below); });
     }
 
     template <bool, class T, int GROUPS> DEVICE static void apply(const Joiner& joiner, Fragment<T, GROUPS>& sums) {

@@ -6,7 +6,8 @@
 //
 // Of each 32 columns, tensor cores give a lane the pairs that start at 2q, 2q + 8, 2q + 16 and 2q + 24, q being its
 // place in the quad. We have those stand for the 8 adjacent columns from 8q on, an octet, so that it moves as one
-// vector. Only the weight's copy has to make up for that: its rows and columns are stored in `interleaved` order.
+// vector. Only the weight's copy has to make up for that: its rows are stored in `interleaved` order, and so are its
+// columns, except in `tf32.cuh` and `few/`.
 #pragma once
 #include "pack.cuh"
 
@@ -33,8 +34,11 @@ template <class T> struct alignas(16) Atom {
 
     // Where an element is stored, with the swizzle. `row` may be counted in a tile or in a whole matrix.
     DEVICE static int position(unsigned row, int column) {
-        return row % SIDE * SIDE + (column ^ row % 8 * Pack<T, true>::WIDTH);
+        return row % SIDE * SIDE + (column ^ swizzle(row % 8) * Pack<T, true>::WIDTH);
     }
+    // wgmma dictates half precision's. In f32 a quad reads every other vector, so rows that are 1 or 4 apart differ in
+    // the lowest bit.
+    DEVICE static unsigned swizzle(unsigned row) { return sizeof(T) == 4 ? row ^ row / 4 : row; }
     // The position `rows` down and `columns` across from `position`. `rows` is a multiple of 8, and the columns have no
     // bit in common. If `rows` is a constant it becomes an instruction's offset, which saves registers.
     DEVICE static int beside(int position, int rows, int columns) { return (position ^ columns) + rows * SIDE; }
@@ -128,16 +132,17 @@ template <class T, int GROUPS = Atom<T>::GROUPS> struct Fragment {
     }
 
     DEVICE void store(Atom<T>* atom) const {
-        each_octet<T>([&](int half, int group) { octets[half][group].store(atom, own_row(half), own_column(group)); });
+        each_octet<T, GROUPS>(
+            [&](int half, int group) { octets[half][group].store(atom, own_row(half), own_column(group)); });
     }
 };
 
 // One group of 32 columns of each of TILES tiles.
 template <class T, int TILES> using Slice = Fragment<T, TILES>;
 
-// A lane's part of a product: its two rows in one atom's columns, in the order in which tensor cores hold them.
-template <class T> struct Piece {
-    static constexpr int COUNT = Atom<T>::SIDE / 2;
+// A lane's part of a product: its two rows in the same columns, in the order in which tensor cores hold them.
+template <class T, int GROUPS = Atom<T>::GROUPS> struct Piece {
+    static constexpr int COUNT = 2 * GROUPS * OCTET;
     RealOf<T> values[COUNT];
 
     DEVICE RealOf<T>& at(int half, int group, int i) { return values[group * 16 + i / 2 * 4 + half * 2 + i % 2]; }
@@ -150,7 +155,7 @@ template <class T> struct Piece {
     // If `column` is one of this lane's, sets `value` to the element there in row `half`. Returns its bit for `mask`.
     DEVICE unsigned pick(int half, int column, RealOf<T>& value) {
         const unsigned offset = column - own_column(0);
-        const bool is_own = !(offset & ~(Atom<T>::SIDE - 32 + OCTET - 1));
+        const bool is_own = !(offset & ~((GROUPS - 1) * 32 + OCTET - 1));
         auto of_pair = [&](int i) {
             return select(offset & 1, at(half, i / OCTET, i % OCTET + 1), at(half, i / OCTET, i % OCTET));
         };

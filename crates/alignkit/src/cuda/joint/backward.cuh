@@ -20,8 +20,8 @@ struct Gains {
 struct Summary {
     f64 layer_gain;  // NaN if an item has diverged.
     int live_count;
-    unsigned arrivals;              // For `Worker::meet_all`.
-    unsigned long long drawn_jobs;  // For `gather`.
+    unsigned arrivals;              // For `meet_all_blocks`.
+    unsigned long long drawn_jobs;  // For the blocks that add up lines.
 };
 
 struct Backward {
@@ -32,7 +32,8 @@ struct Backward {
     int *group_starts, *live_nodes;
     Gains* gains;
     Summary* summary;
-    // A chunk's activations, which the gradients of their sums replace, and the gradients of its logits.
+    // A chunk's activations, which the gradients of their sums replace, and the gradients of its logits. With few
+    // classes the first is the `TransposedWeight` instead.
     void *hidden_data, *logit_gradient_data;
     void* sum_gains_data;  // `Gains::sums` for each of the chunk's rows.
     // The accumulators for the frames that straddle chunks, for the predictor, and for each split of the layer.
@@ -55,11 +56,14 @@ struct Chunk {
     DEVICE int first_row() const { return index * a.chunk_rows; }
     DEVICE int rows() const { return min(uniform(a.summary->live_count) - first_row(), a.chunk_rows); }
 
-    // The node in a row of the chunk.
-    DEVICE Place node(int row) const {
-        const unsigned node = a.live_nodes[first_row() + row], frame = node / a.joiner.lattice.padded_width;
-        const unsigned b = frame / a.joiner.lattice.max_frames;
+    // The node in a row of the chunk, as its number in the padded batch.
+    DEVICE unsigned listed(int row) const { return a.live_nodes[first_row() + row]; }
+
+    DEVICE Place place(unsigned node) const {
+        const unsigned frame = node / a.joiner.lattice.padded_width, b = frame / a.joiner.lattice.max_frames;
         return {int(b), int(frame - b * a.joiner.lattice.max_frames), int(node - frame * a.joiner.lattice.padded_width),
                 true};
     }
+
+    DEVICE Place node(int row) const { return place(listed(row)); }
 };

@@ -18,7 +18,7 @@ DEVICE void joint_chunks(const Backward& a) {
             Logits<T, RESIDENT, TILES, Activations>{a.joiner}.run(worker, pass, divide_up(pass.row_count, TILE_ROWS));
             worker.meet_all(arrivals);
             if (a.weight_gradient.tensor.data || a.bias_gradient.tensor.data) {
-                run_tasks<T, TILES, PIECES>(worker, LayerProduct<T, TILES, PIECES>(chunk));
+                run_tasks<T, TILES, PIECES>(worker, LayerProduct<T, IS_TF32, TILES, PIECES>(chunk));
                 worker.meet_all(arrivals);
             }
             if (a.encoder_gradient.tensor.data || a.predictor_gradient.tensor.data) {

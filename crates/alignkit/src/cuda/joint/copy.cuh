@@ -52,12 +52,16 @@ template <class T> DEVICE void joint_copy(const JointCopyArguments& a) {
 
     if (row < joiner.class_atoms * SIDE) {
         const int source = interleaved(row), depth = source < joiner.classes ? joiner.depth : 0;
+        const bool is_sliced = IS_HALF<T> && joiner.has_few_classes, is_tf32 = sizeof(T) == 4 && a.is_tf32;
         a.weight.with_row(source, 0, [&](auto* from) {
             for (int first = lane * OCTET; first < padded_depth; first += WARP * OCTET) {
-                Octet<T> octet = read_octet<T>(from, a.weight.tensor.strides[1], depth, false,
-                                               [=](int i) { return interleaved(first + i); });
-                if (sizeof(T) == 4 && a.is_tf32) map_octet(octet, [](Real x, int) { return Real(for_tf32(x)); });
-                octet.store(joiner.weight<T>().holding(row, first / SIDE), row, first % SIDE);
+                auto column = [=](int i) {
+                    return is_sliced ? first + i : is_tf32 ? first + tf32_column(i) : interleaved(first + i);
+                };
+                Octet<T> octet = read_octet<T>(from, a.weight.tensor.strides[1], depth, false, column);
+                if (is_tf32) map_octet(octet, [](Real x, int) { return Real(for_tf32(x)); });
+                if (is_sliced) octet.store(joiner.sliced_weight<T>(row, first));
+                else octet.store(joiner.weight<T>().holding(row, first / SIDE), row, first % SIDE);
             }
         });
         Real bias = row < joiner.classes ? 0 : -infinity<Real>();

@@ -21,6 +21,14 @@ struct DropoutKey {
         return {unsigned(key), unsigned(key >> 32)};
     }
 
+    DEVICE static DropoutKey of(const Joiner& joiner, Place node) {
+        return of(joiner.device_seed ? *joiner.device_seed : joiner.host_seed, node);
+    }
+
+    DEVICE DropoutKey of_lane(int lane, int width = WARP) const {
+        return {__shfl_sync(ALL_LANES, low, lane, width), __shfl_sync(ALL_LANES, high, lane, width)};
+    }
+
     // Two draws, in the low 15 bits of each half: those of the columns from 2 * `pair` on.
     DEVICE unsigned draws(unsigned pair) const {
         auto fold = [](unsigned x, unsigned multiplier) {
@@ -33,18 +41,24 @@ struct DropoutKey {
     // The key whose column 0 is this one's `column`, a multiple of 4.
     DEVICE DropoutKey from(unsigned column) const { return {low + column / 4 * 0x9e3779b9, high}; }
 
+    // The top bit of each half says whether its column of `pair` is kept.
+    DEVICE unsigned kept(int pair, int drop_below) const {
+        return (draws(pair) & 0x7fff7fff) + (0x8000 - drop_below) * 0x10001u;
+    }
+    DEVICE bool keeps(int column, int drop_below) const {
+        return kept(column / 2, drop_below) & 0x8000 << column % 2 * 16;
+    }
+
     template <class T> DEVICE void drop(Octet<T>& octet, int drop_below) const {
-        // Adding this sets the top bit of each half that is kept.
-        auto kept = [&](int pair) { return (draws(pair) & 0x7fff7fff) + (0x8000 - drop_below) * 0x10001u; };
         if constexpr (IS_HALF<T>) {
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 unsigned mask;
-                asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(mask) : "r"(kept(i)));
+                asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(mask) : "r"(kept(i, drop_below)));
                 octet.word(i) = (octet.word(i) & mask) | (0x80008000 & ~mask);
             }
         } else {
-            map_octet(octet, [&](T x, int i) { return kept(i / 2) & 0x8000 << i % 2 * 16 ? x : T(-0.0); });
+            map_octet(octet, [&](T x, int i) { return keeps(i, drop_below) ? x : T(-0.0); });
         }
     }
 };

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
-use crate::cuda::constants::{ROW_GAP, TILE_ROWS, WARP};
+use crate::cuda::constants::{MARK_FRAMES, ROW_GAP, TILE_ROWS, WARP};
 use crate::ops::joint::{Carver, Joint, Pass, ScratchSizes};
 use crate::{DType, Error, Result};
 
 /// The depths, in atoms, for which Hopper keeps a tile's half-precision activations in registers.
 pub(super) const RESIDENT_DEPTHS: [usize; 6] = [2, 4, 5, 6, 8, 10];
+/// The classes of which a lane has an octet.
+pub(super) const CLASS_GROUP: usize = 32;
 /// The most atoms of columns that a task of `products.cuh` has registers for on Hopper.
 const MAX_PIECES: usize = 5;
 /// The multiprocessors that a plan makes room for.
@@ -31,6 +33,8 @@ pub(super) struct Geometry {
     pub depth_atoms: usize,
     pub words_per_frame: usize,
     pub words: usize,
+    /// The groups of frames that `live.cuh` counts in. One more frame follows the batch's last.
+    pub frame_groups: usize,
     /// The most splits of the layer's product that there are accumulators for.
     pub max_splits: usize,
 }
@@ -40,6 +44,15 @@ pub(super) struct Geometry {
 pub(super) struct Group {
     pub tiles: usize,
     pub pieces: usize,
+}
+
+/// The atoms that a depth is padded to.
+pub(super) fn depth_atoms(dtype: DType, depth: usize) -> usize {
+    let slabs = depth.div_ceil(64).max(1);
+    match dtype.size() {
+        2 => RESIDENT_DEPTHS.into_iter().find(|&atoms| atoms >= slabs).unwrap_or(slabs),
+        _ => 2 * slabs,
+    }
 }
 
 /// The atoms of columns in a task of `products.cuh`.
@@ -52,26 +65,25 @@ pub(super) fn pieces(dtype: DType, depth_atoms: usize, has_warpgroups: bool) -> 
 }
 
 impl Geometry {
-    pub fn of(joint: &Joint) -> Self {
+    /// With room for chunks of `tiles`.
+    pub fn of(joint: &Joint, tiles: usize) -> Self {
         let (dtype, batch) = (joint.lattice.dtype, joint.lattice.batch());
-        let (side, slabs) = (if dtype.size() == 2 { 64 } else { 32 }, joint.depth.div_ceil(64).max(1));
-        let depth_atoms = match dtype.size() {
-            2 => RESIDENT_DEPTHS.into_iter().find(|&atoms| atoms >= slabs).unwrap_or(slabs),
-            _ => 2 * slabs,
-        };
+        let (side, depth_atoms) = (if dtype.size() == 2 { 64 } else { 32 }, depth_atoms(dtype, joint.depth));
         let words_per_frame = joint.width.div_ceil(WARP);
         let words = (batch.items * batch.max_frames).saturating_mul(words_per_frame);
+        let frame_groups = batch.items * batch.max_frames / MARK_FRAMES + 1;
         let class_atoms = joint.classes().div_ceil(side);
-        let mut geometry = Self { dtype, side, class_atoms, depth_atoms, words_per_frame, words, max_splits: 1 };
+        let mut geometry =
+            Self { dtype, side, class_atoms, depth_atoms, words_per_frame, words, frame_groups, max_splits: 1 };
         // One wave of tasks, or two if one would leave many multiprocessors idle.
-        let (groups, blocks) = (geometry.layer_groups(geometry.planned_group()), PLANNED_MULTIPROCESSORS);
+        let (groups, blocks) = (geometry.layer_groups(geometry.planned_group(joint)), PLANNED_MULTIPROCESSORS);
         let waves = if blocks % groups > blocks / 5 { 2 } else { 1 };
-        geometry.max_splits = (waves * blocks / groups).min(batch.nodes() / MIN_SPLIT_NODES).max(1);
+        geometry.max_splits = (waves * blocks / groups).min(batch.nodes() / MIN_SPLIT_NODES).min(tiles).max(1);
         geometry
     }
 
-    fn planned_group(&self) -> Group {
-        Group { tiles: 1, pieces: pieces(self.dtype, self.depth_atoms, true) }
+    fn planned_group(&self, joint: &Joint) -> Group {
+        Group { tiles: if joint.allows_tf32 { 2 } else { 1 }, pieces: pieces(self.dtype, self.depth_atoms, true) }
     }
 
     /// The groups of one split of the layer's product.
@@ -93,13 +105,20 @@ impl Geometry {
         if room >= all || room < wave { room.min(all) } else { room / wave * wave }
     }
 
-    pub fn padded_classes(&self) -> usize {
-        self.class_atoms * self.side
+    /// With few classes, the splits that give each of `blocks` one task of the layer's product.
+    pub fn few_splits(&self, class_groups: usize, blocks: usize) -> usize {
+        (blocks / (class_groups * self.depth_atoms)).clamp(1, self.max_splits)
     }
 
-    /// The groups of words that `live.cuh` counts in.
-    pub fn groups(&self) -> usize {
-        self.words / WARP + 1
+    /// With few classes no activations are stored. Their room of `tiles` then takes the transposed weight, and from
+    /// the returned offset on the logits' gradients of the returned number of tiles.
+    pub fn few_chunk(&self, tiles: usize) -> (usize, usize) {
+        let weight_bytes = self.depth_atoms * self.side * self.side * self.dtype.size();
+        (weight_bytes, tiles * self.depth_atoms - (self.depth_atoms * self.side).div_ceil(TILE_ROWS))
+    }
+
+    pub fn padded_classes(&self) -> usize {
+        self.class_atoms * self.side
     }
 }
 
@@ -115,8 +134,8 @@ fn chunk_tiles(joint: &Joint, affordable: usize) -> Result<usize> {
         return Err(Error::shape("encoder", problem));
     }
     let affordable = affordable.min(MAX_HIDDEN_BYTES / (TILE_ROWS * (joint.depth + 128) * size_of::<f64>())).max(1);
-    let geometry = Geometry::of(joint);
-    Ok(geometry.chunk_tiles(joint, affordable, geometry.planned_group(), PLANNED_MULTIPROCESSORS))
+    let geometry = Geometry::of(joint, affordable);
+    Ok(geometry.chunk_tiles(joint, affordable, geometry.planned_group(joint), PLANNED_MULTIPROCESSORS))
 }
 
 /// The parts of a scratch. `joiner.cuh` and `backward.cuh` describe them; a pass's unused ones are empty.
@@ -135,7 +154,7 @@ pub(super) struct Parts {
 
 impl Parts {
     pub fn new(joint: &Joint, pass: Pass, tiles: usize) -> Self {
-        let (geometry, batch) = (Geometry::of(joint), joint.lattice.batch());
+        let (geometry, batch) = (Geometry::of(joint, tiles), joint.lattice.batch());
         let (classes, depth, splits) =
             (geometry.padded_classes(), geometry.depth_atoms * geometry.side, geometry.max_splits);
         let (size, real) = (geometry.dtype.size(), geometry.dtype.accumulator().size());
@@ -148,8 +167,9 @@ impl Parts {
         let first_nodes = carver.take(&[1 - backward, batch.items + 1, size_of::<i32>()]);
         let mut take = |[count, each, bytes]: [usize; 3]| carver.take(&[backward, count, each, bytes]);
         let words = geometry.words.saturating_add(1);
-        let live = [[words, 2, 4], [geometry.groups(), 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 3, 8]]
-            .map(&mut take);
+        let live =
+            [[words, 2, 4], [geometry.frame_groups, 1, 4], [batch.nodes(), 1, 4], [batch.items, 3, 8], [1, 3, 8]]
+                .map(&mut take);
         let chunk =
             [[depth, size], [classes, size], [1, real]].map(|[each, bytes]| take([tiles * TILE_ROWS, each, bytes]));
         let sums = [[2, depth, real], [columns, depth, real], [splits * classes, depth, real], [splits, classes, real]]
@@ -172,6 +192,7 @@ mod tests {
             depth_atoms: 8,
             words_per_frame: 0,
             words: 0,
+            frame_groups: 1,
             max_splits: 16,
         };
         let splits = |blocks| geometry.splits(Group { tiles: 2, pieces: 2 }, blocks);

@@ -25,15 +25,13 @@ template <class T, class Activations> struct Hidden {
 
     // The even lanes of a quad give the node of its first row, and the odd ones that of its second.
     DEVICE Hidden(const Joiner& joiner, Place node) {
-        DropoutKey key = {};
-        if (Activations::has_dropout(joiner))
-            key = DropoutKey::of(joiner.device_seed ? *joiner.device_seed : joiner.host_seed, node);
+        const DropoutKey key = Activations::has_dropout(joiner) ? DropoutKey::of(joiner, node) : DropoutKey{};
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const int b = of_row(half, node.b);
             encoder[half] = joiner.encoder<T>(b, of_row(half, node.t)) + own_column(0);
             predictor[half] = joiner.predictor<T>(b, of_row(half, node.u)) + own_column(0);
-            keys[half] = DropoutKey{of_row(half, key.low), of_row(half, key.high)}.from(own_column(0));
+            keys[half] = key.of_lane(half, 4).from(own_column(0));
         }
     }
 

@@ -52,14 +52,19 @@ struct Joiner {
     // Those two again in f32, with the scale multiplied by log2(e), since converting them would take a register.
     f32 logit_scale, narrow_negative_slope;
     int classes, blank, depth, class_atoms, depth_atoms, activation, drop_below, has_dropout;
+    int has_few_classes;  // Whether the copies are for the kernels in `few/`.
+    int gap_mask;         // Rounds a row down to the last gap: see `row_of`.
 
     // The classes before any durations.
     DEVICE int tokens() const { return classes - lattice.jump_count(); }
     template <class T> DEVICE int padded_depth() const { return depth_atoms * Atom<T>::SIDE; }
     // Neighbouring quads read rows that are four apart. In half precision each reads half of a cache line, and a gap
-    // after every four rows puts those halves in different banks.
+    // after every four rows puts those halves in different banks. With few classes a quad's lanes also read quarters
+    // of lines from rows that are two apart, so there is a gap after every two.
     template <class T> DEVICE T* row_of(void* copy, unsigned row) const {
-        return static_cast<T*>(copy) + i64(row) * padded_depth<T>() + i64(row / 4) * (IS_HALF<T> ? 4 * ROW_GAP : 0);
+        const unsigned long long gaps = IS_HALF<T> ? row & gap_mask : 0,
+                                 pitch = unsigned(padded_depth<T>() * sizeof(T));
+        return reinterpret_cast<T*>(static_cast<char*>(copy) + row * pitch + gaps * (ROW_GAP * sizeof(T)));
     }
     template <class T> DEVICE T* encoder(int b, int t) const {
         return row_of<T>(encoder_data, b * lattice.max_frames + t);
@@ -68,6 +73,10 @@ struct Joiner {
         return row_of<T>(predictor_data, b * lattice.padded_width + u);
     }
     template <class T> DEVICE Matrix<T> weight() const { return {static_cast<Atom<T>*>(weight_data), depth_atoms}; }
+    // With few classes the weight's copy is a run of slices instead, each with 32 columns of every row.
+    template <class T> DEVICE T* sliced_weight(int row, unsigned column) const {
+        return static_cast<T*>(weight_data) + i64(column / 32) * (32 * Atom<T>::SIDE) + (row * 32 + column % 32);
+    }
     template <class T> DEVICE RealOf<T>* bias() const { return static_cast<RealOf<T>*>(bias_data); }
 };
 

@@ -3,10 +3,12 @@
 #include "joint/products.cuh"
 
 // A chunk's rows are split among several accumulators, so that there are tasks for all blocks.
-template <class T, int TILES, int PIECES> struct LayerProduct {
+template <class T, bool IS_TF32, int TILES, int PIECES> struct LayerProduct {
     typedef RealOf<T> Real;
     static constexpr int SIDE = Atom<T>::SIDE, PER_TILE = Atom<T>::PER_TILE;
     static constexpr bool MULTIPLIES_WEIGHT = false;
+    // With two tiles the tensor cores add up the bias's gradient too, since their warps have no time to.
+    static constexpr bool MULTIPLIES_BIAS = IS_HALF<T> && TILES > 1;
 
     const Backward& a;
     bool is_first;  // The first chunk sets the accumulators.
@@ -55,7 +57,7 @@ template <class T, int TILES, int PIECES> struct LayerProduct {
 
     DEVICE void observe(const Fragment<T>& fragment) {
         if (!sums_bias) return;
-        if constexpr (IS_HALF<T> && TILES > 1) return add_row_sums(bias_sums, fragment);
+        if constexpr (MULTIPLIES_BIAS) return add_row_sums(bias_sums, fragment);
         each_octet<T>([&](int half, int group) {
             Real x[OCTET];
             fragment.octets[half][group].unpack(x);
@@ -63,7 +65,24 @@ template <class T, int TILES, int PIECES> struct LayerProduct {
         });
     }
 
-    // The activations' columns are not interleaved, so here a lane has the pairs that the tensor cores give it.
+    // The activations' columns are not in the weight's order, so a lane has the pairs that the tensor cores give it,
+    // or in TF32 an octet in another order.
+    DEVICE void accumulate(Real* row, Piece<T>& sums, int half) const {
+        if constexpr (IS_TF32) {
+            Real values[OCTET] = {};
+            if (!is_first) Octet<Real>::load(row + own_column(0)).unpack(values);
+            each_index<OCTET>([&](int i) { values[i] += sums.at(half, 0, tf32_column(i)); });
+            Octet<Real>::of(values).store(row + own_column(0));
+        } else {
+            Pair<Real>*pairs = reinterpret_cast<Pair<Real>*>(row) + quad_lane(), before[SIDE / 8];
+            each_index<SIDE / 8>([&](int i) { before[i] = is_first ? Pair<Real>{} : pairs[4 * i]; });
+            each_index<SIDE / 8>([&](int i) {
+                const Real* own = sums.values + 4 * i + 2 * half;
+                pairs[4 * i] = {before[i].elements[0] + own[0], before[i].elements[1] + own[1]};
+            });
+        }
+    }
+
     DEVICE void end(int index, Piece<T> (&sums)[PIECES]) const {
         const Task task = locate(index);
         const int padded_classes = a.joiner.class_atoms * SIDE, padded_depth = a.joiner.padded_depth<T>();
@@ -72,23 +91,15 @@ template <class T, int TILES, int PIECES> struct LayerProduct {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const i64 row = i64(task.split) * padded_classes + first_class + half * 8;
-            const Real bias_sum = IS_HALF<T> && TILES > 1 ? bias_sums[half] : group_sum<4>(bias_sums[half]);
+            const Real bias_sum = MULTIPLIES_BIAS ? bias_sums[half] : group_sum<4>(bias_sums[half]);
             Real* bias = static_cast<Real*>(a.bias_sums_data) + row;
             if (sums_bias && quad_lane() == 0) *bias = is_first ? bias_sum : *bias + bias_sum;
             if (!a.weight_gradient.tensor.data) continue;
             Real* first = static_cast<Real*>(a.weight_sums_data) + row * padded_depth + task.depth_atom * SIDE;
-            Pair<Real>* pairs = reinterpret_cast<Pair<Real>*>(first) + quad_lane();
 #pragma unroll
-            for (int piece = 0; piece < PIECES; ++piece, pairs += SIDE / 2) {
+            for (int piece = 0; piece < PIECES; ++piece) {
                 if (task.depth_atom + piece >= a.joiner.depth_atoms) break;
-                Pair<Real> before[SIDE / 8];
-#pragma unroll
-                for (int i = 0; i < SIDE / 8; ++i) before[i] = is_first ? Pair<Real>{} : pairs[4 * i];
-#pragma unroll
-                for (int i = 0; i < SIDE / 8; ++i) {
-                    const Real* own = sums[piece].values + 4 * i + 2 * half;
-                    pairs[4 * i] = {before[i].elements[0] + own[0], before[i].elements[1] + own[1]};
-                }
+                accumulate(first + piece * SIDE, sums[piece], half);
             }
         }
     }

@@ -3,33 +3,52 @@
 #include "block_reduce.cuh"
 #include "joint/backward.cuh"
 
-// Marks the live nodes, a bit for each. A block takes a group of 32 words, and counts the nodes within it.
+// Marks the live nodes, a bit for each. A block takes a group of MARK_FRAMES frames, and counts the nodes within it.
+//
+// A warp's lanes test adjacent columns, each in the frame that puts their nodes side by side in the lattice. The bits
+// then change hands, so that each warp has one frame's.
 template <class Real> DEVICE void joint_mark(const Backward& a) {
-    constexpr int WARPS = MARK_THREADS / WARP;
-    __shared__ unsigned masks[WARP];
+    __shared__ unsigned found[MARK_FRAMES][WARP];
+    __shared__ int counts[MARK_FRAMES];
     const Lattice& lattice = a.joiner.lattice;
-    const int lane = threadIdx.x % WARP;
+    const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, first_frame = blockIdx.x * MARK_FRAMES;
+    const unsigned tested = (warp - (lattice.records_data ? 0 : lattice.skew() * lane)) % MARK_FRAMES;
+    const int b = (first_frame + tested) / max(lattice.max_frames, 1),
+              t = first_frame + tested - b * lattice.max_frames;
+    const Item& item = lattice.items[b];
+    const bool has_frame = b < lattice.item_count && t < item.frames && item.gradient_kind(true) == POSTERIOR_GRADIENT;
+    const int width = has_frame ? item.width() : 0;
+    const i64 first_word = i64(first_frame + warp) * a.words_per_frame;
+    auto has_word = [&](int index) { return index < a.words_per_frame && first_word + index <= a.word_count; };
+    int count = 0;
 #pragma unroll 1
-    for (int index = threadIdx.x / WARP; index < WARP; index += WARPS) {
-        const unsigned word = blockIdx.x * WARP + index, frame = word / a.words_per_frame;
-        bool is_live = false;
-        if (word < a.word_count) {
-            const int b = frame / lattice.max_frames, t = frame - b * lattice.max_frames;
-            const int u = (word - frame * a.words_per_frame) * WARP + lane;
-            const Item& item = lattice.items[b];
-            is_live = t < item.frames && u <= item.labels && lattice.reaches(item, t, u) &&
-                      item.gradient_kind(true) == POSTERIOR_GRADIENT &&
-                      (lattice.records_data || lattice.may_be_live<Real>(item, t, u, a.options.skip_below)) &&
-                      lattice.flow<Real>(item, t, u).is_live(a.options.skip_below);
+    for (int first = 0; first < a.words_per_frame; first += WARP) {
+        unsigned bits = 0, mask = 0;
+#pragma unroll 1
+        for (int i = 0, u = first * WARP + lane; i < WARP && u < width; ++i, u += WARP) {
+            const bool is_live =
+                lattice.reaches(item, t, u) &&
+                (lattice.records_data || lattice.may_be_live<Real>(item, t, u, a.options.skip_below)) &&
+                lattice.flow<Real>(item, t, u).is_live(a.options.skip_below);
+            bits |= unsigned(is_live) << i;
         }
-        const unsigned mask = __ballot_sync(ALL_LANES, is_live);
-        if (lane == 0) masks[index] = mask;
+        found[tested][lane] = bits;
+        __syncthreads();  // Every warp has written its bits.
+        bits = found[warp][lane];
+#pragma unroll 1
+        for (int i = 0; i < min(WARP, a.words_per_frame - first); ++i) {
+            const unsigned word = __ballot_sync(ALL_LANES, bits >> i & 1);
+            if (i == lane) mask = word;
+        }
+        const int through = count + running_sum(__popc(mask));
+        if (has_word(first + lane)) a.words[first_word + first + lane] = {mask, through - __popc(mask)};
+        count = __shfl_sync(ALL_LANES, through, WARP - 1);
+        if (lane == 0) counts[warp] = count;
+        __syncthreads();  // Every warp has read its bits, and written its count.
     }
-    __syncthreads();  // Every warp has written its masks.
-    if (threadIdx.x >= WARP) return;
-    const int count = __popc(masks[lane]), through = running_sum(count), word = blockIdx.x * WARP + lane;
-    if (word <= a.word_count) a.words[word] = {masks[lane], through - count};
-    if (lane == WARP - 1) a.group_starts[blockIdx.x] = through;
+    const int before = group_sum<WARP>(lane < warp ? counts[lane] : 0);
+    for (int index = lane; has_word(index); index += WARP) a.words[first_word + index].before += before;
+    if (threadIdx.x == MARK_FRAMES * WARP - 1) a.group_starts[blockIdx.x] = before + count;
 }
 
 // In f16 the logits' gradients are scaled so that the largest upstream gradient gives 2^14, and the sums' as for an
@@ -63,7 +82,7 @@ template <class Real, bool IS_F16> DEVICE void set_gains(const Backward& a) {
 // One block turns the groups' counts into their starts, each thread a run of them.
 template <class Real, bool IS_F16> DEVICE void joint_count(const Backward& a) {
     __shared__ int of_warp[REDUCE_THREADS / WARP];
-    const int groups = a.word_count / WARP + 1, run = divide_up(groups, REDUCE_THREADS);
+    const int groups = a.word_count / a.words_per_frame / MARK_FRAMES + 1, run = divide_up(groups, REDUCE_THREADS);
     const int first = threadIdx.x * run, end = min(first + run, groups);
     int own = 0;
 #pragma unroll 8
@@ -83,11 +102,20 @@ template <class Real, bool IS_F16> DEVICE void joint_count(const Backward& a) {
     set_gains<Real, IS_F16>(a);
 }
 
-// A thread per word writes the numbers of its live nodes to the list.
+// A thread per word finds its first row in the list, and the warp writes the numbers of its live nodes there.
 DEVICE void joint_list(const Backward& a) {
-    if (global_thread() > a.word_count) return;
-    const int word = global_thread(), frame = word / a.words_per_frame;
+    const int word = min(global_thread(), i64(a.word_count)), frame = word / a.words_per_frame,
+              lane = threadIdx.x % WARP;
     const int first = frame * a.joiner.lattice.padded_width + (word - frame * a.words_per_frame) * WARP;
-    int row = a.words[word].before += a.group_starts[word / WARP];
-    for (unsigned mask = a.words[word].mask; mask; mask &= mask - 1) a.live_nodes[row++] = first + __ffs(mask) - 1;
+    LiveWord own = {};
+    if (global_thread() <= a.word_count) {
+        own = a.words[word];
+        a.words[word].before = own.before += a.group_starts[frame / MARK_FRAMES];
+    }
+    for (unsigned left = __ballot_sync(ALL_LANES, own.mask); left; left &= left - 1) {
+        auto of_word = [&](auto value) { return __shfl_sync(ALL_LANES, value, __ffs(left) - 1); };
+        const unsigned mask = of_word(own.mask);
+        const int row = of_word(own.before) + __popc(mask & ~(~0u << lane)), node = of_word(first) + lane;
+        if (mask >> lane & 1) a.live_nodes[row] = node;
+    }
 }

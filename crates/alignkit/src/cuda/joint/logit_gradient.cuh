@@ -3,10 +3,11 @@
 #include "joint/backward.cuh"
 #include "joint/logits.cuh"
 
-template <class T, class Normaliser> struct GradientPass {
+// Unless KEEPS_HIDDEN, it stores neither the activations nor the gains that their gradients need.
+template <class T, class Normaliser, bool KEEPS_HIDDEN = true> struct GradientPass {
     typedef RealOf<T> Real;
     typedef RowRule<Real, Normaliser> Rule;
-    static constexpr bool CAN_SPLIT_TILES = true, KEEPS = true;
+    static constexpr bool CAN_SPLIT_TILES = true, KEEPS = KEEPS_HIDDEN;
     // The stored arcs hold the shares of a plain softmax. Any other needs the arcs' logits, which costs time.
     static constexpr bool PICKS_ARCS = !Normaliser::SUMS_BLANK;
 
@@ -52,7 +53,7 @@ template <class T, class Normaliser> struct GradientPass {
         const Real probability = PICKS_ARCS ? 0 : lattice.probability<Real>(item, node.t, node.u, has_label_arc());
         const Rule own = rule(node);
         if (!PICKS_ARCS) arc_gradient = narrow<T>(own.of_arc(has_label_arc(), sum.share_at(probability)));
-        if (IS_F16<T> && has_label_arc()) static_cast<Real*>(a.sum_gains_data)[arc_row()] = sum_gain;
+        if (KEEPS && IS_F16<T> && has_label_arc()) static_cast<Real*>(a.sum_gains_data)[arc_row()] = sum_gain;
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             rows[half] = {of_row(half, sum.top), of_row(half, sum.inverse() * own.summed() * own.scale),
@@ -82,7 +83,7 @@ template <class T, class Normaliser> struct GradientPass {
         hidden.store(chunk.a.hidden<T>().holding(first_row, atom), own_row(half), own_column(group));
     }
 
-    DEVICE void take(Piece<T>& logits, int atom) {
+    template <int GROUPS> DEVICE void take(Piece<T, GROUPS>& logits, int atom) {
 #pragma unroll
         for (int half = 0; half < 2 * PICKS_ARCS; ++half) {
             logits.pick(half, picked[half].label - atom * Atom<T>::SIDE, picked[half].label_logit);
@@ -96,8 +97,8 @@ template <class T, class Normaliser> struct GradientPass {
             for (int half = 0; half < 2; ++half)
                 logits.each(half, [&](Real& value) { value = max(min(value, rows[half].bound), -rows[half].bound); });
         }
-        Fragment<T> gradient;
-        each_octet<T>([&](int half, int group) {
+        Fragment<T, GROUPS> gradient;
+        each_octet<T, GROUPS>([&](int half, int group) {
             Real values[OCTET];
 #pragma unroll
             for (int i = 0; i < OCTET; ++i) values[i] = logits.at(half, group, i);

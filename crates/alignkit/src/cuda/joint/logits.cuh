@@ -10,11 +10,11 @@
 // each activation, and stores it if KEEPS; `take(logits, atom)`; and `end(first, end)`, which is told the classes that
 // it has taken. The last tile may be taken twice, so a pass must not add to memory.
 #pragma once
+#include "joint/bias.cuh"
 #include "joint/hidden.cuh"
 #include "joint/worker.cuh"
 
 template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
-    typedef RealOf<T> Real;
     typedef HiddenTiles<T, TILES, Activations> Tiles;
     // A step is TILES tiles times PIECES atoms of classes. Resident activations meet those in two stages.
     static constexpr int STREAMING_PIECES = sizeof(T) == 8 ? 2 : IS_HALF<T> ? 4 / TILES : 4;
@@ -46,29 +46,6 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
         }
     };
 
-    struct Bias {
-        Octet<Real> octets[Atom<T>::GROUPS];
-    };
-
-    DEVICE Bias load_bias(int atom) const {
-        Bias bias;
-#pragma unroll
-        for (int group = 0; group < Atom<T>::GROUPS; ++group)
-            bias.octets[group] = Octet<Real>::load(joiner.bias<T>() + atom * Atom<T>::SIDE + own_column(group));
-        return bias;
-    }
-
-    template <class Pass> DEVICE void hand_over(Piece<T>& sums, const Bias& bias, int atom, Pass& pass) const {
-        const Real scale = sizeof(Real) == 4 ? Real(joiner.logit_scale) : Real(joiner.keep_scale * LOG2_E);
-        each_octet<T>([&](int half, int group) {
-            Real values[OCTET];
-            bias.octets[group].unpack(values);
-#pragma unroll
-            for (int i = 0; i < OCTET; ++i) sums.at(half, group, i) = fma(sums.at(half, group, i), scale, values[i]);
-        });
-        pass.take(sums, atom);
-    }
-
     template <class Pass> DEVICE static void keep(const Pass& pass, const Fragment<T>& fragment, int atom) {
         each_octet<T>([&](int half, int group) { pass.keep(fragment.octets[half][group], half, group, atom); });
     }
@@ -84,7 +61,7 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
         for (int step = first; step < end; ++step) {
             const Atom<T>* stages[2] = {feed.acquire(), feed.acquire()};
             Piece<T> sums[1][1] = {};
-            Bias bias;
+            Bias<T> bias;
             Products::begin(sums);
 #pragma unroll
             for (int atom = 0; atom < RESIDENT; ++atom) {
@@ -94,9 +71,9 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
             Products::finish(sums, [&] {
                 if (step == end - 1) {
                     node = pass.locate(tile + 1);
-                    bias = load_bias(step);
+                    bias = Bias<T>::load(joiner, step);
                 } else {
-                    bias = load_bias(step);
+                    bias = Bias<T>::load(joiner, step);
                     // Where registers are scarce, the compiler would join both branches' loads and move them behind
                     // the wait for the products.
                     if (RESIDENT > 8) asm volatile("" ::: "memory");
@@ -104,7 +81,7 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
             });
             feed.release();
             feed.release();
-            hand_over(sums[0][0], bias, step, pass);
+            pass.take(bias.logits(joiner, sums[0][0]), step);
         }
     }
 
@@ -176,8 +153,8 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
             each_index<PIECES>([&](int piece) {
                 const int atom = step * PIECES + piece;
                 if (piece > 0 && atom >= joiner.class_atoms) return;
-                const Bias bias = load_bias(atom);
-                each_index<TILES>([&](int i) { hand_over(sums[i][piece], bias, atom, passes[i]); });
+                const Bias<T> bias = Bias<T>::load(joiner, atom);
+                each_index<TILES>([&](int i) { passes[i].take(bias.logits(joiner, sums[i][piece]), atom); });
             });
         }
     }

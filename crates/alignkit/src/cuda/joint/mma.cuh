@@ -55,31 +55,38 @@ template <class T> DEVICE Fragment<T> load_transposed(const Atom<T>* atom, int f
 #define FOUR_SUMS(c, AT) "+f"(c[AT]), "+f"(c[AT + 1]), "+f"(c[AT + 2]), "+f"(c[AT + 3])
 #define SIXTEEN_SUMS(c, AT) FOUR_SUMS(c, AT), FOUR_SUMS(c, AT + 4), FOUR_SUMS(c, AT + 8), FOUR_SUMS(c, AT + 12)
 
-// One mma.sync of half-precision operands, with the 16 columns of `step`.
-template <class T, int GROUPS>
-DEVICE void multiply_square(f32* sums, const Fragment<T, GROUPS>& a, int step, unsigned upper, unsigned lower) {
+// One mma.sync of half-precision operands. `left` has the upper and the lower row's first pair, then their second.
+template <class T> DEVICE void multiply_square(f32* sums, uint4 left, unsigned upper, unsigned lower) {
 #if __CUDA_ARCH__ >= 800
 #define MMA(TYPE)                                                                                                      \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32"                                                  \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
         : FOUR_SUMS(sums, 0)                                                                                           \
-        : FRAGMENT_WORDS(a, step), "r"(upper), "r"(lower))
+        : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(upper), "r"(lower))
 #else
 #define MMA(TYPE)                                                                                                      \
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"         \
         "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"         \
         : FOUR_SUMS(sums, 0)                                                                                           \
-        : FRAGMENT_WORDS(a, step), "r"(upper), "r"(lower))
+        : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(upper), "r"(lower))
 #endif
     if constexpr (IS_F16<T>) MMA("f16");
     else MMA("bf16");
 }
 
+// The same with the 16 columns of `step`.
+template <class T, int GROUPS>
+DEVICE void multiply_square(f32* sums, const Fragment<T, GROUPS>& a, int step, unsigned upper, unsigned lower) {
+    auto word = [&](int i) { return a.octets[i % 2][step / 2].word(step % 2 * 2 + i / 2); };
+    multiply_square<T>(sums, make_uint4(word(0), word(1), word(2), word(3)), upper, lower);
+}
+
+template <class T> constexpr unsigned TWO_ONES = IS_F16<T> ? 0x3c003c00 : 0x3f803f80;
+
 // Adds the sums of a half-precision fragment's two whole rows, as a product with ones.
 template <class T> DEVICE void add_row_sums(f32 (&totals)[2], const Fragment<T>& a) {
-    constexpr unsigned ONES = IS_F16<T> ? 0x3c003c00 : 0x3f803f80;
     f32 sums[4] = {};
-    each_index<4>([&](int step) { multiply_square(sums, a, step, ONES, ONES); });
+    each_index<4>([&](int step) { multiply_square(sums, a, step, TWO_ONES<T>, TWO_ONES<T>); });
     totals[0] += sums[0], totals[1] += sums[2];
 }
 
@@ -135,46 +142,3 @@ template <class T> struct alignas(2 * sizeof(T)) Pair {
         return *reinterpret_cast<const Pair*>(atom->at(row, column));
     }
 };
-
-// Adds half of TensorFloat-32's last place. The tensor cores drop the low 13 bits, and so round the result to nearest.
-DEVICE f32 for_tf32(f32 x) { return fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000u), 0x1p-11f, x); }
-
-// Multiplies f32 operands with mma.sync, rounded to TensorFloat-32, as the weight's copy already is. Both operands take
-// the summed axis in the same permuted order, which leaves the product as it is.
-template <Axis AXIS, bool IS_WEIGHT, int TILES, int PIECES>
-DEVICE void multiply_tf32(Piece<f32> (&c)[TILES][PIECES], const Fragment<f32> (&a)[TILES], const Atom<f32>* b,
-                          int count) {
-    auto right = [](f32 x) { return __float_as_uint(IS_WEIGHT ? x : for_tf32(x)); };
-    unsigned left[TILES][2][OCTET];
-    each_index<TILES>([&](int tile) {
-        each_octet<f32>([&](int half, int group) {
-            f32 values[OCTET];
-            a[tile].octets[half][group].unpack(values);
-            each_index<OCTET>([&](int i) { left[tile][half][i] = __float_as_uint(for_tf32(values[i])); });
-        });
-    });
-    const int k = quad_lane() * 2, n = threadIdx.x % WARP / 4;
-#pragma unroll
-    for (int piece = 0; piece < PIECES; ++piece, ++b) {
-        if (piece > 0 && piece >= count) break;
-#pragma unroll
-        for (int square = 0; square < 16; ++square) {
-            const int step = square / 4, block = square % 4;
-            auto element = [&](int i) {
-                return b->elements + (AXIS == ALONG_ROWS ? b->beside(b->position(n, k + i), block * 8, step * 8)
-                                                         : b->beside(b->position(k + i, n), step * 8, block * 8));
-            };
-            const Pair<f32> pair = AXIS == ALONG_ROWS ? *reinterpret_cast<const Pair<f32>*>(element(0))
-                                                      : Pair<f32>{*element(0), *element(1)};
-#pragma unroll
-            for (int tile = 0; tile < TILES; ++tile) {
-                const auto& rows = left[tile];
-                asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-                    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                    : FOUR_SUMS(c[tile][piece].values, block * 4)
-                    : "r"(rows[0][2 * step]), "r"(rows[1][2 * step]), "r"(rows[0][2 * step + 1]),
-                      "r"(rows[1][2 * step + 1]), "r"(right(pair.elements[0])), "r"(right(pair.elements[1])));
-            }
-        }
-    }
-}

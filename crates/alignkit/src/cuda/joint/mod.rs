@@ -11,10 +11,10 @@ pub(super) use kernels::variants;
 use super::Cuda;
 use super::arguments::AnyTensor;
 use super::arguments::Strided;
-use super::batch::finish_kernel;
+use super::batch::{finish_kernel, prepare_kernel};
 use super::constants::{TILE_ROWS, WARP};
 use super::rnnt::{DeviceLattice, score_jumps, score_tensors, share_out, sweep_variant};
-use super::runtime::kernel::{Kernel, Variant};
+use super::runtime::kernel::Kernel;
 use crate::ops::joint::{Joint, JointStages, Pass, Scratch};
 use crate::ops::rnnt::{Classes, RowWeights, ScoreSink};
 use crate::ops::workspace::Workspace;
@@ -33,13 +33,18 @@ struct Call<'a> {
     scratch: u64,
 }
 
+/// How a backward pass divides its work, and where it keeps a chunk's logits' gradients.
+struct Chunking {
+    splits: usize,
+    tiles: usize,
+    logit_gradient_data: u64,
+}
+
 impl<'a> Call<'a> {
     fn new(cuda: &'a Cuda, joint: &'a Joint, pass: Pass, scratch: &Scratch) -> Self {
-        let geometry = Geometry::of(joint);
-        let kernels = Kernels::choose(geometry.dtype, geometry.depth_atoms, joint.allows_tf32, cuda.gpu.target);
+        let geometry = Geometry::of(joint, scratch.tiles);
+        let (kernels, form) = (Kernels::of(joint, cuda.gpu.target), Form::of(joint));
         let parts = Parts::new(joint, pass, scratch.tiles);
-        let (normaliser, activation) = (joint.lattice.normaliser, joint.activation);
-        let form = Form { normaliser, activation, has_dropout: joint.dropout.is_some() };
         Self { cuda, joint, geometry, kernels, form, parts, scratch: scratch.memory.as_view().as_ptr().addr() as u64 }
     }
 
@@ -55,16 +60,23 @@ impl<'a> Call<'a> {
         self.cuda.launch(kernel, blocks, kernel.variant.max_threads, arguments)
     }
 
-    /// On a first step, compiles the kernels of both passes side by side, which takes as long as the slowest alone.
-    fn load_kernels(&self, score: Variant) -> Result<()> {
-        let (Self { joint, kernels, .. }, gpu) = (self, self.cuda.gpu);
-        let forward = || [kernels.copy().variant, sweep_variant(&joint.lattice), finish_kernel().variant];
-        if !joint.with_gradient {
-            return gpu.load_together(score, forward);
-        }
-        let backward = || kernels.live().into_iter().chain(kernels.results()).map(|kernel| kernel.variant);
-        let chunks = kernels.chunks(self.form).variant;
-        gpu.load_together(chunks, || [score].into_iter().chain(forward()).chain(backward()))
+    /// The blocks of a pass's product, which are all resident.
+    fn product_blocks(&self, pass: Pass) -> Result<usize> {
+        Ok(self.cuda.resident_blocks()? * self.kernels.blocks_each(pass))
+    }
+
+    /// These decide the order of the sums. They follow the whole GPU, so that a green context gives the same bits.
+    fn chunking(&self, room: usize) -> Chunking {
+        let Self { geometry, kernels, .. } = self;
+        let blocks = self.cuda.multiprocessors() * kernels.blocks_each(Pass::Backward);
+        let [hidden_data, logit_gradient_data, _] = self.addresses(&self.parts.chunk);
+        let Some(class_groups) = kernels.few_groups else {
+            let tiles = geometry.chunk_tiles(self.joint, room, kernels.group, blocks);
+            return Chunking { splits: geometry.splits(kernels.group, blocks), tiles, logit_gradient_data };
+        };
+        let (offset, tiles) = geometry.few_chunk(room);
+        let splits = geometry.few_splits(class_groups, blocks);
+        Chunking { splits, tiles, logit_gradient_data: hidden_data + offset as u64 }
     }
 
     /// The blocks that give a warp to each row of the encoder and the predictor, and to `more`.
@@ -77,6 +89,7 @@ impl<'a> Call<'a> {
         let joint = self.joint;
         let device_seed = inputs.seed.as_ref().filter(|seed| seed.layout().device() != Device::Cpu);
         let [encoder_data, predictor_data, weight_data, bias_data] = self.addresses(&self.parts.copies);
+        let rows_between_gaps = if self.kernels.few_groups.is_some() { 2 } else { 4 };
         let joiner = DeviceJoiner {
             lattice: DeviceLattice::new(&joint.lattice, workspace),
             encoder_data,
@@ -97,6 +110,8 @@ impl<'a> Call<'a> {
             activation: joint.activation as i32,
             drop_below: joint.dropout.map_or(0, |dropout| dropout.drop_below as i32),
             has_dropout: joint.dropout.is_some().into(),
+            has_few_classes: self.kernels.few_groups.is_some().into(),
+            gap_mask: !(rows_between_gaps - 1),
         };
         let [encoder, predictor, weight, bias] =
             inputs.each().map(|input| input.map(AnyTensor::from).unwrap_or_default());
@@ -134,6 +149,21 @@ impl<'a> Call<'a> {
 }
 
 impl JointStages for Cuda {
+    /// On a first step, compiles the kernels of both passes side by side, which takes as long as the slowest alone.
+    fn load_joiner(&self, joint: &Joint) -> Result<()> {
+        let (kernels, form) = (Kernels::of(joint, self.gpu.target), Form::of(joint));
+        let score = || kernels.score(form).variant;
+        let forward = || [prepare_kernel().variant, kernels.copy().variant, finish_kernel().variant];
+        if !joint.with_gradient {
+            return self.gpu.load_together(score(), forward);
+        }
+        self.gpu.load_together(kernels.chunks(form).variant, || {
+            let sweep = joint.lattice.kept.beta.then(|| sweep_variant(&joint.lattice));
+            let backward = kernels.live().into_iter().chain(kernels.results()).map(|kernel| kernel.variant);
+            [score()].into_iter().chain(sweep).chain(forward()).chain(backward)
+        })
+    }
+
     fn score_joiner(
         &self,
         joint: &Joint,
@@ -144,13 +174,10 @@ impl JointStages for Cuda {
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Forward, &scratch);
         let (first_nodes, [label_scores, blank_scores]) = (call.address(&call.parts.first_nodes), score_tensors(sink));
-        let is_plain = joint.lattice.batch().windows.is_none() && blank_scores.data == 0 && joint.lattice.kept.lattice;
-        let score = call.kernels.score(call.form, is_plain);
-        call.load_kernels(score.variant)?;
         let joiner = call.copy_inputs(joiner, workspace)?;
         call.launch(
-            &score,
-            self.resident_blocks()?,
+            &call.kernels.score(call.form),
+            call.product_blocks(Pass::Forward)?,
             &ScoreArguments { joiner, first_nodes, label_scores, blank_scores },
         )?;
 
@@ -173,13 +200,11 @@ impl JointStages for Cuda {
     ) -> Result<()> {
         let call = Call::new(self, joint, Pass::Backward, &scratch);
         let Call { geometry, kernels, parts, .. } = &call;
-        // These decide the order of the sums. They follow the whole GPU, so that a green context gives the same bits.
-        let splits = geometry.splits(kernels.group, self.multiprocessors());
-        let chunk_rows = geometry.chunk_tiles(joint, scratch.tiles, kernels.group, self.multiprocessors()) * TILE_ROWS;
+        let Chunking { splits, tiles, logit_gradient_data } = call.chunking(scratch.tiles);
         let [encoder_gradient, predictor_gradient, weight_gradient, bias_gradient] =
             gradients.each_mut().map(|each| each.map(|each| each.as_view().into()).unwrap_or_default());
         let [words, group_starts, live_nodes, gains, summary] = call.addresses(&parts.live);
-        let [hidden_data, logit_gradient_data, sum_gains_data] = call.addresses(&parts.chunk);
+        let [hidden_data, _, sum_gains_data] = call.addresses(&parts.chunk);
         let [carry_data, predictor_sums_data, weight_sums_data, bias_sums_data] = call.addresses(&parts.sums);
         let (options, skip_nan) = weights.options();
         let arguments = Backward {
@@ -207,11 +232,11 @@ impl JointStages for Cuda {
             words_per_frame: geometry.words_per_frame as i32,
             word_count: geometry.words as i32,
             splits: splits as i32,
-            chunk_rows: chunk_rows as i32,
+            chunk_rows: (tiles * TILE_ROWS) as i32,
         };
-        let blocks = [geometry.groups(), 1, geometry.words / THREADS as usize + 1];
+        let blocks = [geometry.frame_groups, 1, geometry.words / THREADS as usize + 1];
         kernels.live().iter().zip(blocks).try_for_each(|(kernel, blocks)| call.launch(kernel, blocks, &arguments))?;
-        call.launch(&kernels.chunks(call.form), self.resident_blocks()?, &arguments)?;
+        call.launch(&kernels.chunks(call.form), call.product_blocks(Pass::Backward)?, &arguments)?;
 
         let [layer, inputs] = [gradients.wants_layer(), gradients.wants_inputs()].map(usize::from);
         let layer_blocks = (joint.classes() * (joint.depth + 1)).div_ceil(THREADS as usize);

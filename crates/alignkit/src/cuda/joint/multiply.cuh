@@ -1,6 +1,6 @@
 // A warp's product of fragments with atoms in shared memory, by the best instructions that the GPU has for the type.
 #pragma once
-#include "joint/mma.cuh"
+#include "joint/tf32.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <class T> constexpr bool USES_WARPGROUPS = IS_HALF<T>;

@@ -1,6 +1,7 @@
 // The forward pass: each valid node's logits are reduced to its row sum and its arcs as they leave the tensor cores.
 #pragma once
 #include "joint/logits.cuh"
+#include "predicated.cuh"
 
 struct JointScoreArguments {
     Joiner joiner;
@@ -55,7 +56,7 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
             place.u = in_strip / frames, place.t = first_frame + in_strip - place.u * frames;
         }
         const int line = min(int(threadIdx.x % WARP / 2), a.joiner.depth_atoms - 1);
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(a.joiner.predictor<T>(b, place.u) + line * Atom<T>::SIDE));
+        prefetch_near(a.joiner.predictor<T>(b, place.u) + line * Atom<T>::SIDE);
         return place;
     }
 
@@ -76,14 +77,14 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
     DEVICE void keep(const Octet<T>&, int, int, int) const {}
 
     // Leaves the durations' logits for `score_jumps`.
-    DEVICE void set_durations_aside(Piece<T>& logits, int atom) const {
+    template <int GROUPS> DEVICE void set_durations_aside(Piece<T, GROUPS>& logits, int atom) const {
         const Lattice& lattice = own_lattice();
         const i64 own =
             node.is_node ? reinterpret_cast<i64>(lattice.duration_logits<Real>(lattice.items[node.b], node.t, node.u))
                          : 0;
         Real* const records[2] = {reinterpret_cast<Real*>(of_row(0, own)), reinterpret_cast<Real*>(of_row(1, own))};
 #pragma unroll
-        for (int group = 0; group < Atom<T>::GROUPS; ++group) {
+        for (int group = 0; group < GROUPS; ++group) {
             // The classes after the durations are -inf already.
             const int start = atom * Atom<T>::SIDE - a.joiner.tokens(), first = start + own_column(group);
             if (start + group * 32 >= lattice.jump_count()) break;
@@ -97,7 +98,7 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
         }
     }
 
-    DEVICE void take(Piece<T>& logits, int atom) {
+    template <int GROUPS> DEVICE void take(Piece<T, GROUPS>& logits, int atom) {
         const int first = atom * Atom<T>::SIDE;
         const unsigned labels[2] = {unsigned(rows[0].label - first), unsigned(rows[1].label - first)},
                        blank = a.joiner.blank - first;
@@ -112,12 +113,12 @@ template <class T, class Normaliser, bool IS_PLAIN> struct ScorePass {
         if (first + Atom<T>::SIDE > a.joiner.tokens()) {
             if (a.joiner.lattice.jump_count()) set_durations_aside(logits, atom);
             // A small vocabulary, or one of 2^n + 1 classes, leaves the upper half of its last atom empty.
-            if (Atom<T>::GROUPS > 1 && first + 32 >= a.joiner.tokens()) return add_up<1>(logits);
+            if (GROUPS > 1 && first + 32 >= a.joiner.tokens()) return add_up<1>(logits);
         }
-        add_up<Atom<T>::GROUPS>(logits);
+        add_up<GROUPS>(logits);
     }
 
-    template <int GROUPS> DEVICE void add_up(Piece<T>& logits) {
+    template <int GROUPS, class Logits> DEVICE void add_up(Logits& logits) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             Row& row = rows[half];

@@ -2,6 +2,7 @@
 // and its first warp runs the same program as their producer, with all but the feeding left out.
 #pragma once
 #include "joint/bulk_feed.cuh"
+#include "joint/meeting.cuh"
 #include "joint/thread_feed.cuh"
 
 // A pass or a product keeps the state of one tile, so a warp has a copy of it for each of the tiles that it takes at
@@ -33,25 +34,7 @@ template <class T, bool IS_TF32, bool PRODUCES> struct Worker {
         }
     }
 
-    // Waits until all blocks, which a cooperative launch keeps resident, have come here and their writes can be read.
-    // `arrivals` starts at 0, and each meeting flips its top bit.
-    DEVICE void meet_all(unsigned* arrivals) const {
-        auto meet_block = [] {
-            constexpr int THREADS = TILE_THREADS + (USES_WARPGROUPS<T> ? WARP : 0);
-            // The copy engine sees memory through another proxy than the threads do.
-            if constexpr (USES_WARPGROUPS<T>) asm volatile("fence.proxy.async.global;" ::: "memory");
-            __syncwarp();
-            asm volatile("bar.sync 3, %0;" ::"n"(THREADS) : "memory");
-        };
-        meet_block();
-        if (!IS_PRODUCER && threadIdx.x == 0) {
-            __threadfence();
-            const unsigned before = atomicAdd(arrivals, blockIdx.x == 0 ? (1u << 31) - (gridDim.x - 1) : 1);
-            for (unsigned now = before; int(now ^ before) >= 0;)
-                asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
-        }
-        meet_block();
-    }
+    DEVICE void meet_all(unsigned* arrivals) const { meet_all_blocks<USES_WARPGROUPS<T>, IS_PRODUCER>(arrivals); }
 };
 
 // The whole block calls this once, and each warp that has a role calls `work(worker)`.

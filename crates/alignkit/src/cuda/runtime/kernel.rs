@@ -14,6 +14,8 @@ use crate::ops::item::{FaultRecord, Item};
 use crate::{DType, Result};
 
 const MAX_PARAMETERS: usize = 7;
+/// The oldest NVRTC that `--split-compile` has been tried with.
+const SPLITTING_NVRTC: [i32; 2] = [12, 4];
 
 mirror!(FaultRecord { kind, item, position, limit, value });
 mirror!(Item {
@@ -64,6 +66,8 @@ pub(crate) struct Variant {
     /// Of dynamic shared memory.
     pub shared_bytes: u32,
     pub is_cooperative: bool,
+    /// The functions that are not inlined into each other, its own included.
+    functions: u32,
 }
 
 impl PartialEq for Variant {
@@ -95,6 +99,7 @@ impl<A: Mirror> Kernel<A> {
             min_blocks: 0,
             shared_bytes: 0,
             is_cooperative: false,
+            functions: 1,
         };
         Self { variant, arguments: PhantomData }
     }
@@ -115,6 +120,12 @@ impl<A: Mirror> Kernel<A> {
     /// Bounds each thread's registers, so that this many blocks fit a multiprocessor.
     pub fn with_min_blocks(mut self, min_blocks: u32) -> Self {
         self.variant.min_blocks = min_blocks;
+        self
+    }
+
+    /// For a kernel that calls a large function without inlining it. NVRTC can then optimise both at once.
+    pub fn with_call(mut self) -> Self {
+        self.variant.functions += 1;
         self
     }
 
@@ -160,7 +171,10 @@ impl Variant {
     /// The loadable image for `target`, from the cache or the compiler.
     pub fn image(&self, target: Target) -> Result<Vec<u8>> {
         let nvrtc = Nvrtc::get()?;
-        let (source, options, version) = (self.source(), target.options(nvrtc)?, format!("{:?}", nvrtc.version));
+        let (source, mut options, version) = (self.source(), target.options(nvrtc)?, format!("{:?}", nvrtc.version));
+        if self.functions > 1 && nvrtc.version >= SPLITTING_NVRTC {
+            options.push(format!("--split-compile={}", self.functions));
+        }
         let inputs = [&source, &version].into_iter().chain(&options).map(String::as_str);
         // Only the headers that a kernel reads name it, so a change to the others does not compile it again.
         let mut headers = Vec::new();

@@ -27,7 +27,8 @@ impl JointRnntLogprobsPlan {
         if let Some((name, _)) = of_lattices.into_iter().find(|&(_, is_set)| is_set) {
             return Err(Error::option(name, "is set, but does not apply to a joiner's log-probabilities"));
         }
-        let (joiner, facts) = JoinerPlan::new(&JOINT_RNNT_LOGPROBS, joiner, targets, options, None)?;
+        let (mut joiner, facts) = JoinerPlan::new(&JOINT_RNNT_LOGPROBS, joiner, targets, options, None)?;
+        joiner.joint.returns_scores = true;
         Ok(Self { scores: LABEL_SCORES.layout(&facts, joiner.lattice().batch().device)?, joiner })
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Joint {
     pub negative_slope: f64,
     pub dropout: Option<Dropout>,
     pub allows_tf32: bool,
+    /// Whether the scores go to [`ScoreSink::Tensors`].
+    pub returns_scores: bool,
     pub with_gradient: bool,
 }
 
@@ -61,6 +63,11 @@ impl Joint {
 /// The joiner's stages. Their arguments have been checked against the plan, and `prepare` has run.
 #[allow(unused_variables, reason = "the names document the stages")]
 pub(crate) trait JointStages: BatchStages {
+    /// Gets ready for both passes. Unlike the other stages, this comes before `prepare`.
+    fn load_joiner(&self, joint: &Joint) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the scores to `sink`, and whatever the lattice keeps of them.
     fn score_joiner(
         &self,

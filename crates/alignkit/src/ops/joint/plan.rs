@@ -40,6 +40,7 @@ impl JoinerPlan {
             negative_slope: check::finite("negative_slope", options.negative_slope)?,
             dropout: Dropout::new(options.dropout)?,
             allows_tf32: options.allow_tf32 && dtype == DType::F32,
+            returns_scores: false,
             with_gradient,
         };
         let scratch = ScratchPlan::new(&joint, options.max_workspace_bytes)?;
@@ -63,7 +64,9 @@ impl JoinerPlan {
         self.joiner.check(joiner, self.joint.dropout.is_some())?;
         lattice.batch().check(batch)?;
         let (mut workspace, scratch) = (lattice.workspace.bind(workspace)?, self.scratch.bind(Pass::Forward, scratch)?);
-        lattice.prepare(backend.stages(lattice.batch().device)?, batch, &mut workspace)?;
+        let stages = backend.stages(lattice.batch().device)?;
+        stages.load_joiner(&self.joint)?;
+        lattice.prepare(stages, batch, &mut workspace)?;
         Ok((workspace, scratch))
     }
 

@@ -75,12 +75,13 @@ impl ScratchPlan {
             let problem = format!("is {budget}, but this problem needs at least {least}");
             return Err(Error::option("max_workspace_bytes", problem));
         }
-        let affordable = (budget - least).checked_div(total(2) - least).map_or(usize::MAX, |more| more + 1);
-        let mut tiles = (sizes.chunk_tiles)(joint, affordable)?;
-        // Parts are rounded up, so the size is only nearly linear.
-        while total(tiles) > budget {
-            tiles -= 1;
+        // The size grows with the tiles, but not in proportion.
+        let (mut affordable, mut too_many) = (1, (sizes.chunk_tiles)(joint, usize::MAX)? + 1);
+        while affordable + 1 < too_many {
+            let middle = affordable.midpoint(too_many);
+            (affordable, too_many) = if total(middle) <= budget { (middle, too_many) } else { (affordable, middle) };
         }
+        let tiles = (sizes.chunk_tiles)(joint, affordable)?;
         let layout = |pass| Layout::contiguous(DType::U8, device, &[bytes(pass, tiles)]);
         Ok(Self { tiles, forward: layout(Pass::Forward)?, backward: layout(Pass::Backward)? })
     }
