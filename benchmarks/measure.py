@@ -36,7 +36,7 @@ def milliseconds(step: Callable[[], object], device: str, at_least: int = 3, sec
     while warm_up < seconds / 4:
         warm_up += once()
     times: list[float] = []
-    while len(times) < at_least or sum(times) < seconds * (1 if device == "cuda" else 4):
+    while len(times) < at_least or sum(times) < seconds * (0.5 if device == "cuda" else 4):
         times.append(once())
     return 1000 * statistics.median(times)
 
