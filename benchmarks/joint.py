@@ -119,6 +119,8 @@ def untrained(frames: Tensor, labels: Tensor, classes: int, depth: int, activati
 
 
 def random_problem(name: str, dtype: torch.dtype, is_peaked: bool, settings: Namespace) -> Problem:
+    # The share of live nodes varies with the draw, and timing dropout uses up an unknown number of seeds.
+    torch.manual_seed(0)
     items, most_frames, most_labels, classes = SHAPES[name]
     items = items if settings.device == "cuda" else rnnt.CPU_ITEMS
     frames, labels = (falling_lengths(max(size // settings.shrink, 2), items) for size in (most_frames, most_labels))

@@ -19,7 +19,6 @@ CASES = list(product(("libri", "parakeet", "emformer", "chars"), (False, True)))
 def times(settings: Namespace) -> list[float]:
     found = []
     for name, is_peaked in CASES:
-        torch.manual_seed(0)
         problem = joint.random_problem(name, torch.float16, is_peaked, settings)
         joint.check(name, problem)
         found.append(milliseconds(problem.fused(), "cuda"))
