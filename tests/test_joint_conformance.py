@@ -87,7 +87,9 @@ def test_options(device, dtype, topology, options, classes):
 
 
 @each_dtype
-@pytest.mark.parametrize("classes", [2, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025, 8193])
+@pytest.mark.parametrize(
+    "classes", [2, 31, 32, 33, 63, 64, 65, 127, 128, 129, 160, 161, 192, 255, 256, 257, 1025, 8193]
+)
 @pytest.mark.parametrize("depth", [20, 704])
 def test_classes_on_both_sides_of_block_boundaries(device, dtype, classes, depth):
     problem = joiner([15, 3, 9], [8, 3, 0], classes, depth, dtype, blank=-1).to(device)

@@ -87,19 +87,24 @@ template <class T, int TILES, class Activations> struct HiddenTiles {
         each_index<TILES>([&](int tile) { tiles[tile] = {joiner, nodes[tile]}; });
     }
 
+    // Moves the column from which `load` counts.
+    DEVICE void advance(int columns) {
+        each_octet<T, TILES>(
+            [&](int half, int tile) { tiles[tile].encoder[half] += columns, tiles[tile].predictor[half] += columns; });
+    }
+
     DEVICE Addends<T, TILES> load(int column) const {
         Addends<T, TILES> inputs;
         each_octet<T, TILES>([&](int half, int tile) { tiles[tile].load(inputs, half, tile, column); });
         return inputs;
     }
 
-    DEVICE Slice<T, TILES> form(const Joiner& joiner, const Addends<T, TILES>& inputs, int column) const {
-        Slice<T, TILES> slice = inputs.sum();
+    // Turns the sums of the slice from `column` on into activations.
+    DEVICE void activate(const Joiner& joiner, Slice<T, TILES>& slice, int column) const {
         Activations::template apply<true>(joiner, slice);
-        if (!Activations::has_dropout(joiner)) return slice;
+        if (!Activations::has_dropout(joiner)) return;
         each_octet<T, TILES>([&](int half, int tile) {
             tiles[tile].keys[half].from(column).drop(slice.octets[half][tile], joiner.drop_below);
         });
-        return slice;
     }
 };

@@ -6,8 +6,8 @@
 //
 // Logits are in bits, times log2(e), which saves each exponential a multiplication. A pass has `locate(tile)`, which
 // returns the node that this lane looks after (see `Hidden`) and may be given the tile after the last; `begin(tile,
-// node)`; `after_loads()`, for the part of that which waits for memory; `keep(octet, half, group, atom)`, which sees
-// each activation, and stores it if KEEPS; `take(logits, atom)`; and `end(first, end)`, which is told the classes that
+// node)`; `after_loads()`, for the part of that which waits for memory; `keep(octet, half, group, atom)`, which stores
+// an activation if KEEPS; `take(logits, atom)`; and `end(first, end)`, which is told the classes that
 // it has taken. The last tile may be taken twice, so a pass must not add to memory.
 #pragma once
 #include "joint/bias.cuh"
@@ -111,44 +111,64 @@ template <class T, int RESIDENT, int TILES, class Activations> struct Logits {
         }
     }
 
-    // The same for mma.sync in half precision, where a warp must hide its own latencies: it loads and forms each slice
-    // among the products of the one before. `next` is the first slice, both before and after.
-    template <class Feed, class Pass>
-    DEVICE void multiply_by_slices(Feed& feed, const Pass (&passes)[TILES], const Tiles& hidden, int step,
-                                   Slice<T, TILES>& next, Piece<T> (&sums)[TILES][PIECES]) const {
-        static_assert(PIECES == 2);
+    // The same for mma.sync in half precision, where a warp must hide its own latencies. It loads each slice's inputs
+    // among the products of the one before, and `next` is the first slice's sum, both before and after. The compiler
+    // spreads the activations among the products only if those need them, and if no branch comes between.
+    template <class Feed, class Pass, class Multiply>
+    DEVICE void multiply_by_slices(Feed& feed, const Pass (&passes)[TILES], Tiles& hidden, bool keeps,
+                                   Slice<T, TILES>& next, Multiply multiply) const {
+        constexpr int SIDE = Atom<T>::SIDE;
 #pragma unroll 1
         for (int atom = 0; atom < joiner.depth_atoms; ++atom) {
             const Atom<T>* stage;
             each_index<2>([&](int group) {
-                if (step == 0) {
-                    each_octet<T, TILES>(
-                        [&](int half, int i) { passes[i].keep(next.octets[half][i], half, group, atom); });
-                }
-                const Slice<T, TILES> slice = Pass::KEEPS ? moved(next) : next;
-                const int column = group == 0 || atom + 1 < joiner.depth_atoms ? (2 * atom + group + 1) * 32 : 0;
-                const Addends<T, TILES> inputs = hidden.load(column);
+                if (group == 1) hidden.advance(atom + 1 < joiner.depth_atoms ? SIDE : -atom * SIDE);
+                const Addends<T, TILES> inputs = hidden.load(group == 0 ? 32 : 0);
                 if (group == 0) stage = feed.acquire();
-                if (step * PIECES + 1 < joiner.class_atoms) multiply_slice<ALONG_ROWS>(sums, 1, slice, group, stage);
-                multiply_slice<ALONG_ROWS>(sums, 0, slice, group, stage);
-                next = hidden.form(joiner, inputs, column);
+                Slice<T, TILES> slice = next;
+                hidden.activate(joiner, slice, atom * SIDE + group * 32);
+                multiply(slice, group, stage);
+                if (Pass::KEEPS && keeps) {
+                    slice = moved(slice);
+                    each_octet<T, TILES>(
+                        [&](int half, int i) { passes[i].keep(slice.octets[half][i], half, group, atom); });
+                }
+                next = inputs.sum();
             });
             feed.release();
         }
+    }
+
+    // A last step may have one atom of classes, or half of one, as with 2^n + 1 classes.
+    template <class Feed, class Pass>
+    DEVICE void multiply_step(Feed& feed, const Pass (&passes)[TILES], Tiles& hidden, int step, Slice<T, TILES>& next,
+                              Piece<T> (&sums)[TILES][PIECES]) const {
+        static_assert(PIECES == 2);
+        const int classes = joiner.classes - step * PIECES * Atom<T>::SIDE;
+        auto whole = [&](const Slice<T, TILES>& slice, int group, const Atom<T>* stage) {
+            each_index<4>([&](int i) { multiply_squares<ALONG_ROWS>(sums, i % 2, slice, group, i / 2, stage); });
+        };
+        auto part = [&](const Slice<T, TILES>& slice, int group, const Atom<T>* stage) {
+            each_index<2>([&](int i) { multiply_squares<ALONG_ROWS, 0, 2>(sums, 0, slice, group, i, stage); });
+            if (classes > 32)
+                each_index<2>([&](int i) { multiply_squares<ALONG_ROWS, 2, 4>(sums, 0, slice, group, i, stage); });
+        };
+        if (classes > Atom<T>::SIDE) multiply_by_slices(feed, passes, hidden, step == 0, next, whole);
+        else multiply_by_slices(feed, passes, hidden, step == 0, next, part);
     }
 
     template <class Products, class Feed, class Pass>
     DEVICE void run_streaming(Feed& feed, Pass (&passes)[TILES], const Place (&nodes)[TILES], int first,
                               int end) const {
         constexpr bool HAS_SLICES = IS_HALF<T> && TILES > 1;
-        const Tiles hidden(joiner, nodes);
+        Tiles hidden(joiner, nodes);
         Slice<T, TILES> slice;
-        if constexpr (HAS_SLICES) slice = hidden.form(joiner, hidden.load(0), 0);
+        if constexpr (HAS_SLICES) slice = hidden.load(0).sum();
         each_index<TILES>([&](int i) { passes[i].after_loads(); });
 #pragma unroll 1
         for (int step = first; step < end; ++step) {
             Piece<T> sums[TILES][PIECES] = {};
-            if constexpr (HAS_SLICES) multiply_by_slices(feed, passes, hidden, step, slice, sums);
+            if constexpr (HAS_SLICES) multiply_step(feed, passes, hidden, step, slice, sums);
             else multiply_by_atoms<Products>(feed, passes, hidden, step, sums);
             each_index<PIECES>([&](int piece) {
                 const int atom = step * PIECES + piece;

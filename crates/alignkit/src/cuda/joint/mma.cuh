@@ -99,16 +99,15 @@ template <class T, int GROUPS> DEVICE Fragment<T, GROUPS> moved(Fragment<T, GROU
     return fragment;
 }
 
-// Adds to piece `piece` of each tile the product of its half-precision slice, which is group `group` of the summed
-// axis, with atom `piece` of `b`.
-template <Axis AXIS, class T, int TILES, int PIECES>
-DEVICE void multiply_slice(Piece<T> (&c)[TILES][PIECES], int piece, const Slice<T, TILES>& a, int group,
-                           const Atom<T>* b) {
-    const int lane = threadIdx.x % WARP, k = lane & 8, n = lane / 16 * 8;
+// Adds to piece `piece` of each tile a product with atom `piece` of `b`, in the piece's blocks of 16 columns from FIRST
+// to END. It sums over half `step` of the tile's half-precision slice, which is group `group` of the summed axis.
+template <Axis AXIS, int FIRST = 0, int END = 4, class T, int TILES, int PIECES>
+DEVICE void multiply_squares(Piece<T> (&c)[TILES][PIECES], int piece, const Slice<T, TILES>& a, int group, int step,
+                             const Atom<T>* b) {
+    const int lane = threadIdx.x % WARP, k = lane & 8, n = lane / 16 * 8, summed = group * 32 + step * 16;
     const int own = AXIS == ALONG_ROWS ? b->position(n + lane % 8, k) : b->position(k + lane % 8, n);
 #pragma unroll
-    for (int square = 0; square < 8; ++square) {
-        const int step = square / 4, block = square % 4, summed = group * 32 + step * 16;
+    for (int block = FIRST; block < END; ++block) {
         const int row = AXIS == ALONG_ROWS ? b->beside(own, block * 16, summed) : b->beside(own, summed, block * 16);
         unsigned words[4];
         load_matrices<AXIS == ALONG_COLUMNS>(b[piece].elements + row, words);
@@ -130,7 +129,7 @@ DEVICE void multiply_half(Piece<T> (&c)[TILES][PIECES], const Fragment<T> (&a)[T
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece) {
         if (piece > 0 && piece >= count) break;
-        each_index<2>([&](int group) { multiply_slice<AXIS>(c, piece, slices[group], group, b); });
+        each_index<4>([&](int i) { multiply_squares<AXIS>(c, piece, slices[i / 2], i / 2, i % 2, b); });
     }
 }
 

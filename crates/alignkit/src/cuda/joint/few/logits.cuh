@@ -21,7 +21,8 @@ DEVICE void run_few_logits(const Joiner& joiner, Pass pass, unsigned long long t
         __builtin_assume(joiner.depth_atoms > 0);
 #pragma unroll 1
         for (int column = 0; column < joiner.padded_depth<T>(); column += 32, weight += 32 * Atom<T>::SIDE) {
-            const Slice<T, 1> slice = hidden.form(joiner, inputs, column);
+            Slice<T, 1> slice = inputs.sum();
+            hidden.activate(joiner, slice, column);
             if (column + 32 < joiner.padded_depth<T>()) inputs = hidden.load(column + 32);
             each_index<4 * GROUPS>([&](int block) {
                 const Octet<T> right = Octet<T>::load(weight + block * 8 * 32);
