@@ -88,6 +88,34 @@ def test_labels_on_both_sides_of_block_boundaries(device, loss, labels):
     check(loss, [problem.logits], problem.batch)
 
 
+@pytest.mark.parametrize(("dtype", "packed", "delay_penalty"), [(torch.float32, False, 0), (torch.float64, True, 0.2)])
+@pytest.mark.parametrize(
+    ("durations", "frames", "labels"),
+    [(each, 21, labels) for each in (DURATIONS, [0, 1], [0, 4], [0, 1, 5]) for labels in (32, 256, 530)]
+    + [(DURATIONS, 150, 100), ([2, 3], 101, 33), ([1, 2, 4], 270, 257)],
+    ids=str,
+)
+def test_durations_across_warps_and_strips(device, dtype, packed, delay_penalty, durations, frames, labels):
+    lengths = [frames, frames - 1, 4, 1, 9], [labels, labels - 1, labels, 33, 0]
+    problem = with_extras(*lengths, 3, dtype, extras=len(durations))
+    problem = (problem.packed().concatenated() if packed else problem).to(device)
+    options = {"durations": durations, "sigma": 0.05, "delay_penalty": delay_penalty}
+    loss, _ = check(LOSSES["tdt"], [problem.logits], problem.batch, **options)
+    assert loss[:2].isfinite().any()
+    assert torch.equal(LOSSES["tdt"](problem.logits, *problem.batch, **options), loss)
+
+
+def test_a_duration_that_is_ruled_out_is_as_good_as_absent(backend):
+    problem = with_extras([30, 21], [270, 9], 3).to(backend)
+    problem.logits[..., 3 + 2] = -INF
+    others = [0, 1, 2, 3, 4, 6, 7]
+    loss, gradient = run(LOSSES["tdt"], problem)
+    expected = differentiate(LOSSES["tdt"], [problem.logits[..., others]], problem.batch, durations=[0, 1, 3, 4])
+    assert_close(loss, expected[0])
+    assert_close(gradient[..., others], expected[1])
+    assert not gradient[..., 3 + 2].any()
+
+
 @each_loss
 def test_long_inputs_keep_their_digits(device, loss):
     problem = with_extras([1500], [200], 20).to(device)

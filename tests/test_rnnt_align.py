@@ -49,6 +49,21 @@ def test_conformance(device, align, paths, options, dtype, packed):
     assert torch.equal(actual.durations.cpu(), expected.durations)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("durations", [[0, 1, 2, 3, 4], [0, 3], [1, 2, 4], [0, 1, 5]], ids=str)
+def test_durations_across_warps_and_strips(device, dtype, durations):
+    frames = [24, 40 if 0 in durations else 270, 3, 90]
+    problem = problem_of(frames, [530, 256, 255, 32], dtype, extras=len(durations))
+    align = partial(tdt_align, blank=0, durations=durations, sigma=0.05)
+    with reference_backend():
+        expected = align(problem.logits.double(), *problem.batch)
+    actual = align(problem.logits.to(device), *problem.batch)
+    assert expected.score.isfinite().sum() >= 2
+    assert_close(actual.score, expected.score)
+    assert torch.equal(actual.frames.cpu(), expected.frames)
+    assert torch.equal(actual.durations.cpu(), expected.durations)
+
+
 def test_thirty_two_durations(device):
     problem = problem_of([90, 70], [9, 4], extras=32)
     align = partial(tdt_align, blank=0, durations=range(32))

@@ -38,6 +38,9 @@ shared! {
 
     /// The widest strip of a sweep. It leaves each thread the registers for two chunks of arcs.
     SWEEP_THREADS: u32 = 512;
+    /// The longest duration that `durations.cuh` has registers for, and its widest strip.
+    MAX_REACH: usize = 4;
+    DURATION_THREADS: u32 = 256;
 
     SPAN_THREADS: u32 = 128;
     /// The most bytes of a span that keeps an accumulator for each element in shared memory.

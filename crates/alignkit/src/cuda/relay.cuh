@@ -7,8 +7,8 @@
 #include "predicated.cuh"
 #include "scaled.cuh"
 
-template <class Number, int CHUNK> struct Relay {
-    static constexpr int MAX_WARPS = 32;
+template <class Number, int CHUNK_STEPS> struct Relay {
+    static constexpr int CHUNK = CHUNK_STEPS, MAX_WARPS = 32;
     // The values that wait between warps, indexed by the chunk's parity, the receiving warp and the step.
     typedef Number Buffer[2][MAX_WARPS + 1][CHUNK];
 

@@ -33,6 +33,9 @@ template <class Real> struct Scaled : ScaledFields<Real> {
         return of(is_first ? a.mantissa : b.mantissa, is_first ? a.exponent : b.exponent);
     }
 
+    // This number, or 0 if `is_zero`, in one instruction.
+    DEVICE Scaled unless(bool is_zero) const { return of(mantissa, is_zero ? ZERO_EXPONENT : exponent); }
+
     // exp(high + low) * factor, for a score of at most MAX_PATH_GAIN, a small `low` and a positive normal factor.
     DEVICE static Scaled from_log(Real high, Real low, Real factor) {
         if (!(high > Real(ZERO_EXPONENT * LN_2))) return zero();

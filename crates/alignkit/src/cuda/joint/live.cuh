@@ -5,14 +5,14 @@
 
 // Marks the live nodes, a bit for each. A block takes a group of MARK_FRAMES frames, and counts the nodes within it.
 //
-// A warp's lanes test adjacent columns, each in the frame that puts their nodes side by side in the lattice. The bits
-// then change hands, so that each warp has one frame's.
+// A warp's lanes test adjacent columns, each in the frame that puts their nodes side by side in a lattice without
+// windows. The bits then change hands, so that each warp has one frame's.
 template <class Real> DEVICE void joint_mark(const Backward& a) {
     __shared__ unsigned found[MARK_FRAMES][WARP];
     __shared__ int counts[MARK_FRAMES];
     const Lattice& lattice = a.joiner.lattice;
     const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, first_frame = blockIdx.x * MARK_FRAMES;
-    const unsigned tested = (warp - (lattice.records_data ? 0 : lattice.skew() * lane)) % MARK_FRAMES;
+    const unsigned tested = (warp - lattice.skew() * lane) % MARK_FRAMES;
     const int b = (first_frame + tested) / max(lattice.max_frames, 1),
               t = first_frame + tested - b * lattice.max_frames;
     const Item& item = lattice.items[b];

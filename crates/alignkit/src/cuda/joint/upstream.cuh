@@ -15,11 +15,11 @@ DEVICE void open_items(const UpstreamArguments& a) {
     item.flags &= BAD, item.weight = 0, item.total_exponent = 0;
 }
 
-// A thread per node writes minus its two upstream gradients to its record.
+// A thread per slot writes minus its node's two upstream gradients to its record.
 template <class Real> DEVICE void take_upstream(const UpstreamArguments& a) {
     const Lattice& lattice = a.lattice;
     if (global_thread() >= lattice.nodes) return;
-    const Place place = lattice.nth_node(global_thread());
+    const Place place = lattice.nth_slot(global_thread());
     if (!place.is_node) return;
     Item& item = lattice.items[place.b];
     const RowSum<Real> sum = lattice.row_sum<Real>(item, place.t, place.u);

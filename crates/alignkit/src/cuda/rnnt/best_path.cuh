@@ -6,7 +6,7 @@
 // No back-pointers are stored: one warp traces back from (T, U), and finds each node's best move again.
 #pragma once
 #include "path_score.cuh"
-#include "rnnt/moves.cuh"
+#include "rnnt/durations.cuh"
 #include "rnnt/sweep.cuh"
 
 // The semiring of an alignment, in which a weight is the log-probability of the best of a set of paths.
@@ -22,13 +22,14 @@ struct BestPath {
     DEVICE static Weight exchanged(Weight a, int distance) { return __shfl_xor_sync(ALL_LANES, a, distance); }
 };
 
-// `BestPath` with the operators that a `Strip` of sweep.cuh needs.
+// `BestPath` with the operators that the strips of sweep.cuh and durations.cuh need.
 struct alignas(8) BestScore {
     f64 value;
 
     DEVICE static BestScore zero() { return {BestPath::none()}; }
     DEVICE static BestScore one() { return {BestPath::certain()}; }
     DEVICE static BestScore select(bool is_first, BestScore a, BestScore b) { return {is_first ? a.value : b.value}; }
+    DEVICE BestScore unless(bool is_zero) const { return select(is_zero, zero(), *this); }
     DEVICE BestScore normalised() const { return *this; }
     DEVICE BestScore of_lane_before() const { return {__shfl_up_sync(ALL_LANES, value, 1)}; }
     DEVICE BestScore operator*(BestScore other) const { return {BestPath::then(value, other.value)}; }
@@ -77,27 +78,42 @@ template <class Real> struct PathWriter {
     }
 };
 
-// Finds the best path under any table of moves. Tracing back, each lane tries two of the moves.
-template <class Real, class Grid> DEVICE void best_path(const MovesArguments& a) {
-    const Item& item = a.lattice.items[blockIdx.x];
-    const PathWriter<Real> writer = {a};
-    if (!writer.begin(item)) return;
-    const Graph<Real, BestPath, Grid> graph(a, item);
-    f64* const alpha = static_cast<f64*>(a.lattice.alpha_data) + item.first_node;
-    const f64 score = graph.forward(alpha);
+// The first warp calls this once the item's part of `alpha` is complete. Each lane tries two of the moves.
+template <class Real, class Grid> DEVICE void trace_back(const Graph<Real, BestPath, Grid>& graph, const f64* alpha) {
+    const PathWriter<Real> writer = {graph.a};
+    const f64 score = graph.total(alpha);
     writer.score(score);
-    if (threadIdx.x >= WARP || score == BestPath::none()) return;
+    if (score == BestPath::none()) return;
     const auto own = graph.arc(threadIdx.x), other = graph.arc(threadIdx.x + WARP);
-    for (int t = item.frames, u = item.labels; u > 0;) {
+    for (int t = graph.grid.frames, u = graph.grid.labels; u > 0;) {
         const auto node = graph.grid.node(t, u);
         const f64 first = graph.arriving(alpha, node, own), second = graph.arriving(alpha, node, other);
         const f64 best = group_max<WARP>(max(first, second));
         const unsigned firsts = __ballot_sync(ALL_LANES, first == best),
                        seconds = __ballot_sync(ALL_LANES, second == best);
-        const Move move = a.moves[firsts ? __ffs(firsts) - 1 : WARP + __ffs(seconds) - 1];
+        const Move move = graph.a.moves[firsts ? __ffs(firsts) - 1 : WARP + __ffs(seconds) - 1];
         t -= move.frames, u -= move.labels();
         if (move.labels() && threadIdx.x == 0) writer.label(u, t, move.frames);
     }
+}
+
+// Finds the best path under any table of moves.
+template <class Real, class Grid> DEVICE void best_path(const MovesArguments& a) {
+    const Item& item = a.lattice.items[blockIdx.x];
+    if (!PathWriter<Real>{a}.begin(item)) return;
+    const Graph<Real, BestPath, Grid> graph(a, item);
+    f64* const alpha = static_cast<f64*>(a.lattice.alpha_data) + item.first_node;
+    graph.forward(alpha);
+    if (threadIdx.x < WARP) trace_back(graph, alpha);
+}
+
+// Finds a TDT's best path with the sweep of durations.cuh.
+template <class Real> DEVICE void best_duration_path(const MovesArguments& a) {
+    const Item& item = a.lattice.items[blockIdx.x];
+    if (!PathWriter<Real>{a}.begin(item) || threadIdx.x >= strip_threads(item)) return;
+    const Graph<Real, BestPath, WholeGrid> graph(a, item);
+    sweep_duration_strips<Real, BestScore, BestArcs<Real>, true>(a, item, {graph.penalty});
+    if (threadIdx.x < WARP) trace_back(graph, static_cast<f64*>(a.lattice.alpha_data) + item.first_node);
 }
 
 // Finds the best path under the regular or the modified topology without windows, with the loss's own sweep. Tracing

@@ -37,13 +37,6 @@ struct WholeGrid {
     DEVICE unsigned slot(int row, int u) const { return unsigned(row) * (labels + 1) + u; }
     DEVICE unsigned slot(Node node) const { return slot(node.row, node.u); }
 
-    // Maps the places that `nth_node` gives one to one onto nodes, so that neighbouring threads have neighbouring
-    // slots.
-    DEVICE Node for_thread(Place place) const {
-        const int back = place.t - skew * place.u % frames;
-        return {back < 0 ? back + frames : back, place.u, place.t};
-    }
-
     DEVICE Neighbour source(Node to, Stride stride) const {
         const int row = to.row - stride.steps;
         return {true, to.t >= stride.frames && to.u >= stride.labels,
@@ -97,7 +90,6 @@ struct WindowedGrid : Windows {
 
     DEVICE Node node(int t, int u) const { return {t, u, (*this)[u - 1], (*this)[u], (*this)[u + 1].end}; }
     DEVICE unsigned slot(const Node& node) const { return node.before.origin + node.t; }
-    DEVICE Node for_thread(Place place) const { return node(place.t, place.u); }
 
     DEVICE Neighbour source(const Node& to, Stride stride) const {
         const int t = to.t - stride.frames, width = stride.labels ? to.before.width() : 0;

@@ -11,7 +11,7 @@ struct Lattice : Addressing {
     // Short rows leave the room for their sums unwritten.
     void *arcs_data, *alpha_data, *beta_data, *row_sums_data;
     // Each duration or big blank has a plane of scores. A lattice with a table of moves also has a record for each
-    // node, stored by `node`, with the posteriors that alpha and beta alone do not give.
+    // node, with the posteriors that alpha and beta alone do not give.
     void *jump_scores_data, *records_data;
     Topology topology;
     ArcModifiers modifiers;
@@ -28,12 +28,12 @@ struct Lattice : Addressing {
         return static_cast<Scaled<Real>*>(jump_scores_data) + index * nodes;
     }
     template <class Real> DEVICE Real* record(const Item& item, int t, int u) const {
-        return static_cast<Real*>(records_data) + node(item, t, u) * (FLOW_FIELDS + jump_count());
+        return static_cast<Real*>(records_data) + slot(item, t, u) * (FLOW_FIELDS + jump_count());
     }
 
     // A joiner leaves its durations' logits in the room of the records, until `score_jumps` has read them.
     template <class Real> DEVICE Real* duration_logits(const Item& item, int t, int u) const {
-        return static_cast<Real*>(records_data) + node(item, t, u) * jump_count();
+        return static_cast<Real*>(records_data) + slot(item, t, u) * jump_count();
     }
 
     DEVICE int skew() const { return topology.skew; }
@@ -42,6 +42,16 @@ struct Lattice : Addressing {
     // room.
     DEVICE i64 slot(const Item& item, int t, int u) const {
         return position(item, t, u, unsigned(t + skew() * u) % unsigned(item.frames));
+    }
+
+    // Lists the nodes as `nth_node` does, but so that neighbouring indices have neighbouring slots.
+    DEVICE Place nth_slot(i64 index) const {
+        Place place = nth_node(index);
+        if (windows || !place.is_node) return place;
+        const int frames = items[place.b].frames;
+        place.t -= skew() * place.u % frames;
+        if (place.t < 0) place.t += frames;
+        return place;
     }
 
     // The label that leaves a node, or -1.

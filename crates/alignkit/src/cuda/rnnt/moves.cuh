@@ -9,7 +9,8 @@
 // The sum and the product are those of a semiring: `AllPaths` here, and `BestPath` in best_path.cuh.
 //
 // A block takes an item and a direction, and one step of the lattice between barriers. A group of lanes shares out a
-// node's moves, each of which pulls a value that an earlier step has stored.
+// node's moves, each of which pulls a value that an earlier step has stored. The usual TDT has a faster sweep, in
+// durations.cuh.
 #pragma once
 #include "predicated.cuh"
 #include "rnnt/grid.cuh"
@@ -28,6 +29,7 @@ struct MovesArguments {
     Strided frames, durations, score;  // Of an alignment.
     f64 sigma, label_boost;
     int result_labels, label_may_end, move_count;
+    int duration_mask;  // For durations.cuh: bit d is set if d is a duration.
     Move moves[2 * MAX_JUMPS];
 };
 
@@ -175,16 +177,25 @@ template <class Real, class Semiring, class Grid> struct Graph {
         }
     }
 
-    // Fills the item's part of alpha, and returns the total.
-    DEVICE Weight forward(Weight* alpha) const {
-        const OwnArcs own = own_arcs();
+    // Fills the item's part of alpha.
+    DEVICE void forward(Weight* alpha) const {
         if (threadIdx.x == 0) alpha[0] = Semiring::certain();
         __syncthreads();  // The first node is set.
-        sweep<true>(own, alpha);
+        sweep<true>(own_arcs(), alpha);
+    }
+
+    // The weight of all paths. The whole warp calls this.
+    DEVICE Weight total(const Weight* alpha) const {
         const Node end = grid.node(grid.frames, grid.labels);
-        return sum(own, [&](const Arc& arc) { return arriving(alpha, end, arc); });
+        return sum(own_arcs(), [&](const Arc& arc) { return arriving(alpha, end, arc); });
     }
 };
+
+// The first warp calls this once alpha is complete.
+template <class Real, class Grid> DEVICE void store_total(const Graph<Real, AllPaths<Real>, Grid>& graph, Item& item) {
+    const Scaled<Real> total = graph.total(graph.a.lattice.template alpha<Real>() + item.first_node);
+    if (threadIdx.x == 0) item.total_mantissa = total.mantissa, item.total_exponent = total.exponent;
+}
 
 template <class Real, class Grid> DEVICE void sweep_moves(const MovesArguments& a) {
     const int directions = a.lattice.beta_data ? 2 : 1;
@@ -193,19 +204,25 @@ template <class Real, class Grid> DEVICE void sweep_moves(const MovesArguments& 
     const Graph<Real, AllPaths<Real>, Grid> graph(a, item);
     if (blockIdx.x % directions)
         return graph.template sweep<false>(graph.own_arcs(), a.lattice.beta<Real>() + item.first_node);
-    const Scaled<Real> total = graph.forward(a.lattice.alpha<Real>() + item.first_node);
-    if (threadIdx.x == 0) item.total_mantissa = total.mantissa, item.total_exponent = total.exponent;
+    graph.forward(a.lattice.alpha<Real>() + item.first_node);
+    if (threadIdx.x < WARP) store_total(graph, item);
 }
 
 // A thread per slot writes a node's flow, and the gradients of the logits that its jumps' scores come from.
 template <class Real, class Grid> DEVICE void share_out(const MovesArguments& a) {
     const Lattice& lattice = a.lattice;
     if (global_thread() >= lattice.nodes) return;
-    const Place place = lattice.nth_node(global_thread());
+    const Place place = lattice.nth_slot(global_thread());
     if (!place.is_node || lattice.items[place.b].gradient_kind(true) != POSTERIOR_GRADIENT) return;
     const Item& item = lattice.items[place.b];
+    Real* record = lattice.record<Real>(item, place.t, place.u);
+    // In a trained model most nodes' shares are below the normal range, and so 0.
+    if (!lattice.may_be_live(item, place.t, place.u, power_of_two<Real>(sizeof(Real) == 4 ? -126 : -1022))) {
+        for (int i = 0; i < FLOW_FIELDS + lattice.jump_count(); ++i) record[i] = 0;
+        return;
+    }
     const Graph<Real, AllPaths<Real>, Grid> graph(a, item);
-    const auto node = graph.grid.for_thread(place);
+    const auto node = graph.grid.node(place.t, place.u);
     const i64 slot = item.first_node + graph.grid.slot(node);
     auto share_of = [&](const auto& from, int move) {
         const Scaled<Real> alpha = lattice.alpha<Real>()[item.first_node + graph.grid.slot(from)];
@@ -224,7 +241,6 @@ template <class Real, class Grid> DEVICE void share_out(const MovesArguments& a)
     // Only the constrained topology pays a blank, and its one label move is the last of the table.
     if (lattice.topology.pays_blank && node.u > 0 && lattice.reaches(item, node.t, node.u - 1))
         flow.paying = share_of(graph.grid.node(node.t, node.u - 1), a.move_count - 1);
-    Real* record = lattice.record<Real>(item, node.t, node.u);
     record[0] = flow.label, record[1] = flow.blank, record[2] = flow.others + flow.paying;
 
     // Durations have a softmax of their own, and big blanks are in the row's. At most one of either has more than half

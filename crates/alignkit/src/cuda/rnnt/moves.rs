@@ -1,10 +1,10 @@
-//! The launchers of `moves.cuh` and `best_path.cuh`.
+//! The launchers of `moves.cuh`, `durations.cuh` and `best_path.cuh`.
 
 use super::lattice::DeviceLattice;
 use super::sweep::{check_size, strip_threads};
 use crate::cuda::Cuda;
 use crate::cuda::arguments::Strided;
-use crate::cuda::constants::{SWEEP_THREADS, WARP};
+use crate::cuda::constants::{DURATION_THREADS, MAX_REACH, SWEEP_THREADS, WARP};
 use crate::cuda::runtime::kernel::{Kernel, Parameter, Variant};
 use crate::cuda::runtime::mirror::device_structs;
 use crate::ops::rnnt::{Also, Lattice, MAX_JUMPS};
@@ -34,8 +34,15 @@ device_structs! {
         result_labels: i32,
         label_may_end: i32,
         move_count: i32,
+        duration_mask: i32,
         moves: [DeviceMove; 2 * MAX_JUMPS],
     }
+}
+
+/// A bit for each duration, if the lattice is one that `durations.cuh` can sweep.
+fn duration_mask(lattice: &Lattice) -> Option<i32> {
+    let jumps = lattice.jumps.as_ref().filter(|jumps| jumps.are_durations && lattice.batch().windows.is_none())?;
+    jumps.frames.iter().try_fold(0, |mask, &frames| (frames <= MAX_REACH).then(|| mask | 1 << frames))
 }
 
 impl MovesArguments {
@@ -59,6 +66,7 @@ impl MovesArguments {
             result_labels: 0,
             label_may_end: given.label_may_end.into(),
             move_count: given.list.len() as i32,
+            duration_mask: duration_mask(lattice).unwrap_or(0),
             moves,
         }
     }
@@ -70,6 +78,7 @@ impl MovesArguments {
 struct Kernels {
     real: DType,
     has_windows: bool,
+    has_short_durations: bool,
 }
 
 /// The topologies whose best path takes the loss's own sweep. The constrained one would add its scores in another order
@@ -78,7 +87,13 @@ const PLAIN_TOPOLOGIES: [Topology; 2] = [Topology::Regular, Topology::Modified];
 
 impl Kernels {
     fn of(lattice: &Lattice) -> Self {
-        Self { real: lattice.dtype.accumulator(), has_windows: lattice.batch().windows.is_some() }
+        let (has_windows, has_short_durations) = (lattice.batch().windows.is_some(), duration_mask(lattice).is_some());
+        Self { real: lattice.dtype.accumulator(), has_windows, has_short_durations }
+    }
+
+    fn of_durations(self, header: &'static str, function: &'static str) -> Option<Kernel<MovesArguments>> {
+        let kernel = || Kernel::new(header, function, &[Parameter::Type(self.real)], DURATION_THREADS);
+        self.has_short_durations.then(|| kernel().with_min_blocks(1))
     }
 
     fn on_grid(self, header: &'static str, function: &'static str, threads: u32) -> Kernel<MovesArguments> {
@@ -87,7 +102,8 @@ impl Kernels {
     }
 
     fn sweep(self) -> Kernel<MovesArguments> {
-        self.on_grid("rnnt/moves.cuh", "sweep_moves", SWEEP_THREADS).with_min_blocks(1)
+        self.of_durations("rnnt/durations.cuh", "sweep_durations")
+            .unwrap_or_else(|| self.on_grid("rnnt/moves.cuh", "sweep_moves", SWEEP_THREADS).with_min_blocks(1))
     }
 
     fn share_out(self) -> Kernel<MovesArguments> {
@@ -99,7 +115,8 @@ impl Kernels {
     }
 
     fn best_path(self) -> Kernel<MovesArguments> {
-        self.on_grid("rnnt/best_path.cuh", "best_path", SWEEP_THREADS).with_min_blocks(1)
+        self.of_durations("rnnt/best_path.cuh", "best_duration_path")
+            .unwrap_or_else(|| self.on_grid("rnnt/best_path.cuh", "best_path", SWEEP_THREADS).with_min_blocks(1))
     }
 
     fn best_plain_path(self, topology: Topology) -> Kernel<MovesArguments> {
@@ -110,7 +127,9 @@ impl Kernels {
 }
 
 pub(super) fn variants() -> impl Iterator<Item = Variant> {
-    let of_real = |real| [false, true].map(|has_windows| Kernels { real, has_windows });
+    let forms = [(false, false), (true, false), (false, true)];
+    let of_real =
+        move |real| forms.map(|(has_windows, has_short_durations)| Kernels { real, has_windows, has_short_durations });
     [DType::F32, DType::F64].into_iter().flat_map(of_real).flat_map(|kernels| {
         let of_moves = [kernels.sweep(), kernels.share_out(), kernels.take_logarithms(), kernels.best_path()];
         let plain = PLAIN_TOPOLOGIES.map(|topology| kernels.best_plain_path(topology));
@@ -122,8 +141,11 @@ pub(super) fn sweep_variant(lattice: &Lattice) -> Variant {
     Kernels::of(lattice).sweep().variant
 }
 
-/// A sweep's threads, which are enough for the usual step. A wider step takes several turns.
+/// A sweep's threads, which are enough for the usual step. A wider step takes several turns, or strips.
 fn sweep_threads(lattice: &Lattice) -> u32 {
+    if duration_mask(lattice).is_some() {
+        return strip_threads(lattice).min(DURATION_THREADS);
+    }
     let batch = lattice.batch();
     let max_window = batch.windows.and_then(|windows| windows.max_window).unwrap_or(usize::MAX);
     (GROUP * (batch.max_labels.min(max_window) + 1)).next_multiple_of(WARP).min(SWEEP_THREADS as usize) as u32

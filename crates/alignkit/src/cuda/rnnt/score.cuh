@@ -86,12 +86,12 @@ struct ScoreJumpsArguments {
     Classes classes;  // Where the jumps' logits are in a row.
 };
 
-// A thread per node scores its jumps. Durations have their own softmax, and big blanks share the row's.
+// A thread per slot scores its jumps. Durations have their own softmax, and big blanks share the row's.
 template <class T> DEVICE void score_jumps(const ScoreJumpsArguments& a) {
     typedef RealOf<T> Real;
     const Lattice& lattice = a.lattice;
     if (global_thread() >= lattice.nodes) return;
-    const Place place = lattice.nth_node(global_thread());
+    const Place place = lattice.nth_slot(global_thread());
     if (!place.is_node) return;
     Item& item = lattice.items[place.b];
     const T* logits = a.logits.data ? lattice.row_of<T>(a.logits, item.node(place.t, place.u), place)

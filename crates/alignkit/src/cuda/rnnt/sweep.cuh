@@ -9,17 +9,13 @@
 // therefore an anti-diagonal under the regular topology, and a frame under the others.
 //
 // A sweep takes as long as its chain of dependent instructions, so that chain holds only multiplies, one add and the
-// exchange with the neighbouring column (relay.cuh). Arcs are loaded a chunk of steps ahead. An item wider than the
-// block is swept in strips of columns, each taking its inflow from what the strip before it stored.
+// exchange with the neighbouring column (relay.cuh). Arcs are loaded a chunk of steps ahead. A strip (strip.cuh) takes
+// its inflow from what the strip before it stored.
 #pragma once
 #include "overlap.cuh"
 #include "predicated.cuh"
-#include "relay.cuh"
-#include "rnnt/lattice.cuh"
+#include "rnnt/strip.cuh"
 
-constexpr int PREFETCH_CHUNKS = 2;
-
-// Threads are numbered in the direction of the sweep, so that values always pass from thread i to thread i + 1.
 // `Pair` is a node's two arcs, each a `Number`.
 template <class Number, class Pair, class Rules, bool IS_FORWARD> struct Strip {
     static constexpr int SKEW = Rules::SKEW, CHUNK = 128 / sizeof(Pair);
@@ -56,77 +52,40 @@ template <class Number, class Pair, class Rules, bool IS_FORWARD> struct Strip {
         return state * arcs.blank + (IS_FORWARD ? Rules::paid(received, arcs) : received * arcs.label);
     }
 
-    // Follows a column through the steps, and through the rows in which they are stored.
-    struct Cursor {
-        int frame;  // Counted in the direction of the sweep; outside [0, frames) the column is idle.
-        unsigned row_start, frames;
-
-        DEVICE bool is_active() const { return unsigned(frame) < frames; }
-        // Of the two candidates, the one outside the item is the larger as an unsigned number.
-        DEVICE void advance(unsigned stride, unsigned nodes, int steps = 1) {
-            frame += steps;
-            row_start = IS_FORWARD ? min(row_start + stride, row_start + (stride - nodes))
-                                   : min(row_start - stride, row_start + (nodes - stride));
-        }
-    };
-
     // Returns the column's last value. The others are stored if `keeps_values`, or if another strip needs them.
     DEVICE Number run(bool keeps_values) const {
-        const int frames = item.frames, width = item.width(), lane = threadIdx.x;
-        const unsigned nodes = unsigned(frames) * width;
-        const int columns = min(relay.threads, width - first);
-        const int u = IS_FORWARD ? first + lane : item.labels - first - lane;
-        // A later strip's first node gets its alpha in the step before that node is visited.
-        const int first_step = IS_FORWARD && first > 0 ? -SKEW : 0;
-        // The skew makes a warp's columns start late and end early. A step on either side passes values on.
-        const int steps = frames + SKEW * (columns - 1) - first_step, skewed = SKEW * WARP * relay.own_warp();
-        const int own_end = min(frames + skewed + WARP - first_step, steps);
-        const int own_first = min(max(skewed - 2 * CHUNK, 0), own_end / (2 * CHUNK) * (2 * CHUNK));
-        auto cursor_at = [&](int step) {
-            const int row = IS_FORWARD ? SKEW * first + step : frames - 1 + SKEW * (item.labels - first) - step;
-            return Cursor{step - SKEW * lane, unsigned((row % frames + frames) % frames) * width,
-                          lane < columns ? unsigned(frames) : 0};
-        };
-        Cursor loading = cursor_at(first_step + own_first), storing = loading;
-        // A chunk is too short to cover device memory's latency, so arcs are first fetched into L2. The lanes that
-        // share a line of the cache each take it for another step.
-        Cursor fetching = cursor_at(first_step + own_first + PREFETCH_CHUNKS * CHUNK + lane % CHUNK);
-        const unsigned chunk_stride = CHUNK % frames * unsigned(width);
-        if (!keeps_values && width <= relay.threads) storing.frames = 0;
-        const Pair* arcs = opaque(all_arcs() + item.first_node + u);
-        Number* stored = opaque(values() + item.first_node + u);
+        StripColumn<Neighbours, SKEW, IS_FORWARD> column(item, relay, first);
+        if (!keeps_values && column.width <= relay.threads) column.storing.frames = 0;
+        const Pair* arcs = opaque(all_arcs() + item.first_node + column.u);
+        Number* stored = opaque(values() + item.first_node + column.u);
 
         auto load = [&](Pair(&chunk)[CHUNK], int) {
-            prefetch_if(fetching.is_active(), arcs + fetching.row_start);
-            fetching.advance(chunk_stride, nodes, CHUNK);
+            prefetch_if(column.fetching.is_active(), arcs + column.fetching.row_start);
+            column.advance_fetching();
 #pragma unroll
             for (Pair& each : chunk) {
                 // An idle column keeps its state and passes nothing on, so steps past the end do no harm.
                 each = {Number::zero(), Number::one()};
-                load_if(loading.is_active(), arcs + loading.row_start, each);
-                loading.advance(width, nodes);
+                load_if(column.loading.is_active(), arcs + column.loading.row_start, each);
+                column.advance(column.loading);
             }
         };
-        Number state = first + lane == 0 ? Number::one() : Number::zero();
+        Number state = first + threadIdx.x == 0 ? Number::one() : Number::zero();
         auto advance = [&](const Pair(&chunk)[CHUNK], int parity, int) {
 #pragma unroll
             for (int i = 0; i < CHUNK; ++i) {
-                if (IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
+                if (IS_FORWARD) store_if(column.storing.is_active(), stored + column.storing.row_start, state);
                 state = advanced(state, relay.pass(sent(state, chunk[i]), parity, i), chunk[i]);
-                if (!IS_FORWARD) store_if(storing.is_active(), stored + storing.row_start, state);
-                storing.advance(width, nodes);
+                if (!IS_FORWARD) store_if(column.storing.is_active(), stored + column.storing.row_start, state);
+                column.advance(column.storing);
             }
             state = state.normalised();
         };
 
-        relay.run(
-            {steps, own_first, own_end}, Pair{}, [&](int step) { return inflow(first_step + step); }, load, advance);
+        relay.run(column.steps, Pair{}, [&](int step) { return inflow(column.first_step + step); }, load, advance);
         return state;
     }
 };
-
-// The threads of a block that sweep this item.
-DEVICE int strip_threads(const Item& item) { return min(blockDim.x, (item.width() + WARP - 1) / WARP * WARP); }
 
 // `Rules` is one of the structs in topology.cuh.
 template <class Real, class Rules> DEVICE void sweep(const Lattice& lattice) {

@@ -1,7 +1,7 @@
 //! Any transducer topology as a table of the arcs that leave a node.
 //!
-//! The RNN-T loss has sweeps of its own, which are faster. Those that read this table serve all the rest, and
-//! every lattice that has windows.
+//! The RNN-T loss has sweeps of its own, which are faster, and on a GPU so has a TDT with short durations. Those that
+//! read this table serve all the rest, and every lattice that has windows.
 
 use super::{Lattice, Topology};
 
