@@ -7,8 +7,8 @@
 // Logits are in bits, times log2(e), which saves each exponential a multiplication. A pass has `locate(tile)`, which
 // returns the node that this lane looks after (see `Hidden`) and may be given the tile after the last; `begin(tile,
 // node)`; `after_loads()`, for the part of that which waits for memory; `keep(octet, half, group, atom)`, which stores
-// an activation if KEEPS; `take(logits, atom)`; and `end(first, end)`, which is told the classes that
-// it has taken. The last tile may be taken twice, so a pass must not add to memory.
+// an activation if KEEPS; `take(logits, atom)`; and `end(first, end)`, which is told the classes that it has taken. The
+// last tile may be taken twice, so a pass must not add to memory.
 #pragma once
 #include "joint/bias.cuh"
 #include "joint/hidden.cuh"

@@ -51,6 +51,7 @@ template <class Real, class Number, class Pair, bool IS_FORWARD> struct Duration
         const int t = IS_FORWARD ? k + 1 : item.frames - 1 - k;
         if (first == 0 || t < 0 || t >= item.frames) return Number::zero();
         const int u = IS_FORWARD ? first : item.labels - first + 1;
+        // This is `Lattice::slot`, which would look for windows in every chunk.
         return values()[item.node(unsigned(t + u) % unsigned(item.frames), u)];
     }
 
@@ -97,7 +98,7 @@ template <class Real, class Number, class Pair, bool IS_FORWARD> struct Duration
         // Only a blank may end a path, so the neighbour is never sent the end's beta.
         if (first + threadIdx.x == 0) (IS_FORWARD ? reach.last : reach.down[0]) = Number::one();
 
-        // A predicate for each load would double their cost. So an idle column reads some other node's durations, and
+        // Each load would wait for a predicate of its own. So an idle column reads some other node's durations, and
         // only its arcs are 0.
         auto load = [&](Scores(&chunk)[CHUNK], int) {
             prefetch_if(true, arcs + column.fetching.row_start);

@@ -153,7 +153,8 @@ template <class Real, class Semiring, class Grid> struct Graph {
     }
 
     // Fills alpha, whose first node is set, or beta. Lanes past a step's last node repeat that one.
-    template <bool IS_FORWARD> DEVICE void sweep(const OwnArcs& own, Weight* values) const {
+    template <bool IS_FORWARD> DEVICE void sweep(Weight* values) const {
+        const OwnArcs own = own_arcs();
         const int steps = grid.frames + grid.skew * grid.labels;
         typename Grid::template Front<IS_FORWARD> front(grid, IS_FORWARD ? 0 : steps - 1);
         for (int done = 0; done < steps; ++done, front.leave()) {
@@ -181,7 +182,7 @@ template <class Real, class Semiring, class Grid> struct Graph {
     DEVICE void forward(Weight* alpha) const {
         if (threadIdx.x == 0) alpha[0] = Semiring::certain();
         __syncthreads();  // The first node is set.
-        sweep<true>(own_arcs(), alpha);
+        sweep<true>(alpha);
     }
 
     // The weight of all paths. The whole warp calls this.
@@ -202,8 +203,7 @@ template <class Real, class Grid> DEVICE void sweep_moves(const MovesArguments& 
     Item& item = a.lattice.items[blockIdx.x / directions];
     if (item.frames == 0 || item.flags) return;
     const Graph<Real, AllPaths<Real>, Grid> graph(a, item);
-    if (blockIdx.x % directions)
-        return graph.template sweep<false>(graph.own_arcs(), a.lattice.beta<Real>() + item.first_node);
+    if (blockIdx.x % directions) return graph.template sweep<false>(a.lattice.beta<Real>() + item.first_node);
     graph.forward(a.lattice.alpha<Real>() + item.first_node);
     if (threadIdx.x < WARP) store_total(graph, item);
 }
